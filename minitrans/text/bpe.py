@@ -1,0 +1,80 @@
+"""SentencePiece's byte-pair encoding, set up so that it never alters the text."""
+
+import io
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+# A word with the space before it, a line break, or the rest of a run of spaces.
+WORD = re.compile(r" ?[^ \n]+|\n| +(?= )| ")
+LONGEST_WORD = 200  # characters of one word that training looks at
+TRAINING_CHARACTERS = 1_000_000  # of distinct words, the commonest first
+
+# SentencePiece gives these characters meanings of its own. Each is swapped for one that NFC
+# always replaces, and which therefore cannot occur in the text.
+RESERVED = "\u2581\u2585\t\n\r\0"
+STAND_INS = "\u2000\u2001\u2329\u232a\u1fef\u1ffd"
+ESCAPE = str.maketrans(RESERVED, STAND_INS)
+UNESCAPE = str.maketrans(STAND_INS + "\u2581", RESERVED + " ")
+
+
+def train(words: Counter[str], characters: Sequence[str], max_size: int) -> bytes:
+    """A model with a piece for each of `characters`, and merges learned from `words`."""
+    import sentencepiece
+
+    proto = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=_training_rows(words, characters),
+        input_format="tsv",
+        model_writer=proto,
+        model_type="bpe",
+        vocab_size=max_size,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        required_chars="".join(characters).replace(" ", "").translate(ESCAPE),
+        normalization_rule_name="identity",
+        add_dummy_prefix=False,
+        remove_extra_whitespaces=False,
+        allow_whitespace_only_pieces=True,
+        bos_id=0,
+        eos_id=1,
+        unk_id=2,
+        num_threads=1,
+        minloglevel=2,
+    )
+    return proto.getvalue()
+
+
+def _training_rows(words: Counter[str], characters: Sequence[str]) -> Iterator[str]:
+    for character in characters:
+        yield f"{character.translate(ESCAPE)}\t1"
+    room = TRAINING_CHARACTERS
+    for word, count in words.most_common():
+        yield f"{word[:LONGEST_WORD].translate(ESCAPE)}\t{count}"
+        room -= min(len(word), LONGEST_WORD)
+        if room <= 0:
+            return
+
+
+class Model:
+    """A trained model, seen through the escapes."""
+
+    def __init__(self, proto: bytes) -> None:
+        import sentencepiece
+
+        self._processor = sentencepiece.SentencePieceProcessor()
+        self._processor.load_from_serialized_proto(proto)
+        specials = self._processor.bos_id(), self._processor.eos_id(), self._processor.unk_id()
+        if specials != (0, 1, 2):
+            raise ValueError("the start, end and unknown symbols are not ids 0, 1 and 2")
+
+    def pieces(self) -> list[str]:
+        """The text of every id."""
+        ids = range(self._processor.get_piece_size())
+        return [self._processor.id_to_piece(i).translate(UNESCAPE) for i in ids]
+
+    def encode_word(self, word: str) -> bytes:
+        """The word's ids as packed int32."""
+        escaped = word.translate(ESCAPE).encode("utf-8", "replace")
+        return array("i", self._processor.encode(escaped)).tobytes()
