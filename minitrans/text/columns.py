@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -86,7 +87,8 @@ def _evident_header(table: Table) -> int | None:
     for index, row in enumerate(table.rows[:HEADER_DEPTH]):
         if len(_filled(row)) > 1:
             known = sum(map(_is_column_name, row.cells))
-            evident = known > 1 or (known == 1 and _stands_out(row, table.rows[index + 1 :]))
+            likely = known == 1 or len(_filled(row)) > 2
+            evident = known > 1 or (likely and _stands_out(row, table.rows[index + 1 :]))
             return index if evident else None
     return None
 
@@ -100,7 +102,7 @@ def _is_column_name(cell: str) -> bool:
 def _stands_out(row: Row, below: list[Row]) -> bool:
     """Whether a row is bare names above a column that holds neither names nor that word."""
     below = below[:1000]
-    if len(below) < 3 or not all(NAME.fullmatch(c) or _is_column_name(c) for c in _filled(row)):
+    if not below or not all(NAME.fullmatch(c) or _is_column_name(c) for c in _filled(row)):
         return False
     for index, name in enumerate(row.cells):
         column = [other.cells[index] for other in below if index < len(other.cells)]
@@ -116,7 +118,7 @@ def _refuse_possible_header(table: Table) -> None:
         cells = _filled(row)
         known = sum(map(_is_column_name, cells))
         first = all(len(_filled(above)) < 2 for above in table.rows[:index])
-        unlike = first and _stands_out(row, table.rows[index + 1 :])
+        unlike = first and len(table.rows) > 5 and _stands_out(row, table.rows[index + 1 :])
         if len(cells) > 1 and (known > 1 or unlike):
             raise InputError(
                 f"{table.path}, line {row.line}: {_shown(row)} may be a header; if so give "
@@ -137,22 +139,27 @@ def _column_index(table: Table, first: Row, column: str) -> int:
 
 
 def _default_columns(table: Table, header: Row | None, rows: list[Row]) -> tuple[int, int]:
-    """The only two columns in use, in order unless the header says which is which."""
-    counts: dict[int, int] = {}
-    for row in rows:
-        for index, cell in enumerate(row.cells):
-            counts[index] = counts.get(index, 0) + bool(cell)
+    """The columns that the header calls source and target, or else the only two in use."""
+    names = [_fold(cell) for cell in header.cells] if header else []
+    if names.count("source") == names.count("target") == 1:
+        return names.index("source"), names.index("target")
+    counts = Counter(index for row in rows for index, cell in enumerate(row.cells) if cell)
     # A cell that few rows have is a fault in those rows, which the reader reports by line.
-    used = [index for index, count in counts.items() if 2 * count > len(rows)]
+    used = sorted(index for index, count in counts.items() if 2 * count > len(rows))
     first = header or rows[0]
-    if len(used) > 2 or (header and len(_filled(header)) > 2):
+    fix = "choose the source and the target with --columns, by name or number"
+    if len(used) > 2 or sum(map(bool, names)) > 2:
         raise InputError(
-            f"{table.path} has more than two columns (line {first.line}: {_shown(first)}); "
-            "choose the source and the target with --columns, by name or number"
+            f"{table.path}, line {first.line}: more than two columns ({_shown(first)}); {fix}"
         )
     source, target = used if len(used) == 2 else (0, 1)
-    if header and target < len(header.cells):
-        left, right = _fold(header.cells[source]), _fold(header.cells[target])
-        if left in TARGET_NAMES.split() or right in SOURCE_NAMES.split():
-            return target, source
+    if target < len(names) and _role(names[source]) > _role(names[target]):
+        raise InputError(
+            f"{table.path}, line {first.line}: the target may come first ({_shown(first)}); {fix}"
+        )
     return source, target
+
+
+def _role(name: str) -> int:
+    """-1 for a name that suggests a source, 1 for a target, 0 for neither."""
+    return (name in TARGET_NAMES.split()) - (name in SOURCE_NAMES.split())

@@ -17,6 +17,9 @@ from minitrans.text.lines import read_text
 SAMPLE_ROWS = 200  # rows that decide a file's format
 QUOTED = r'"(?:[^"]++|"")*+"'
 ALL_QUOTED = re.compile(rf"(?:\s*+{QUOTED} *+(?=[\t\n]|\Z))++\s*+")
+# A spreadsheet quotes only the fields that hold a quote, and doubles the quotes inside them.
+QUOTED_AS_NEEDED = re.compile(rf'(?:(?:{QUOTED}|[^"\t\n]*+)(?:[\t\n]|\Z))*+')
+DOUBLED_QUOTE = re.compile(r'[^\t\n]""|""[^\t\n]')
 LINE_BREAK = re.compile(r"[\r\n]+")
 SURROGATE = re.compile("[\ud800-\udfff]")
 # A word, then two spaces and any phonemes, or one space and ARPAbet.
@@ -64,8 +67,9 @@ def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _tsv_rows(path: Path, text: str) -> Iterator[Row]:
-    """Quotes are text, unless every field is quoted."""
-    if ALL_QUOTED.fullmatch(text):
+    """Quotes are text, unless every field is quoted or a spreadsheet has escaped them all."""
+    escaped = '""' in text and DOUBLED_QUOTE.search(text) and QUOTED_AS_NEEDED.fullmatch(text)
+    if escaped or ALL_QUOTED.fullmatch(text):
         return _csv_rows(path, text, "\t")
     return (Row(number, line.split("\t")) for number, line in _numbered_lines(text))
 
