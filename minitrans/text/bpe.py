@@ -13,8 +13,8 @@ TRAINING_CHARACTERS = 1_000_000  # of distinct words, the commonest first
 
 # SentencePiece gives these characters meanings of its own. Each is swapped for one that NFC
 # always replaces, and which therefore cannot occur in the text.
-RESERVED = "\u2581\u2585\t\n\r\0"
-STAND_INS = "\u2000\u2001\u2329\u232a\u1fef\u1ffd"
+RESERVED = "\u2581\u2585\t\n\r\0\x1f"
+STAND_INS = "\u2000\u2001\u2329\u232a\u1fef\u1ffd\u037e"
 ESCAPE = str.maketrans(RESERVED, STAND_INS)
 UNESCAPE = str.maketrans(STAND_INS + "\u2581", RESERVED + " ")
 

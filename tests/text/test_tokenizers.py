@@ -97,6 +97,12 @@ def test_bpe_makes_common_words_one_token():
     assert len(fit_tokenizer("bpe", lines).encode(lines[0])) == 8
 
 
+def test_bpe_keeps_every_control_character_symbol_and_stand_in():
+    text = "".join(map(chr, range(0x2800))) + "\ufeff\ufffd\uffff"
+    tokenizer = fit_tokenizer("bpe", [text], 11_000, multiline=True)
+    assert tokenizer.decode(tokenizer.encode(text)) == unicodedata.normalize("NFC", text)
+
+
 def test_bpe_keeps_a_letter_that_training_did_not_look_at():
     text = "a" * 2 * bpe.LONGEST_WORD + "ǂ"
     tokenizer = fit_tokenizer("bpe", [text])
