@@ -1,0 +1,112 @@
+"""Activations, dropout and rotary positions."""
+
+import math
+
+import numpy as np
+
+from .jit import FLOAT, INT, ROW, ROW_OUT, ROWS, ROWS_OUT, Array, helper, kernel
+from .simd import LANES, below, exp, load, store
+
+_RELU, _GELU = range(2)
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+
+
+@helper()
+def _gelu_gate(x: Array) -> Array:
+    """(1 + tanh(u)) / 2 is sigmoid(2 u)."""
+    return 1.0 / (1.0 + exp(x * (-_GELU_SLOPE - _GELU_SLOPE * 0.044715 * x * x)))
+
+
+@kernel(INT, ROWS, ROWS_OUT)
+def _activate(kind: int, x: Array, y: Array) -> None:
+    for j in range(0, x.shape[1], LANES):
+        v = load(x, 0, j)
+        store(y, 0, j, below(v, 0.0, 0.0, v) if kind == _RELU else v * _gelu_gate(v))
+
+
+@kernel(INT, ROWS, ROWS, ROWS_OUT)
+def _activate_backward(kind: int, dy: Array, x: Array, dx: Array) -> None:
+    for j in range(0, x.shape[1], LANES):
+        v, d = load(x, 0, j), load(dy, 0, j)
+        if kind == _RELU:
+            store(dx, 0, j, below(0.0, v, d, 0.0))
+        else:
+            gate, slope = _gelu_gate(v), _GELU_SLOPE + _GELU_SLOPE * 3 * 0.044715 * v * v
+            store(dx, 0, j, d * gate * (1.0 + v * (1.0 - gate) * slope))
+
+
+def _forward(kind: int, x: Array) -> Array:
+    y = np.empty_like(x)
+    _activate(kind, x.reshape(1, -1), y.reshape(1, -1))
+    return y
+
+
+def _backward(kind: int, dy: Array, x: Array) -> Array:
+    dx = np.empty_like(x)
+    _activate_backward(kind, dy.reshape(1, -1), x.reshape(1, -1), dx.reshape(1, -1))
+    return dx
+
+
+def relu(x: Array) -> Array:
+    return _forward(_RELU, x)
+
+
+def relu_backward(dy: Array, y: Array) -> Array:
+    return _backward(_RELU, dy, y)
+
+
+def gelu(x: Array) -> Array:
+    return _forward(_GELU, x)
+
+
+def gelu_backward(dy: Array, x: Array) -> Array:
+    return _backward(_GELU, dy, x)
+
+
+@kernel(ROW, ROW, INT, FLOAT, INT, INT, ROW_OUT)
+def _dropout(
+    skip: Array, x: Array, threshold: int, scale: float, key: int, first: int, y: Array
+) -> None:
+    u32, add = np.uint32, len(skip) > 0
+    for i in range(len(x)):
+        h = u32(u32(u32(i) + u32(first)) * u32(0x9E3779B1) + u32(key))
+        h = u32(u32(h ^ (h >> u32(16))) * u32(0x85EBCA6B))
+        h = u32(u32(h ^ (h >> u32(13))) * u32(0xC2B2AE35))
+        kept = x[i] * (scale if h >= u32(threshold) else np.float32(0))
+        y[i] = skip[i] + kept if add else kept
+
+
+def add_dropout(skip: Array, x: Array, rate: float, key: int, first_row: int) -> Array:
+    y, first = np.empty_like(x), first_row * x.shape[1] % 2**32
+    threshold, scale = int(rate * 2**32), 1 / (1 - rate)
+    _dropout(skip.ravel(), x.ravel(), threshold, scale, key % 2**32, first, y.ravel())
+    return y
+
+
+def dropout(x: Array, rate: float, key: int, first_row: int) -> Array:
+    return add_dropout(x[:0], x, rate, key, first_row)
+
+
+@kernel(ROWS, ROWS, ROWS, FLOAT, ROWS_OUT)
+def _rotate(x: Array, cos: Array, sin: Array, sign: float, y: Array) -> None:
+    half = cos.shape[1]
+    for head in range(0, x.shape[1], 2 * half):
+        first, second = y[:, head : head + half], y[:, head + half : head + 2 * half]
+        for i in range(len(x)):
+            for j in range(0, half, LANES):
+                a, b = load(x, i, head + j), load(x, i, head + half + j)
+                c, s = load(cos, i, j), load(sin, i, j) * sign
+                store(first, i, j, a * c - b * s)
+                store(second, i, j, a * s + b * c)
+
+
+def rotate(x: Array, cos: Array, sin: Array) -> Array:
+    y = np.empty_like(x)
+    _rotate(x, cos, sin, 1.0, y)
+    return y
+
+
+def rotate_backward(dy: Array, cos: Array, sin: Array) -> Array:
+    dx = np.empty_like(dy)
+    _rotate(dy, cos, sin, -1.0, dx)
+    return dx

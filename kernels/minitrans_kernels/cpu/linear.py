@@ -1,0 +1,75 @@
+"""Matrix products and row lookups."""
+
+import numpy as np
+
+from .jit import INDEX, ROWS, ROWS_OUT, VIEW, Array, kernel
+from .product import product
+from .simd import LANES, load, store
+
+_NOTHING = np.empty((0, 0), np.float32)
+
+
+@kernel(VIEW, VIEW, ROWS_OUT, ROWS)
+def _product(a: Array, b: Array, c: Array, start: Array) -> None:
+    product(a, b, c, start)
+
+
+@kernel(ROWS, ROWS, ROWS, ROWS_OUT, ROWS_OUT, ROWS_OUT)
+def _backward(dy: Array, x: Array, weight: Array, dx: Array, dweight: Array, dbias: Array) -> None:
+    if len(dbias):
+        for i in range(len(dy)):
+            for j in range(0, dy.shape[1], LANES):
+                store(dbias, 0, j, load(dbias, 0, j) + load(dy, i, j))
+    product(x.T, dy, dweight, dweight)
+    product(dy, weight.T, dx, dx[:0])
+
+
+def linear(x: Array, weight: Array, bias: Array | None) -> Array:
+    y = np.empty((len(x), weight.shape[1]), np.float32)
+    _product(x, weight, y, _NOTHING if bias is None else bias[None])
+    return y
+
+
+def linear_backward(
+    dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array | None
+) -> Array:
+    dx = np.empty_like(x)
+    _backward(dy, x, weight, dx, dweight, _NOTHING if dbias is None else dbias[None])
+    return dx
+
+
+def dot_rows(x: Array, table: Array) -> Array:
+    return linear(x, table.T, None)
+
+
+def dot_rows_backward(dy: Array, x: Array, table: Array, dtable: Array) -> Array:
+    _product(dy.T, x, dtable, dtable)
+    return linear(dy, table, None)
+
+
+@kernel(ROWS, INDEX, ROWS_OUT)
+def _gather(x: Array, index: Array, y: Array) -> None:
+    for i, row in enumerate(index):
+        for j in range(0, y.shape[1], LANES):
+            if row < 0:
+                store(y, i, j, 0.0)
+            else:
+                store(y, i, j, load(x, row, j))
+
+
+@kernel(ROWS, INDEX, ROWS_OUT)
+def _scatter_add(dy: Array, index: Array, dx: Array) -> None:
+    for i, row in enumerate(index):
+        if row >= 0:
+            for j in range(0, dy.shape[1], LANES):
+                store(dx, row, j, load(dx, row, j) + load(dy, i, j))
+
+
+def gather_rows(x: Array, index: Array) -> Array:
+    y = np.empty((len(index), x.shape[1]), np.float32)
+    _gather(x, np.ascontiguousarray(index, np.int64), y)
+    return y
+
+
+def gather_rows_backward(dy: Array, index: Array, dx: Array) -> None:
+    _scatter_add(dy, np.ascontiguousarray(index, np.int64), dx)

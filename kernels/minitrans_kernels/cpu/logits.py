@@ -1,0 +1,84 @@
+"""Passes over rows of logits: the loss, and the choice of the best tokens."""
+
+import numpy as np
+
+from .jit import FLOAT, INDEX, INDEX_OUT, ROW, ROW_OUT, ROWS, ROWS_OUT, Array, kernel
+from .simd import LANES, exp, lane_max, lane_sum, load, maximum, splat, store
+
+
+@kernel(ROWS, ROW_OUT, ROW_OUT)
+def _summarise(logits: Array, log_totals: Array, means: Array) -> None:
+    size = logits.shape[1]
+    for i in range(len(logits)):
+        top, plain, total = splat(-np.inf), splat(0.0), splat(0.0)
+        for j in range(0, size, LANES):
+            top = maximum(top, load(logits, i, j, -np.inf))
+            plain += load(logits, i, j)
+        largest = lane_max(top)
+        for j in range(0, size, LANES):
+            total += exp(load(logits, i, j, -np.inf) - largest)
+        log_totals[i], means[i] = largest + np.log(lane_sum(total)), lane_sum(plain) / size
+
+
+def _log_totals_and_means(logits: Array) -> Array:
+    both = np.empty((2, len(logits)), np.float32)
+    _summarise(logits, both[0], both[1])
+    return both
+
+
+def log_sum_exp(logits: Array) -> Array:
+    return _log_totals_and_means(logits)[0]
+
+
+def cross_entropy(logits: Array, targets: Array, smoothing: float) -> Array:
+    log_totals, means = _log_totals_and_means(logits)
+    picked = logits[np.arange(len(logits)), targets]
+    return log_totals - picked + (np.float32(smoothing) * (picked - means) if smoothing else 0)
+
+
+@kernel(ROW, ROWS, INDEX, FLOAT, ROWS_OUT)
+def _backward(dlosses: Array, logits: Array, targets: Array, smoothing: float, out: Array) -> None:
+    size = logits.shape[1]
+    for i in range(len(logits)):
+        top, total = splat(-np.inf), splat(0.0)
+        for j in range(0, size, LANES):
+            top = maximum(top, load(logits, i, j, -np.inf))
+        largest = lane_max(top)
+        for j in range(0, size, LANES):
+            weight = exp(load(logits, i, j, -np.inf) - largest)
+            store(out, i, j, weight)
+            total += weight
+        scale, floor = dlosses[i] / lane_sum(total), dlosses[i] * smoothing / size
+        for j in range(0, size, LANES):
+            store(out, i, j, load(out, i, j) * scale - floor)
+        out[i, targets[i]] -= dlosses[i] * (1 - smoothing)
+
+
+def cross_entropy_backward(
+    dlosses: Array, logits: Array, targets: Array, smoothing: float
+) -> Array:
+    dlogits = np.empty_like(logits)
+    _backward(dlosses, logits, np.ascontiguousarray(targets, np.int64), smoothing, dlogits)
+    return dlogits
+
+
+@kernel(ROWS, ROWS_OUT, INDEX_OUT)
+def _top_k(scores: Array, values: Array, ids: Array) -> None:
+    size, k = scores.shape[1], values.shape[1]
+    for i in range(len(scores)):
+        for first in range(0, size, LANES):
+            if first >= k and lane_max(load(scores, i, first, -np.inf)) <= values[i, k - 1]:
+                continue
+            for j in range(first, min(first + LANES, size)):
+                score, place = scores[i, j], min(j, k - 1)
+                if j < k or score > values[i, place]:  # insertion sort
+                    while place > 0 and score > values[i, place - 1]:
+                        values[i, place], ids[i, place] = values[i, place - 1], ids[i, place - 1]
+                        place -= 1
+                    values[i, place], ids[i, place] = score, j
+
+
+def top_k(scores: Array, k: int) -> tuple[Array, Array]:
+    values, ids = np.empty((len(scores), k), np.float32), np.empty((len(scores), k), np.int64)
+    _top_k(scores, values, ids)
+    return values, ids

@@ -1,0 +1,96 @@
+"""LayerNorm and RMSNorm. RMSNorm is the case with no centring and no bias."""
+
+import numpy as np
+
+from .jit import FLOAT, ROWS, ROWS_OUT, Array, helper, kernel
+from .simd import LANES, lane_sum, load, splat, store
+
+_NO_BIAS = np.empty((0, 0), np.float32)
+_GROUP = 32  # statistics come for this many rows first, so that their square roots overlap
+
+
+@helper()
+def _statistics(x: Array, centre: bool, eps: float, out: Array) -> None:
+    """out[i] = (mean, 1 / deviation) of row i."""
+    width = x.shape[1]
+    share = np.float32(1 / width)
+    for i in range(len(x)):
+        total = splat(0.0)
+        if centre:
+            for j in range(0, width, LANES):
+                total += load(x, i, j)
+        out[i, 0] = lane_sum(total) * share
+    for i in range(len(x)):
+        mean, squares = out[i, 0], splat(0.0)
+        for j in range(0, width, LANES):
+            centred = load(x, i, j, mean) - mean
+            squares += centred * centred
+        out[i, 1] = np.float32(1) / np.sqrt(lane_sum(squares) * share + eps)
+
+
+@kernel(ROWS, ROWS, ROWS, FLOAT, ROWS_OUT, ROWS_OUT)
+def _forward(x: Array, gain: Array, bias: Array, eps: float, y: Array, stats: Array) -> None:
+    centre = len(bias) > 0
+    for top in range(0, len(x), _GROUP):
+        _statistics(x[top : top + _GROUP], centre, eps, stats)
+        for i in range(top, min(top + _GROUP, len(x))):
+            mean, scale = stats[i - top, 0], stats[i - top, 1]
+            for j in range(0, x.shape[1], LANES):
+                scaled = (load(x, i, j) - mean) * scale * load(gain, 0, j)
+                store(y, i, j, scaled + load(bias, 0, j) if centre else scaled)
+
+
+@kernel(ROWS, ROWS, ROWS, FLOAT, ROWS_OUT, ROWS_OUT, ROWS_OUT, ROWS_OUT)
+def _backward(
+    dy: Array,
+    x: Array,
+    gain: Array,
+    eps: float,
+    dx: Array,
+    dgain: Array,
+    dbias: Array,
+    stats: Array,
+) -> None:
+    centre, width = len(dbias) > 0, x.shape[1]
+    share = np.float32(1 / width)
+    for top in range(0, len(x), _GROUP):
+        _statistics(x[top : top + _GROUP], centre, eps, stats)
+        for i in range(top, min(top + _GROUP, len(x))):
+            mean, scale = stats[i - top, 0], stats[i - top, 1]
+            sum_g, sum_gz = splat(0.0), splat(0.0)
+            for j in range(0, width, LANES):
+                d, z = load(dy, i, j), (load(x, i, j, mean) - mean) * scale
+                g = d * load(gain, 0, j)
+                sum_g += g
+                sum_gz += g * z
+                store(dgain, 0, j, load(dgain, 0, j) + d * z)
+                if centre:
+                    store(dbias, 0, j, load(dbias, 0, j) + d)
+            mean_g = lane_sum(sum_g) * share if centre else np.float32(0)
+            mean_gz = lane_sum(sum_gz) * share
+            for j in range(0, width, LANES):
+                g, z = load(dy, i, j) * load(gain, 0, j), (load(x, i, j) - mean) * scale
+                store(dx, i, j, (g - mean_g - z * mean_gz) * scale)
+
+
+def layer_norm(x: Array, gain: Array, bias: Array | None, eps: float) -> Array:
+    y, stats = np.empty_like(x), np.empty((_GROUP, 2), np.float32)
+    _forward(x, gain[None], _NO_BIAS if bias is None else bias[None], eps, y, stats)
+    return y
+
+
+def layer_norm_backward(
+    dy: Array, x: Array, gain: Array, dgain: Array, dbias: Array | None, eps: float
+) -> Array:
+    dx, stats = np.empty_like(x), np.empty((_GROUP, 2), np.float32)
+    dbias = _NO_BIAS if dbias is None else dbias[None]
+    _backward(dy, x, gain[None], eps, dx, dgain[None], dbias, stats)
+    return dx
+
+
+def rms_norm(x: Array, gain: Array, eps: float) -> Array:
+    return layer_norm(x, gain, None, eps)
+
+
+def rms_norm_backward(dy: Array, x: Array, gain: Array, dgain: Array, eps: float) -> Array:
+    return layer_norm_backward(dy, x, gain, dgain, None, eps)

@@ -1,0 +1,149 @@
+"""The matrix product behind the linear and attention kernels.
+
+BLAS is as quick on large matrices, but a call costs more than one head of a short sentence, and
+its thread pool fights with ours. Here a panel of B is copied to where it stays in the cache, and
+tiles of C are summed in registers.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from .jit import VIEW, VIEW_OUT, Array, helper
+from .simd import (
+    AVX512,
+    FLOATS,
+    I64,
+    LANES,
+    Matrix,
+    broadcast,
+    call,
+    least,
+    load,
+    primitive,
+    shuffle,
+    store,
+)
+
+PANEL = LANES * (4 if AVX512 else 2)  # columns of B in a panel
+DEPTH = 256  # rows of B in a panel
+BLOCK = 528  # rows of A that pass over a panel
+
+
+def _sweep(rows: int, vectors: int) -> Any:
+    """c = start + a b for c of at most `vectors` registers a row, `rows` rows at a time."""
+
+    def sweep(builder: Any, a: Matrix, b: Matrix, c: Matrix, start: Matrix) -> None:
+        columns = [I64(v * LANES) for v in range(vectors)]
+        sums = [[cgutils.alloca_once(builder, FLOATS) for _ in columns] for _ in range(rows)]
+        last, last_start = builder.sub(c.rows, I64(1)), builder.sub(start.rows, I64(1))
+        with cgutils.for_range_slice(builder, I64(0), c.rows, I64(rows)) as (top, _):
+            # A tile that hangs over the edge repeats the last row.
+            lines = [least(builder, builder.add(top, I64(r)), last) for r in range(rows)]
+            tile = [
+                (i, j, total)
+                for i, totals in zip(lines, sums, strict=True)
+                for j, total in zip(columns, totals, strict=True)
+            ]
+            for _, _, total in tile:
+                builder.store(FLOATS(None), total)
+            with builder.if_then(builder.icmp_signed(">", start.rows, I64(0))):
+                for i, j, total in tile:
+                    builder.store(start.load(least(builder, i, last_start), j, FLOATS(None)), total)
+            with cgutils.for_range(builder, a.columns) as loop:
+                right = [b.load_whole(loop.index, j) for j in columns]
+                for i, totals in zip(lines, sums, strict=True):
+                    left = broadcast(builder, a.element(i, loop.index))
+                    for vector, total in zip(right, totals, strict=True):
+                        terms = left, vector, builder.load(total)
+                        builder.store(call(builder, f"fmuladd.v{LANES}f32", FLOATS, *terms), total)
+            for i, j, total in tile:
+                c.store(i, j, builder.load(total))
+
+    return primitive(types.none)(sweep)
+
+
+_one_row = _sweep(1, PANEL // LANES)
+_wide = _sweep(6, PANEL // LANES)
+_half = _sweep(8, PANEL // LANES // 2)
+_narrow = _sweep(8, 1)
+
+
+@primitive(types.none)
+def _transpose_square(builder: Any, source: Matrix, panel: Matrix, i: Any, j: Any) -> None:
+    """panel[j : j + LANES, i : i + LANES] = source[i : i + LANES, j : j + LANES].T"""
+    last, half = builder.sub(source.rows, I64(1)), LANES // 2
+    lines = [
+        source.load(least(builder, builder.add(i, I64(r)), last), j, FLOATS(None))
+        for r in range(LANES)
+    ]
+    zips = [[first + n // 2 + n % 2 * LANES for n in range(LANES)] for first in (0, half)]
+    for _ in range(LANES.bit_length() - 1):
+        lines = [shuffle(builder, lines[r], lines[r + half], z) for r in range(half) for z in zips]
+    for r, line in enumerate(lines):
+        builder.store(line, panel.pointer(builder.add(j, I64(r)), i, FLOATS), align=4)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _panel_on_stack(_: Any, width: Any) -> Any:
+    """A (DEPTH, width) array that lives until its caller returns."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        memory = cgutils.alloca_once(builder, ir.ArrayType(FLOATS, DEPTH * PANEL // LANES))
+        data = builder.bitcast(memory, ir.FloatType().as_pointer())
+        shape, strides = [I64(DEPTH), values[0]], [builder.mul(values[0], I64(4)), I64(4)]
+        panel = context.make_array(VIEW_OUT)(context, builder)
+        context.populate_array(
+            panel, data=data, shape=shape, strides=strides, itemsize=4, meminfo=None
+        )
+        return panel._getvalue()
+
+    return VIEW_OUT(types.int64), generate
+
+
+@helper(VIEW, VIEW, VIEW_OUT, VIEW)
+def _panel_product(a: Array, b: Array, c: Array, start: Array) -> None:
+    (m, n), k = c.shape, b.shape[0]
+    width = LANES if n <= LANES else PANEL // 2 if n <= PANEL // 2 else PANEL
+    # Copying pays only if b is transposed, ragged, or spread out and read many times.
+    if b.strides[1] != 4 or n != width or (m > 24 and width == PANEL):
+        panel = _panel_on_stack(width)
+        if b.strides[1] == 4:
+            for p in range(k):
+                for j in range(0, width, LANES):
+                    store(panel, p, j, load(b, p, j))
+        else:
+            for j in range(0, width, LANES):
+                for p in range(0, k, LANES):
+                    _transpose_square(b.T, panel, j, p)
+        b = panel
+    if width == LANES:
+        _narrow(a, b, c, start)
+    elif width < PANEL:
+        _half(a, b, c, start)
+    elif m < 3:
+        _one_row(a, b, c, start)
+    else:
+        _wide(a, b, c, start)
+
+
+@helper(VIEW, VIEW, VIEW_OUT, VIEW)
+def product(a: Array, b: Array, c: Array, start: Array) -> None:
+    """c = start + a b, where `start` is c itself, one row for every row, or no rows for zero.
+
+    a has any strides, b has adjacent rows or adjacent columns, and c has adjacent columns.
+    """
+    (m, n), k = c.shape, b.shape[0]
+    if m <= BLOCK and n <= PANEL and k <= DEPTH:
+        _panel_product(a, b, c, start)
+        return
+    for i in range(0, m, BLOCK):
+        for p in range(0, max(k, 1), DEPTH):
+            left, out = a[i : i + BLOCK, p : p + DEPTH], c[i : i + BLOCK]
+            so_far = out if p else start[i : i + BLOCK] if len(start) > 1 else start
+            for j in range(0, n, PANEL):
+                columns = slice(j, j + PANEL)
+                _panel_product(left, b[p : p + DEPTH, columns], out[:, columns], so_far[:, columns])

@@ -1,0 +1,73 @@
+"""The switch between NumPy and CuPy, and between the ops and their fused kernels.
+
+Real numbers live on the device. Integers (ids, lengths, indices) live on the host, where they
+can be checked without waiting for the device, and an op uploads the ones that it needs.
+"""
+
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .errors import InputError
+
+Array: TypeAlias = Any  # a NumPy or CuPy array of real numbers
+Ids: TypeAlias = Any  # a NumPy array of integers
+
+_KERNEL_PACKAGES = {"numpy": "minitrans_kernels.cpu"}
+kernels_on = ContextVar("kernels_on", default=os.environ.get("MINITRANS_KERNELS") != "0")
+
+
+def load_device(device: str) -> Any:
+    """The array module of "cpu" or "cuda"."""
+    if device == "cpu":
+        return np
+    if device != "cuda":
+        raise InputError(f"unknown device {device!r}: choose cpu or cuda")
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError:
+        raise InputError(
+            "the cuda device needs CuPy: install minitrans with its cuda12 or cuda13 extra, "
+            "whichever matches the CUDA version that nvidia-smi shows"
+        ) from None
+    if not cupy.is_available():
+        raise InputError("CuPy finds no GPU: install NVIDIA's driver, or use the cpu device")
+    return cupy
+
+
+def array_module(x: Array) -> Any:
+    """NumPy or CuPy, whichever holds x."""
+    return np if isinstance(x, np.ndarray | np.generic) else importlib.import_module("cupy")
+
+
+def to_host(x: Array) -> Array:
+    """x as a NumPy array. This waits for the device."""
+    return x if isinstance(x, np.ndarray | np.generic) else x.get()
+
+
+def like(values: Any, x: Array) -> Array:
+    """Host numbers as an array of x's dtype on x's device."""
+    return array_module(x).asarray(np.asarray(values, x.dtype))
+
+
+@contextmanager
+def use_kernels(on: bool) -> Iterator[None]:
+    """Within this block, float32 ops run as fused kernels (the default) or as plain array code."""
+    token = kernels_on.set(on)
+    try:
+        yield
+    finally:
+        kernels_on.reset(token)
+
+
+@cache
+def kernels_for(xp: Any) -> dict[str, Callable[..., Any]]:
+    """The kernels of an array module, by the name of the op that each replaces."""
+    package = _KERNEL_PACKAGES.get(xp.__name__)
+    return dict(importlib.import_module(package).KERNELS) if package else {}

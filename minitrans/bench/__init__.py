@@ -1,0 +1,1 @@
+"""Standard workloads, and their timer."""

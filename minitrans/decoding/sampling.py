@@ -1,0 +1,61 @@
+"""Greedy decoding and sampling: one hypothesis for each sentence."""
+
+import numpy as np
+
+from .. import ops
+from ..backend import Array, Ids, array_module, like, to_host
+from ..ops.dropout import mix_keys
+from .search import Hypothesis, Rules, Search
+from .stepper import Stepper
+
+
+def truncate(probabilities: Array, top_p: float) -> Array:
+    """Of falling probabilities, keep the fewest that add up to top_p, and renormalise."""
+    kept = probabilities * (probabilities.cumsum(axis=1) - probabilities < top_p)
+    return kept / kept.sum(axis=1, keepdims=True)
+
+
+def draw(logits: Array, search: Search, uniform: Array) -> tuple[Array, Array]:
+    """(rows, 1) each: the logit and the id of a token drawn by temperature, top-k and top-p."""
+    xp, size = array_module(logits), logits.shape[1]
+    if 0 < search.top_k < min(size, 512):
+        values, ids = ops.top_k(logits, search.top_k)
+    else:
+        ids = xp.argsort(-logits)[:, : search.top_k or size]
+        values = xp.take_along_axis(logits, ids, axis=1)
+    scaled = (values - values[:, :1]).astype(np.float64) / search.temperature
+    totals = truncate(ops.softmax(scaled), search.top_p).cumsum(axis=1)
+    choice = (totals < like(uniform, totals)[:, None] * totals[:, -1:]).sum(axis=1, keepdims=True)
+    return xp.take_along_axis(values, choice, axis=1), xp.take_along_axis(ids, choice, axis=1)
+
+
+def sample(stepper: Stepper, start: Ids, rules: Rules, keys: list[int]) -> list[list[Hypothesis]]:
+    """Continue each row of `start` until the end symbol. A temperature of 0 is greedy.
+
+    Each sentence has its own random key, so its neighbours do not change what it draws.
+    """
+    search, count = rules.search, len(start)
+    written = np.zeros((count, rules.caps.max() + 1), np.int64)
+    lengths, totals = np.zeros(count, np.int64), np.zeros(count)
+    live, tokens, everything = np.arange(count), start, slice(None)
+    for step in range(written.shape[1]):
+        logits = stepper.feed(tokens)  # (live, vocabulary)
+        log_totals = ops.log_sum_exp(logits)
+        rules.apply(logits, live, written[everything if len(live) == count else live, :step])
+        if search.temperature:
+            uniform = [(mix_keys(keys[s], step) + 0.5) / 2**32 for s in live]
+            values, tokens = draw(logits, search, uniform)
+        else:
+            values, tokens = ops.top_k(logits, 1)
+        tokens, log_p = to_host(tokens), to_host(values[:, 0] - log_totals)
+        written[live, step], lengths[live] = tokens[:, 0], step
+        allowed = log_p > -np.inf  # the rules may leave no token at all
+        totals[live] += np.where(allowed, log_p, 0)
+        going = np.flatnonzero((tokens[:, 0] != rules.end) & allowed)
+        if not len(going):
+            break
+        if len(going) < len(live):
+            live, tokens = live[going], tokens[going]
+            stepper.select(going)
+    scores = totals / search.penalty(lengths + 1)
+    return [[Hypothesis(written[s, : lengths[s]].tolist(), float(scores[s]))] for s in range(count)]

@@ -1,0 +1,56 @@
+"""What layers remember between the steps of decoding."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from ..backend import Array, Ids, array_module
+from ..errors import InputError
+from ..packing import Packing
+
+
+class Cache:
+    """Every sequence of a decoding batch advances by the same number of tokens at a time."""
+
+    def __init__(self) -> None:
+        self.states: dict[Hashable, Array] = {}  # (sequences, ...), so they follow the beams
+        self.fixed: dict[Hashable, Array] = {}  # computed once from the source
+
+    def append(self, key: Hashable, x: Array, packing: Packing) -> tuple[Array, Packing]:
+        """Add x to a growing history. Returns all of its rows, and where each sequence lies."""
+        xp, new = array_module(x), by_sequence(x, packing)
+        past, length = packing.first_position, packing.first_position + new.shape[1]
+        history = self.states.get(key)
+        if history is None or history.shape[1] < length:
+            grown = xp.empty((len(new), length + max(8, past // 2), x.shape[1]), x.dtype)
+            if history is not None:
+                grown[:, :past] = history[:, :past]
+            history = self.states[key] = grown
+        history[:, past:length] = new
+        capacity = history.shape[1]
+
+        def spans() -> Packing:
+            return Packing(np.full(len(new), length), starts=np.arange(len(new)) * capacity)
+
+        return history.reshape(-1, x.shape[1]), packing.remember(("history", capacity), spans)
+
+    def enqueue(self, key: Hashable, x: Array, packing: Packing, size: int) -> Array:
+        """(sequences, size + new, width): the last `size` rows, zeros at first, and then x."""
+        xp, new = array_module(x), by_sequence(x, packing)
+        if key not in self.states:
+            self.states[key] = xp.zeros((len(new), size, x.shape[1]), x.dtype)
+        joined = xp.concatenate([self.states[key], new], axis=1)
+        self.states[key] = joined[:, new.shape[1] :]
+        return joined
+
+    def select(self, sequences: Ids) -> None:
+        """Keep these sequences, in this order. One may be kept more than once."""
+        for key, state in self.states.items():
+            self.states[key] = state[array_module(state).asarray(sequences)]
+
+
+def by_sequence(x: Array, packing: Packing) -> Array:
+    """(sequences * n, width) -> (sequences, n, width)"""
+    if packing.longest * len(packing) != len(x):
+        raise InputError("with a cache, every sequence must advance by the same number of tokens")
+    return x.reshape(len(packing), packing.longest, x.shape[1])

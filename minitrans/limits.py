@@ -1,0 +1,8 @@
+"""Sizes past which minitrans refuses at once, before it takes the memory."""
+
+MAX_PARAMETERS = 1_000_000_000
+MAX_LAYERS = 256
+MAX_LINE_TOKENS = 4096  # a sentence to translate, score or train on
+MAX_CONTEXT = 65_536  # a language model's window
+MAX_BEAM = 256
+MAX_THREADS = 256

@@ -1,0 +1,14 @@
+"""From a configuration to a model."""
+
+from .base import Model
+from .bytenet import ByteNet
+from .config import ModelConfig, Vocabulary
+from .transformer import Transformer
+
+ARCHITECTURES: dict[str, type[Model]] = {"transformer": Transformer, "bytenet": ByteNet}
+
+
+def build_model(config: ModelConfig, vocabulary: Vocabulary) -> Model:
+    """A model without weights: call its `initialize` next."""
+    config = config.changed()
+    return ARCHITECTURES[config.arch](config, vocabulary)

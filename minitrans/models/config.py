@@ -1,0 +1,55 @@
+"""What decides a model's shape."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from ..config import Config, Rate, Size, Weight
+from ..limits import MAX_CONTEXT, MAX_LAYERS
+
+Depth = Annotated[int, Meta(ge=1, le=MAX_LAYERS)]
+
+
+class Vocabulary(Config, frozen=True):
+    """The number of ids on each side. A language model has no source."""
+
+    target: int
+    source: int | None = None
+    shared: bool = False  # both sides use the same ids, and so one embedding
+
+
+class ModelConfig(Config, frozen=True):
+    arch: Literal["transformer", "bytenet"] = "transformer"
+    width: Size = 128
+    layers: Depth = 4
+    encoder_layers: Depth | None = None  # None: as many as `layers`
+    dropout: Rate = 0.0
+    branch_gain: Weight = 1.0  # the starting size of each residual branch's last matrix
+
+    # Transformer
+    heads: Size = 4
+    head_width: Size | None = None  # None: width / heads
+    ff_width: Size | None = None  # None: 4 * width
+    activation: Literal["relu", "gelu"] = "relu"
+    norm: Literal["layer", "rms"] = "layer"
+    norm_position: Literal["pre", "post"] = "pre"
+    positions: Literal["sinusoidal", "learned", "rotary"] = "sinusoidal"
+    max_positions: Annotated[int, Meta(ge=2, le=MAX_CONTEXT)] = 1024  # of the learned kind
+    tie_embeddings: bool = True
+    scale_embeddings: bool = True  # by sqrt(width)
+
+    # ByteNet
+    block: Literal["relu", "multiplicative"] = "relu"
+    kernel: Annotated[int, Meta(ge=1, le=64)] = 3
+    max_dilation: Annotated[int, Meta(ge=1, le=4096)] = 16
+    unfold_ratio: Annotated[float, Meta(ge=0, le=16)] = 1.2
+    unfold_extra: Annotated[int, Meta(ge=0, le=4096)] = 0
+
+    @property
+    def encoder_depth(self) -> int:
+        return self.encoder_layers or self.layers
+
+    @property
+    def position_limit(self) -> int | None:
+        """The longest sequence that the model can read, if there is such a length."""
+        return self.max_positions if self.positions == "learned" else None

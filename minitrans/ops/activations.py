@@ -1,0 +1,79 @@
+"""Elementwise functions, and the softmax.
+
+Comparisons read the real part, so that a complex step passes through them.
+"""
+
+import math
+
+import numpy as np
+
+from ..backend import Array, array_module
+from .contract import op
+
+_GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+
+
+@op(x="...")
+def relu(x: Array) -> Array:
+    """y = max(x, 0)"""
+    return array_module(x).where(x.real < 0, 0, x)
+
+
+@op(dy="...", y="...")
+def relu_backward(dy: Array, y: Array) -> Array:
+    """dx = dy where y > 0, and 0 elsewhere"""
+    return array_module(y).where(y.real > 0, dy, 0)
+
+
+@op(x="...")
+def gelu(x: Array) -> Array:
+    """y = x (1 + tanh(u)) / 2 with u = sqrt(2 / pi) (x + 0.044715 x^3), as in GPT-2"""
+    return x * (1 + array_module(x).tanh(_GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))) / 2
+
+
+@op(dy="...", x="...")
+def gelu_backward(dy: Array, x: Array) -> Array:
+    """dx = dy ((1 + t) / 2 + x (1 - t^2) u' / 2) with t = tanh(u)"""
+    t = array_module(x).tanh(_GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
+    du = _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x)
+    return dy * (1 + t + x * (1 - t * t) * du) / 2
+
+
+@op(x="...")
+def tanh(x: Array) -> Array:
+    """y = tanh(x)"""
+    return array_module(x).tanh(x)
+
+
+@op(dy="...", y="...")
+def tanh_backward(dy: Array, y: Array) -> Array:
+    """dx = dy (1 - y^2)"""
+    return dy * (1 - y * y)
+
+
+@op(x="...")
+def sigmoid(x: Array) -> Array:
+    """y = 1 / (1 + e^-x), written with tanh so that it cannot overflow"""
+    return (1 + array_module(x).tanh(x / 2)) / 2
+
+
+@op(dy="...", y="...")
+def sigmoid_backward(dy: Array, y: Array) -> Array:
+    """dx = dy y (1 - y)"""
+    return dy * y * (1 - y)
+
+
+@op(scores="...")
+def softmax(scores: Array) -> Array:
+    """p = e^s / sum(e^s) along the last axis. A row that is all -inf gives zeros."""
+    xp = array_module(scores)
+    top = scores.real.max(axis=-1, keepdims=True)  # subtracting it changes nothing but overflow
+    powers = xp.exp(scores - xp.where(top == -np.inf, 0, top))
+    total = powers.sum(axis=-1, keepdims=True)
+    return powers / xp.where(total == 0, 1, total)
+
+
+@op(dp="...", p="...")
+def softmax_backward(dp: Array, p: Array) -> Array:
+    """ds = p (dp - <dp, p>): raising one score lowers every other probability."""
+    return p * (dp - (dp * p).sum(axis=-1, keepdims=True))

@@ -1,0 +1,108 @@
+"""`@op`: check an op's arguments in the same way on every back end, then pick its kernel."""
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from ..backend import Ids, kernels_for, kernels_on, load_device
+from ..errors import InputError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+OPS: dict[str, Callable[..., Any]] = {}
+_DTYPES = (np.float32, np.float64, np.complex128)
+
+
+def op(check: Callable[..., None] | None = None, **shapes: str) -> Callable[[Function], Function]:
+    """Declare the shape of each real array, as in `x="n i", weight="i o", bias="o?"`.
+
+    Equal letters are equal sizes, "..." is any one shape, and "?" allows None. The arrays must
+    share a dtype and a device. `check` is given all the arguments, and tests the others.
+    """
+
+    def decorate(function: Function) -> Function:
+        name, signature = function.__name__, inspect.signature(function)
+        count = len(signature.parameters)
+        places = [list(signature.parameters).index(argument) for argument in shapes]
+
+        @lru_cache(maxsize=1024)
+        def choose(kernels: bool, *arrays: Any) -> Callable[..., Any]:
+            _check_arrays(name, shapes, arrays)
+            given = [array for array in arrays if array]
+            _, dtype, kind, _ = given[0]
+            if kernels and dtype == np.float32 and all(contiguous for *_, contiguous in given):
+                xp = load_device("cpu" if issubclass(kind, np.ndarray) else "cuda")
+                return kernels_for(xp).get(name, function)
+            return function
+
+        @wraps(function)
+        def checked(*arguments: Any, **named: Any) -> Any:
+            if named or len(arguments) != count:
+                bound = signature.bind(*arguments, **named)
+                bound.apply_defaults()
+                arguments = bound.args
+            try:
+                arrays = [
+                    None if (a := arguments[i]) is None
+                    else (a.shape, a.dtype, type(a), a.flags.c_contiguous)
+                    for i in places
+                ]  # fmt: skip
+            except AttributeError:
+                raise InputError(f"{name}: {', '.join(shapes)} must be arrays") from None
+            chosen = choose(kernels_on.get(), *arrays)
+            if check:
+                check(*arguments)
+            return chosen(*arguments)
+
+        OPS[name] = checked
+        return cast(Function, checked)
+
+    return decorate
+
+
+def _check_arrays(name: str, shapes: dict[str, str], arrays: tuple[Any, ...]) -> None:
+    sizes: dict[str, Any] = {}
+    first = None
+    for (argument, declared), array in zip(shapes.items(), arrays, strict=True):
+        if array is None:
+            if declared.endswith("?"):
+                continue
+            raise InputError(f"{name}: {argument} must be an array")
+        shape, dtype, kind, _ = array
+        on_host = issubclass(kind, np.ndarray)
+        first = first or (argument, dtype, on_host)
+        if dtype not in _DTYPES:
+            raise InputError(f"{name}: {argument} is {dtype}, but must be float32 or float64")
+        if dtype != first[1]:
+            raise InputError(f"{name}: {argument} is {dtype}, but {first[0]} is {first[1]}")
+        if on_host != first[2]:
+            raise InputError(f"{name}: {argument} and {first[0]} are on different devices")
+        letters = declared.rstrip("?").split()
+        found = (shape,) if letters == ["..."] else shape
+        wanted = ", ".join(str(sizes.get(letter, letter)) for letter in letters)
+        if len(found) != len(letters) or any(
+            sizes.setdefault(letter, size) != size
+            for letter, size in zip(letters, found, strict=True)
+        ):
+            wanted = wanted if letters == ["..."] else f"({wanted})"
+            raise InputError(f"{name}: {argument} has shape {shape}, but must have {wanted}")
+
+
+def check_ids(ids: Ids, size: int, count: int | None = None, lowest: int = 0) -> None:
+    """`ids` is a host vector of `count` integers from `lowest` to `size` - 1."""
+    if not isinstance(ids, np.ndarray) or ids.dtype.kind not in "iu" or ids.ndim != 1:
+        raise InputError("ids must be a one-dimensional NumPy array of integers")
+    if count is not None and len(ids) != count:
+        raise InputError(f"there are {len(ids)} ids for {count} rows")
+    if len(ids):
+        for extreme in (np.minimum.reduce(ids), np.maximum.reduce(ids)):
+            if not lowest <= extreme < size:
+                raise InputError(f"id {extreme} is outside the range 0 to {size - 1}")
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)

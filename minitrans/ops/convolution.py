@@ -1,0 +1,94 @@
+"""One-dimensional dilated convolution: y[t] = b + sum_j x[t stride + j dilation - left] W[j].
+
+Setting a position's taps side by side turns the sum into one matrix product. So a convolution is
+a lookup followed by a linear map, and its backward pass is theirs in reverse.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ..backend import Array, Ids
+from ..packing import Packing
+from .contract import op, require
+from .linear import linear, linear_backward
+from .rows import gather_rows, scatter_rows
+
+Padding = Literal["causal", "centred", "none"]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Which inputs an output reads. "causal" is the masked form: none lies in the future."""
+
+    kernel: int
+    dilation: int = 1
+    padding: Padding = "causal"
+    stride: int = 1
+
+    def __post_init__(self) -> None:
+        sizes = self.kernel, self.dilation, self.stride
+        whole = all(isinstance(size, int | np.integer) and size >= 1 for size in sizes)
+        require(whole, "kernel, dilation and stride must be whole numbers from 1")
+        require(self.padding in ("causal", "centred", "none"), "padding is causal, centred or none")
+        require(self.stride == 1 or self.padding == "none", "a stride needs padding='none'")
+
+    @property
+    def reach(self) -> int:
+        """The distance from the first tap to the last."""
+        return (self.kernel - 1) * self.dilation
+
+    @property
+    def left(self) -> int:
+        """The zeros before each sequence. An even centred kernel leans to the right."""
+        return {"causal": self.reach, "centred": self.reach // 2, "none": 0}[self.padding]
+
+    def output_lengths(self, lengths: Ids) -> Ids:
+        if self.padding != "none":
+            return lengths
+        return np.maximum((lengths - self.reach - 1) // self.stride + 1, 0)
+
+    def taps(self, packing: Packing) -> Ids:
+        """(outputs * kernel,) the row that each tap reads, and -1 outside its own sequence."""
+
+        def index() -> Ids:
+            out = packing.resized(self.output_lengths) if self.padding == "none" else packing
+            offsets = np.arange(self.kernel) * self.dilation - self.left
+            places = out.places[:, None] * self.stride + offsets  # (outputs, kernel)
+            inside = (places >= 0) & (places < packing.lengths[out.owners, None])
+            return np.where(inside, packing.starts[out.owners, None] + places, -1).ravel()
+
+        return packing.remember(self, index)
+
+
+def _side_by_side(x: Array, weight: Array, packing: Packing, window: Window) -> Array:
+    require(packing.extent == len(x), "the packing does not fit the convolution's input")
+    require(window.kernel == len(weight), "the weight needs one matrix for each tap")
+    return gather_rows(x, window.taps(packing)).reshape(-1, window.kernel * x.shape[1])
+
+
+@op(x="n i", weight="k i o", bias="o?")
+def convolve(
+    x: Array, weight: Array, bias: Array | None, packing: Packing, window: Window
+) -> Array:
+    """y = [tap 0, tap 1, ...] [W[0]; W[1]; ...] + b"""
+    taps = _side_by_side(x, weight, packing, window)  # (outputs, kernel * inputs)
+    return linear(taps, weight.reshape(-1, weight.shape[2]), bias)
+
+
+@op(dy="m o", x="n i", weight="k i o", dweight="k i o", dbias="o?")
+def convolve_backward(
+    dy: Array,
+    x: Array,
+    weight: Array,
+    dweight: Array,
+    dbias: Array | None,
+    packing: Packing,
+    window: Window,
+) -> Array:
+    """dW[j] += tap_j^T dy, and each input collects dy W[j]^T from every output that read it."""
+    require(dweight.flags.c_contiguous, "convolve_backward: dweight must be contiguous")
+    taps, stacked = _side_by_side(x, weight, packing, window), (-1, weight.shape[2])
+    dtaps = linear_backward(dy, taps, weight.reshape(stacked), dweight.reshape(stacked), dbias)
+    return scatter_rows(dtaps.reshape(-1, x.shape[1]), window.taps(packing), len(x))

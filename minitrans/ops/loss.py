@@ -1,0 +1,48 @@
+"""Cross-entropy with label smoothing, and the choice of the best tokens."""
+
+from typing import Any
+
+from ..backend import Array, Ids, array_module
+from .activations import softmax
+from .contract import check_ids, op, require
+
+
+@op(lambda logits: require(logits.shape[1], "logits need at least one column"), logits="n v")
+def log_sum_exp(logits: Array) -> Array:
+    """(tokens,) log(sum(e^logits)), so that log p = logits - this."""
+    xp, top = array_module(logits), logits.real.max(axis=1)
+    return top + xp.log(xp.exp(logits - top[:, None]).sum(axis=1))
+
+
+def _check_targets(*arguments: Any) -> None:
+    logits, targets, smoothing = arguments[-3:]
+    check_ids(targets, logits.shape[1], len(logits))
+    require(0 <= smoothing <= 1, "label smoothing must lie between 0 and 1")
+
+
+@op(_check_targets, logits="n v")
+def cross_entropy(logits: Array, targets: Ids, smoothing: float = 0.0) -> Array:
+    """(tokens,) loss = -sum(q log p), with q = (1 - smoothing) onehot + smoothing / vocabulary"""
+    xp = array_module(logits)
+    picked = logits[xp.arange(len(logits)), xp.asarray(targets)]
+    losses = log_sum_exp(logits) - picked
+    return losses + float(smoothing) * (picked - logits.mean(axis=1)) if smoothing else losses
+
+
+@op(_check_targets, dlosses="n", logits="n v")
+def cross_entropy_backward(
+    dlosses: Array, logits: Array, targets: Ids, smoothing: float = 0.0
+) -> Array:
+    """dlogits = dloss (p - q)"""
+    xp = array_module(logits)
+    difference = softmax(logits) - float(smoothing) / logits.shape[1]
+    difference[xp.arange(len(logits)), xp.asarray(targets)] -= 1 - float(smoothing)
+    return dlosses[:, None] * difference
+
+
+@op(lambda scores, k: require(1 <= k <= scores.shape[1], "k is out of range"), scores="n v")
+def top_k(scores: Array, k: int) -> tuple[Array, Array]:
+    """The k highest scores of each row and their columns, best first, the lower column on a tie."""
+    xp = array_module(scores)
+    ids = scores.argmax(axis=1)[:, None] if k == 1 else xp.argsort(-scores, kind="stable")[:, :k]
+    return xp.take_along_axis(scores, ids, axis=1), ids

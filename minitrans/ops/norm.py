@@ -1,0 +1,47 @@
+"""Normalisation. Throughout, z is the normalised x, y = gain z + bias, and g = gain dy."""
+
+from ..backend import Array, array_module
+from .contract import op
+
+
+def _mean(x: Array) -> Array:
+    return x.mean(axis=-1, keepdims=True)
+
+
+def _root_mean_square(x: Array, eps: float) -> Array:
+    return array_module(x).sqrt(_mean(x * x) + float(eps))
+
+
+@op(x="n d", gain="d")
+def rms_norm(x: Array, gain: Array, eps: float) -> Array:
+    """z = x / s with s = sqrt(mean(x^2) + eps), over each token's features"""
+    return gain * x / _root_mean_square(x, eps)
+
+
+@op(dy="n d", x="n d", gain="d", dgain="d")
+def rms_norm_backward(dy: Array, x: Array, gain: Array, dgain: Array, eps: float) -> Array:
+    """dx = (g - z mean(g z)) / s: stretching x changes nothing, so that part of g is removed."""
+    s = _root_mean_square(x, eps)  # (tokens, 1)
+    z, g = x / s, gain * dy
+    dgain += (dy * z).sum(axis=0)
+    return (g - z * _mean(g * z)) / s
+
+
+@op(x="n d", gain="d", bias="d")
+def layer_norm(x: Array, gain: Array, bias: Array, eps: float) -> Array:
+    """z = (x - mean(x)) / s with s = sqrt(variance(x) + eps), over each token's features"""
+    centred = x - _mean(x)
+    return gain * centred / _root_mean_square(centred, eps) + bias
+
+
+@op(dy="n d", x="n d", gain="d", dgain="d", dbias="d")
+def layer_norm_backward(
+    dy: Array, x: Array, gain: Array, dgain: Array, dbias: Array, eps: float
+) -> Array:
+    """dx = (g - mean(g) - z mean(g z)) / s: neither shifting nor stretching x changes z."""
+    centred = x - _mean(x)
+    s = _root_mean_square(centred, eps)  # (tokens, 1)
+    z, g = centred / s, gain * dy
+    dgain += (dy * z).sum(axis=0)
+    dbias += dy.sum(axis=0)
+    return (g - _mean(g) - z * _mean(g * z)) / s

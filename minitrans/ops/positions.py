@@ -1,0 +1,50 @@
+"""Sinusoidal and rotary positions."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, Ids, array_module
+from .contract import op, require
+from .rows import gather_rows
+
+
+@lru_cache(maxsize=16)
+def _table(xp: Any, dtype: Any, rows: int, width: int) -> Array:
+    feature = np.arange(width)
+    angles = np.arange(rows)[:, None] * 10000.0 ** (-2 * (feature // 2) / width)
+    return xp.asarray(np.where(feature % 2, np.cos(angles), np.sin(angles)).astype(dtype))
+
+
+def sinusoids(positions: Ids, width: int, like: Array) -> Array:
+    """PE[p, 2i] = sin(p / 10000^(2i / width)), and PE[p, 2i + 1] is the cosine."""
+    rows = max(256, 1 << int(positions.max(initial=0)).bit_length())
+    return gather_rows(_table(array_module(like), like.dtype, rows, width), positions)
+
+
+def rotary_angles(positions: Ids, head_width: int, like: Array) -> tuple[Array, Array]:
+    """The cosines and the sines of the same angles, each (tokens, head_width / 2)."""
+    both = sinusoids(positions, head_width, like)
+    return both[:, 1::2].copy(), both[:, 0::2].copy()
+
+
+def _check_heads(x: Array, cos: Array, sin: Array) -> None:
+    fits = cos.shape[1] and x.shape[1] % (2 * cos.shape[1]) == 0
+    require(fits, "rotate: the width must be a multiple of twice the number of angles")
+
+
+@op(_check_heads, x="n d", cos="n h", sin="n h")
+def rotate(x: Array, cos: Array, sin: Array) -> Array:
+    """(a, b) -> (a cos - b sin, a sin + b cos), with a and b the two halves of each head"""
+    half = cos.shape[1]
+    heads = x.reshape(len(x), x.shape[1] // (2 * half), 2 * half)
+    a, b, cos, sin = heads[..., :half], heads[..., half:], cos[:, None], sin[:, None]
+    turned = array_module(x).concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
+    return turned.reshape(x.shape)
+
+
+@op(_check_heads, dy="n d", cos="n h", sin="n h")
+def rotate_backward(dy: Array, cos: Array, sin: Array) -> Array:
+    """The transpose of a rotation turns by the opposite angle."""
+    return rotate(dy, cos, -sin)

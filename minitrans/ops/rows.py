@@ -1,0 +1,32 @@
+"""Looking up rows, which is all that an embedding, a padding or a convolution's window does."""
+
+import numpy as np
+
+from ..backend import Array, Ids, array_module
+from .contract import check_ids, op
+
+
+@op(lambda x, index: check_ids(index, len(x), lowest=-1), x="m d")
+def gather_rows(x: Array, index: Ids) -> Array:
+    """y[i] = x[index[i]], and a row of zeros where the index is -1."""
+    xp, found = array_module(x), np.flatnonzero(index >= 0)
+    y = xp.zeros((len(index), x.shape[1]), x.dtype)
+    y[xp.asarray(found)] = x[xp.asarray(index[found])]
+    return y
+
+
+@op(lambda dy, index, dx: check_ids(index, len(dx), len(dy), lowest=-1), dy="n d", dx="m d")
+def gather_rows_backward(dy: Array, index: Ids, dx: Array) -> None:
+    """dx[index[i]] += dy[i]: a row that was read twice gets both gradients.
+
+    `dx[index] += dy` would keep only one of them.
+    """
+    xp, found = array_module(dy), np.flatnonzero(index >= 0)
+    xp.add.at(dx, xp.asarray(index[found]), dy[xp.asarray(found)])
+
+
+def scatter_rows(dy: Array, index: Ids, rows: int) -> Array:
+    """The gradient of `gather_rows` as a new array of that many rows."""
+    dx = array_module(dy).zeros((rows, dy.shape[1]), dy.dtype)
+    gather_rows_backward(dy, index, dx)
+    return dx

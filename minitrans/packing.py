@@ -1,0 +1,185 @@
+"""Packed batches: sequences laid end to end in one (tokens, width) array, with no padding."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .backend import Ids
+from .errors import InputError
+
+
+def _whole_numbers(values: Any, name: str) -> Ids:
+    array = np.asarray(values)
+    if array.ndim != 1 or (array.size and (array.dtype.kind not in "iu" or array.min() < 0)):
+        raise InputError(f"{name} must be a list of whole numbers, none negative")
+    array = array.astype(np.int64)
+    array.flags.writeable = False  # kernels rely on what was checked here
+    return array
+
+
+class Packing:
+    """Where each sequence lies among the rows of a packed array.
+
+    `Packing([3, 2])` says that rows 0-2 are one sequence and rows 3-4 another.
+
+    `starts` is for attention's keys, which may lie apart (a cache) or be shared (a beam).
+    `first_position` is how many tokens of each sequence came before, in decoding.
+    `before` holds the lengths that come before this shard in its batch.
+    """
+
+    def __init__(
+        self, lengths: Any, *, starts: Any = None, first_position: int = 0, before: Any = ()
+    ) -> None:
+        self.lengths = _whole_numbers(lengths, "lengths")
+        self.offsets = np.zeros(len(self.lengths) + 1, np.int64)
+        self.lengths.cumsum(out=self.offsets[1:])
+        self.offsets.flags.writeable = False
+        self.end_to_end = starts is None
+        self.starts = self.offsets[:-1] if starts is None else _whole_numbers(starts, "starts")
+        if len(self.starts) != len(self.lengths) or first_position < 0:
+            raise InputError("a packing needs one start for each length, and no negative position")
+        self.first_position, self.before = first_position, before
+        self.tokens = int(self.offsets[-1])
+        self._remembered: dict[Hashable, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __repr__(self) -> str:
+        return f"Packing({self.lengths.tolist()})"
+
+    @cached_property
+    def longest(self) -> int:
+        return int(self.lengths.max(initial=0))
+
+    @cached_property
+    def extent(self) -> int:
+        """How many rows an array must have."""
+        return self.tokens if self.end_to_end else int((self.starts + self.lengths).max(initial=0))
+
+    @cached_property
+    def first_row(self) -> int:
+        """The place of row 0 in the whole batch, which makes dropout blind to sharding."""
+        return int(np.sum(self.before)) if len(self.before) else 0
+
+    @cached_property
+    def owners(self) -> Ids:
+        """(tokens,) the sequence of each token."""
+        return np.arange(len(self)).repeat(self.lengths)
+
+    @cached_property
+    def places(self) -> Ids:
+        """(tokens,) 0, 1, 2, ... within each sequence."""
+        return np.arange(self.tokens) - self.offsets[self.owners]
+
+    @cached_property
+    def positions(self) -> Ids:
+        """(tokens,) the places, counted from the start of decoding."""
+        return self.places + self.first_position
+
+    @cached_property
+    def grid(self) -> Ids:
+        """(sequences, longest) the row of each token, and -1 past a sequence's end."""
+        places = np.arange(max(self.longest, 1))
+        return np.where(places < self.lengths[:, None], self.starts[:, None] + places, -1)
+
+    def remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        """Work out an index or table once for all the layers that see this packing."""
+        if key not in self._remembered:
+            self._remembered[key] = compute()
+        return self._remembered[key]
+
+    def select(self, sequences: Ids) -> "Packing":
+        """The chosen sequences, left where they lie."""
+        return Packing(self.lengths[sequences], starts=self.starts[sequences])
+
+    def resized(self, resize: Callable[[Ids], Ids]) -> "Packing":
+        """The same batch with other lengths."""
+        return Packing(resize(self.lengths), before=resize(np.asarray(self.before, np.int64)))
+
+    def split(self, x: Any) -> list[Any]:
+        """The rows of x, a sequence at a time."""
+        return [x[s : s + n] for s, n in zip(self.starts, self.lengths, strict=True)]
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Token ids, packed."""
+
+    ids: Ids  # (tokens,)
+    packing: Packing
+
+    @classmethod
+    def of(cls, sequences: Iterable[Any]) -> "Sequences":
+        """`Sequences.of([[5, 6, 7], [8, 9]])`"""
+        rows = [_whole_numbers(row, "ids") for row in sequences]
+        ids = np.concatenate([np.zeros(0, np.int64), *rows])
+        return cls(ids, Packing([len(row) for row in rows]))
+
+    def __len__(self) -> int:
+        return len(self.packing)
+
+    def tolist(self) -> list[list[int]]:
+        return [row.tolist() for row in self.packing.split(self.ids)]
+
+    def take(self, sequences: Ids) -> "Sequences":
+        """A copy of the chosen sequences."""
+        packing = Packing(self.packing.lengths[sequences])
+        rows = self.packing.starts[sequences][packing.owners] + packing.places
+        return Sequences(self.ids[rows].astype(np.int64), packing)
+
+    def shard(self, first: int, stop: int) -> "Sequences":
+        lengths, offsets = self.packing.lengths, self.packing.offsets
+        packing = Packing(lengths[first:stop], before=lengths[:first])
+        return Sequences(self.ids[offsets[first] : offsets[stop]], packing)
+
+    def ended(self, end: int) -> "Sequences":
+        """With `end` after each sequence."""
+        ids = np.insert(self.ids, self.packing.offsets[1:], end)
+        return Sequences(ids, self.packing.resized(lambda lengths: lengths + 1))
+
+    def shifted(self, start: int) -> "Sequences":
+        """Each sequence moved one place to the right: `start` enters and the last token leaves."""
+        ids = np.roll(self.ids, 1)
+        ids[self.packing.starts[self.packing.lengths > 0]] = start
+        return Sequences(ids, self.packing)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What a model sees, and what it should answer at each position."""
+
+    source: Sequences | None  # None for a language model
+    inputs: Sequences
+    targets: Ids  # (tokens,) packed like the inputs
+
+    @classmethod
+    def of_pairs(cls, source: Sequences, target: Sequences, start: int = 0) -> "Batch":
+        """Teacher forcing: each target token is predicted from the true ones before it."""
+        return cls(source, target.shifted(start), target.ids)
+
+    @classmethod
+    def of_text(cls, windows: Sequences) -> "Batch":
+        """Each token of a window but the first is predicted from the ones before it."""
+        packing = windows.packing
+        inputs = np.delete(windows.ids, packing.offsets[1:] - 1)
+        targets = np.delete(windows.ids, packing.starts)
+        return cls(None, Sequences(inputs, Packing(packing.lengths - 1)), targets)
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def sizes(self) -> Ids:
+        """(sequences,) tokens on both sides, as a measure of work."""
+        lengths = self.inputs.packing.lengths
+        return lengths if self.source is None else lengths + self.source.packing.lengths
+
+    def shard(self, first: int, stop: int) -> "Batch":
+        offsets = self.inputs.packing.offsets
+        source = None if self.source is None else self.source.shard(first, stop)
+        targets = self.targets[offsets[first] : offsets[stop]]
+        return Batch(source, self.inputs.shard(first, stop), targets)

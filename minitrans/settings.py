@@ -1,0 +1,93 @@
+"""Everything that decides a run. Names are unique across the groups, so `--set` needs no prefix."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from .config import Config, Count, Positive, Rate, Share, Size, Weight
+from .errors import InputError
+from .limits import MAX_CONTEXT, MAX_LINE_TOKENS
+from .models.config import ModelConfig
+from .text.lines import read_text
+
+RECIPES = Path(__file__).parent / "recipes"
+Kind = Literal["chars", "bytes", "words", "bpe", "gpt2"]
+Metric = Literal["loss", "bleu", "chrf", "sequence_error", "token_error"]
+
+
+class TextConfig(Config, frozen=True):
+    task: Literal["translate", "lm"] = "translate"
+    source_tokens: Kind = "chars"
+    target_tokens: Kind = "chars"
+    vocab_size: Annotated[int, Meta(ge=4, le=1_000_000)] = 8000  # a ceiling, for words and bpe
+    shared_vocab: bool = True  # if both sides have the same kind of token
+    max_length: Annotated[int, Meta(ge=1, le=MAX_LINE_TOKENS)] = 1024  # of a side, to train on
+    context: Annotated[int, Meta(ge=1, le=MAX_CONTEXT)] = 128  # of a language model
+    cap_ratio: Annotated[float, Meta(ge=0, le=1e4)] = 2.0  # a translation has at most
+    cap_extra: Count = 10  # cap_ratio * source tokens + cap_extra tokens
+
+
+class TrainConfig(Config, frozen=True):
+    steps: Positive | None = None
+    minutes: Annotated[float, Meta(gt=0, le=1e7)] | None = None
+    seed: Count = 0
+    batch_tokens: Annotated[int, Meta(ge=1, le=2**24)] = 2048  # on the target side
+    accumulate: Size = 1
+    label_smoothing: Rate = 0.0
+
+    optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
+    lr: Weight = 3e-3
+    schedule: Literal["linear", "cosine", "inverse_sqrt", "constant"] = "linear"
+    warmup: Share = 0.05  # of the run
+    weight_decay: Weight = 0.01  # of matrices and embeddings
+    beta1: Rate = 0.9
+    beta2: Rate = 0.98
+    momentum: Rate = 0.95  # of SGD and Muon
+    clip: Weight = 1.0
+
+    validations: Size = 10
+    valid_tokens: Positive = 32_768  # the most that each validation reads
+    select_by: Metric = "loss"
+    patience: Count = 0  # stop after this many validations without a new best; 0: never
+    average: Annotated[int, Meta(ge=1, le=100)] = 1  # the weights of the last validations
+    save_seconds: Weight = 60.0
+
+
+GROUPS: dict[str, type[Config]] = {"text": TextConfig, "model": ModelConfig, "train": TrainConfig}
+
+
+class Settings(Config, frozen=True):
+    text: TextConfig = TextConfig()
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+
+    @classmethod
+    def from_flat(cls, values: Mapping[str, Any]) -> "Settings":
+        known = cls().flat()
+        for name in values.keys() - known.keys():
+            close = difflib.get_close_matches(str(name), known, n=1)
+            raise InputError(f"unknown setting {name}" + "".join(f": is it {c}?" for c in close))
+        groups: dict[str, Any] = {
+            group: kind.read({k: v for k, v in values.items() if k in kind.__struct_fields__})
+            for group, kind in GROUPS.items()
+        }
+        return cls(**groups)
+
+    def flat(self) -> dict[str, Any]:
+        return self.text.values() | self.model.values() | self.train.values()
+
+
+def read_recipe(recipe: str | Path) -> dict[str, Any]:
+    """The settings of a named preset or of a TOML file."""
+    presets = {path.stem: path for path in sorted(RECIPES.glob("*.toml"))}
+    path = presets.get(str(recipe), Path(recipe))
+    if not path.exists():
+        raise InputError(f"recipe {recipe} is no file, and not one of {', '.join(presets)}")
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: {error}") from None

@@ -1,0 +1,1 @@
+"""Objectives, optimisers, the training loop and run folders."""

@@ -1,0 +1,109 @@
+"""The threads that share out a batch. Kernels release the GIL, so they really run side by side."""
+
+import contextvars
+import ctypes
+import math
+import os
+import platform
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from .backend import Ids
+from .errors import InputError
+from .limits import MAX_THREADS
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+
+def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may use, within a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # no such control group, or a quota of "max"
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            if quota > 0:
+                return max(1, min(cores or 1, quota // period))
+    return cores or 1
+
+
+def thread_count(threads: int | None, device: str = "cpu") -> int:
+    """By default the available cores, up to 8: past that, small models wait on the GIL."""
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"threads must lie between 1 and {MAX_THREADS}, not {threads}")
+    return 1 if device != "cpu" else threads or min(available_cores(), 8)
+
+
+class Workers:
+    """A context in which `map` uses `threads` threads, the caller's too, and BLAS uses one each."""
+
+    def __init__(self, threads: int | None = None, device: str = "cpu") -> None:
+        self.threads = thread_count(threads, device)
+        self._pool = ThreadPoolExecutor(max(1, self.threads - 1))
+
+    def __enter__(self) -> Self:
+        _keep_freed_memory()
+        self._stack = ExitStack()
+        self._stack.enter_context(_blas().limit(limits=1))
+        self._stack.enter_context(self._pool)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """The results in order. Thread t takes items t, t + threads, and so on."""
+        results: list[Any] = [None] * len(items)
+
+        def work(first: int) -> None:
+            with np.errstate(all="ignore"):  # what is not finite is reported by name, later
+                for i in range(first, len(items), self.threads):
+                    results[i] = function(items[i])
+
+        others = range(1, min(self.threads, len(items)))
+        futures = [self._pool.submit(contextvars.copy_context().run, work, t) for t in others]
+        try:
+            work(0)
+        finally:
+            wait(futures)
+        for future in futures:
+            future.result()
+        return results
+
+
+def even_cuts(sizes: Ids, parts: int) -> list[tuple[int, int]]:
+    """At most `parts` runs (first, stop) of neighbouring items, of about equal total size."""
+    if parts <= 1 or not len(sizes):
+        return [(0, len(sizes))] if len(sizes) else []
+    totals = np.cumsum(sizes)
+    marks = np.arange(1, parts) * (totals[-1] / parts)
+    cuts = [0, *np.searchsorted(totals - sizes / 2, marks).tolist(), len(sizes)]
+    return [(first, stop) for first, stop in pairwise(cuts) if first < stop]
+
+
+def shard_cuts(sizes: Ids, threads: int, most: int) -> list[tuple[int, int]]:
+    """The same number of runs for each thread, each of about `most` or less."""
+    return even_cuts(sizes, threads * math.ceil(int(sizes.sum()) / (threads * most)))
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each step's arrays back to the system, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 32 << 20)
+        mallopt(trim_threshold, 256 << 20)
+        mallopt(top_pad, 64 << 20)
