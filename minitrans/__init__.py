@@ -1,0 +1,38 @@
+"""The Transformer and ByteNet with hand-written, exactly checked backward passes."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import DivergenceError, InputError, MinitransError
+
+if TYPE_CHECKING:
+    from .backend import use_kernels as use_kernels
+    from .packing import Batch as Batch
+    from .packing import Packing as Packing
+    from .packing import Sequences as Sequences
+    from .trained import Trained as Trained
+    from .trained import load as load
+    from .training.train import train as train
+
+# Imported on first use, which keeps `minitrans --help` quick.
+_HOMES = {
+    "Batch": "packing",
+    "Packing": "packing",
+    "Sequences": "packing",
+    "Trained": "trained",
+    "load": "trained",
+    "train": "training.train",
+    "use_kernels": "backend",
+}
+__all__ = ["DivergenceError", "InputError", "MinitransError"]
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'minitrans' has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,10 +1,11 @@
 """Groups of settings, whose types and ranges are declared once and checked by msgspec."""
 
-import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Self
+import difflib
+from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import msgspec
+import numpy as np
 from msgspec import Meta
 
 from .errors import InputError
@@ -21,21 +22,23 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> Self:
         """From plain values, or from strings as they are typed on a command line."""
-        try:
-            plain = msgspec.to_builtins(dict(values), enc_hook=lambda number: number.item())
-            return msgspec.convert(plain, cls, strict=False)
-        except (msgspec.ValidationError, AttributeError) as error:
-            raise InputError(cls._explain(str(error), values)) from None
+        return cls(**cls.typed(values))
 
     @classmethod
-    def _explain(cls, message: str, values: Mapping[str, Any]) -> str:
-        if not (found := re.fullmatch(r"(.*) - at `\$\.(\w+)`", message)):
-            return message
-        problem, name = found.groups()
-        choices = getattr(cls.__annotations__.get(name), "__args__", ())
-        if choices and all(isinstance(choice, str) for choice in choices):
-            problem = f"choose {', '.join(choices)}"
-        return f"bad setting {name}={values[name]}: {problem[0].lower()}{problem[1:]}"
+    def typed(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Some of the fields, each checked on its own and converted to its type."""
+        fields = cls.__annotations__
+        refuse_unknown(values, fields)
+        result = {}
+        for name, value in values.items():
+            try:
+                plain = value.item() if isinstance(value, np.generic) else value
+                result[name] = msgspec.convert(plain, fields[name], strict=False)
+            except msgspec.ValidationError as error:
+                choices = get_args(fields[name]) if get_origin(fields[name]) is Literal else ()
+                problem = f"choose {', '.join(choices)}" if choices else str(error).replace("`", "")
+                raise InputError(f"bad setting {name}={value}: {problem}") from None
+        return result
 
     def values(self) -> dict[str, Any]:
         return msgspec.structs.asdict(self)
@@ -43,3 +46,10 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def changed(self, **changes: Any) -> Self:
         """A checked copy. With no changes, this only checks."""
         return self.read(self.values() | changes)
+
+
+def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            raise InputError(f"unknown setting {name}" + "".join(f": is it {c}?" for c in close))

@@ -6,3 +6,6 @@ MAX_LINE_TOKENS = 4096  # a sentence to translate, score or train on
 MAX_CONTEXT = 65_536  # a language model's window
 MAX_BEAM = 256
 MAX_THREADS = 256
+MAX_OUTPUT_TOKENS = 4 * MAX_LINE_TOKENS  # a translation
+MAX_BEAM_TOKENS = 65_536  # a line's tokens times the beam width
+MAX_GENERATED_TOKENS = 10_000_000

@@ -1,6 +1,5 @@
 """Everything that decides a run. Names are unique across the groups, so `--set` needs no prefix."""
 
-import difflib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from .config import Config, Count, Positive, Rate, Share, Size, Weight
+from .config import Config, Count, Positive, Rate, Share, Size, Weight, refuse_unknown
 from .errors import InputError
 from .limits import MAX_CONTEXT, MAX_LINE_TOKENS
 from .models.config import ModelConfig
@@ -67,10 +66,7 @@ class Settings(Config, frozen=True):
 
     @classmethod
     def from_flat(cls, values: Mapping[str, Any]) -> "Settings":
-        known = cls().flat()
-        for name in values.keys() - known.keys():
-            close = difflib.get_close_matches(str(name), known, n=1)
-            raise InputError(f"unknown setting {name}" + "".join(f": is it {c}?" for c in close))
+        refuse_unknown(values, cls().flat())
         groups: dict[str, Any] = {
             group: kind.read({k: v for k, v in values.items() if k in kind.__struct_fields__})
             for group, kind in GROUPS.items()

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from ..backend import Array, Ids, array_module
 from ..config import Config, Count, Weight
+from ..errors import InputError
 from ..limits import MAX_BEAM
 
 Beam = Annotated[int, Meta(ge=1, le=MAX_BEAM)]
@@ -31,13 +32,13 @@ class Search(Config, frozen=True):
 
     def __post_init__(self) -> None:
         if self.beam > 1 and self.temperature:
-            raise ValueError("beam and temperature do not combine: search or sample")
+            raise InputError("beam and temperature do not combine: search or sample")
         if self.n_best > self.beam:
-            raise ValueError(f"n_best={self.n_best} needs a beam at least as wide")
+            raise InputError(f"n_best={self.n_best} needs a beam at least as wide")
         if not self.temperature and (self.top_k or self.top_p < 1):
-            raise ValueError("top_k and top_p need a temperature above 0")
+            raise InputError("top_k and top_p need a temperature above 0")
         if self.max_length is not None and self.min_length > self.max_length:
-            raise ValueError("min_length is above max_length")
+            raise InputError("min_length is above max_length")
 
     def penalty(self, length: Array) -> Array:
         """What a log-probability is divided by. The length counts the end symbol."""

@@ -1,5 +1,7 @@
 """One training step: forward and backward over shards of the batch, and then the update."""
 
+from typing import Any
+
 import numpy as np
 
 from ..backend import Array, array_module
@@ -39,7 +41,9 @@ class Trainer:
         self.optimizer.step(self.grads.flat, lr, norm + 0 * loss, self.workers)  # NaN spreads
         return loss, norm
 
-    def gradients(self, batch: Batch, progress: float = 0.0) -> tuple[Array, Array]:
+    def gradients(
+        self, batch: Batch, progress: float = 0.0, trace: Any = None
+    ) -> tuple[Array, Array]:
         """Fill `self.grads` with the gradient of the loss a token."""
         threads, shards = self._shards(batch)
         share = 1 / max(len(batch.targets), 1)  # of the whole batch, not of the shard
@@ -54,7 +58,8 @@ class Trainer:
             grads = self.buffers[thread]
             grads.flat.fill(0)
             return sum(
-                learn(s, Run(grads, training=True, key=key)) for s in shards[thread::threads]
+                learn(s, Run(grads, training=True, key=key, trace=trace))
+                for s in shards[thread::threads]
             )
 
         def add_up(part: int) -> Array:

@@ -17,9 +17,12 @@ def _product(a: Array, b: Array, c: Array, start: Array) -> None:
 @kernel(ROWS, ROWS, ROWS, ROWS_OUT, ROWS_OUT, ROWS_OUT)
 def _backward(dy: Array, x: Array, weight: Array, dx: Array, dweight: Array, dbias: Array) -> None:
     if len(dbias):
-        for i in range(len(dy)):
+        for top in range(0, len(dy), 16):
             for j in range(0, dy.shape[1], LANES):
-                store(dbias, 0, j, load(dbias, 0, j) + load(dy, i, j))
+                total = load(dbias, 0, j)
+                for i in range(top, min(top + 16, len(dy))):
+                    total += load(dy, i, j)
+                store(dbias, 0, j, total)
     product(x.T, dy, dweight, dweight)
     product(dy, weight.T, dx, dx[:0])
 

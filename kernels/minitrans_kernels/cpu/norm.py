@@ -6,7 +6,7 @@ from .jit import FLOAT, ROWS, ROWS_OUT, Array, helper, kernel
 from .simd import LANES, lane_sum, load, splat, store
 
 _NO_BIAS = np.empty((0, 0), np.float32)
-_GROUP = 32  # statistics come for this many rows first, so that their square roots overlap
+_GROUP = 16  # statistics come for this many rows first, so that their square roots overlap
 
 
 @helper()
@@ -55,22 +55,27 @@ def _backward(
     share = np.float32(1 / width)
     for top in range(0, len(x), _GROUP):
         _statistics(x[top : top + _GROUP], centre, eps, stats)
-        for i in range(top, min(top + _GROUP, len(x))):
-            mean, scale = stats[i - top, 0], stats[i - top, 1]
-            sum_g, sum_gz = splat(0.0), splat(0.0)
+        rows = range(top, min(top + _GROUP, len(x)))
+        for i in rows:
+            mean, sum_g, sum_gx = stats[i - top, 0], splat(0.0), splat(0.0)
             for j in range(0, width, LANES):
-                d, z = load(dy, i, j), (load(x, i, j, mean) - mean) * scale
-                g = d * load(gain, 0, j)
+                g = load(dy, i, j) * load(gain, 0, j)
                 sum_g += g
-                sum_gz += g * z
-                store(dgain, 0, j, load(dgain, 0, j) + d * z)
-                if centre:
-                    store(dbias, 0, j, load(dbias, 0, j) + d)
-            mean_g = lane_sum(sum_g) * share if centre else np.float32(0)
-            mean_gz = lane_sum(sum_gz) * share
-            for j in range(0, width, LANES):
-                g, z = load(dy, i, j) * load(gain, 0, j), (load(x, i, j) - mean) * scale
-                store(dx, i, j, (g - mean_g - z * mean_gz) * scale)
+                sum_gx += g * (load(x, i, j) - mean)
+            stats[i - top, 2] = lane_sum(sum_g) * share if centre else np.float32(0)
+            stats[i - top, 3] = lane_sum(sum_gx) * share * stats[i - top, 1]
+        for j in range(0, width, LANES):
+            gains, sum_d, sum_dz = load(gain, 0, j), splat(0.0), splat(0.0)
+            for i in rows:
+                mean, scale = stats[i - top, 0], stats[i - top, 1]
+                mean_g, mean_gz = stats[i - top, 2], stats[i - top, 3]
+                d, z = load(dy, i, j), (load(x, i, j) - mean) * scale
+                store(dx, i, j, (d * gains - mean_g - z * mean_gz) * scale)
+                sum_d += d
+                sum_dz += d * z
+            store(dgain, 0, j, load(dgain, 0, j) + sum_dz)
+            if centre:
+                store(dbias, 0, j, load(dbias, 0, j) + sum_d)
 
 
 def layer_norm(x: Array, gain: Array, bias: Array | None, eps: float) -> Array:
@@ -82,7 +87,7 @@ def layer_norm(x: Array, gain: Array, bias: Array | None, eps: float) -> Array:
 def layer_norm_backward(
     dy: Array, x: Array, gain: Array, dgain: Array, dbias: Array | None, eps: float
 ) -> Array:
-    dx, stats = np.empty_like(x), np.empty((_GROUP, 2), np.float32)
+    dx, stats = np.empty_like(x), np.empty((_GROUP, 4), np.float32)
     dbias = _NO_BIAS if dbias is None else dbias[None]
     _backward(dy, x, gain[None], eps, dx, dgain[None], dbias, stats)
     return dx

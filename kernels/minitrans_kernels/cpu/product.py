@@ -33,6 +33,14 @@ DEPTH = 256  # rows of B in a panel
 BLOCK = 528  # rows of A that pass over a panel
 
 
+def _keep_rolled(body: Any) -> None:
+    """Unrolled, the inner loop needs more address registers than there are."""
+    hint = body.module.add_metadata(["llvm.loop.unroll.disable"])
+    loop = body.module.add_metadata([hint, str(len(body.module.metadata))])
+    loop.operands = (loop, hint)  # LLVM wants a loop's first operand to be the loop itself
+    body.terminator.set_metadata("llvm.loop", loop)
+
+
 def _sweep(rows: int, vectors: int) -> Any:
     """c = start + a b for c of at most `vectors` registers a row, `rows` rows at a time."""
 
@@ -54,12 +62,15 @@ def _sweep(rows: int, vectors: int) -> Any:
                 for i, j, total in tile:
                     builder.store(start.load(least(builder, i, last_start), j, FLOATS(None)), total)
             with cgutils.for_range(builder, a.columns) as loop:
+                a.prefetch(builder.add(top, I64(24)), loop.index)
                 right = [b.load_whole(loop.index, j) for j in columns]
                 for i, totals in zip(lines, sums, strict=True):
                     left = broadcast(builder, a.element(i, loop.index))
                     for vector, total in zip(right, totals, strict=True):
                         terms = left, vector, builder.load(total)
                         builder.store(call(builder, f"fmuladd.v{LANES}f32", FLOATS, *terms), total)
+                body = builder.block
+            _keep_rolled(body)
             for i, j, total in tile:
                 c.store(i, j, builder.load(total))
 
@@ -92,7 +103,8 @@ def _panel_on_stack(_: Any, width: Any) -> Any:
     """A (DEPTH, width) array that lives until its caller returns."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        memory = cgutils.alloca_once(builder, ir.ArrayType(FLOATS, DEPTH * PANEL // LANES))
+        with builder.goto_entry_block():
+            memory = builder.alloca(FLOATS, DEPTH * PANEL // LANES)
         data = builder.bitcast(memory, ir.FloatType().as_pointer())
         shape, strides = [I64(DEPTH), values[0]], [builder.mul(values[0], I64(4)), I64(4)]
         panel = context.make_array(VIEW_OUT)(context, builder)

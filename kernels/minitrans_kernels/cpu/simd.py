@@ -64,9 +64,17 @@ class Matrix:
         self.row_stride, self.column_stride = cgutils.unpack_tuple(builder, array.strides)
 
     def pointer(self, i: Any, j: Any, to: Any, adjacent: bool = True) -> Any:
-        builder = self.builder
         if self.context.enable_boundscheck:
-            cgutils.do_boundscheck(self.context, builder, i, self.rows, 0)
+            cgutils.do_boundscheck(self.context, self.builder, i, self.rows, 0)
+        return self._address(i, j, to, adjacent)
+
+    def prefetch(self, i: Any, j: Any) -> None:
+        """A hint to the cache. It reads nothing, so it may point past the array."""
+        address = self._address(i, j, ir.IntType(8), adjacent=False)
+        call(self.builder, "prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+
+    def _address(self, i: Any, j: Any, to: Any, adjacent: bool) -> Any:
+        builder = self.builder
         stride = I64(4) if adjacent else self.column_stride
         offset = builder.add(builder.mul(i, self.row_stride), builder.mul(j, stride))
         start = builder.bitcast(self.data, ir.IntType(8).as_pointer())

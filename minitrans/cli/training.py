@@ -1,0 +1,60 @@
+"""Commands that make a run folder."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import minitrans
+
+from .options import Columns, Device, Encoding, Files, Out, Seed, Set, Threads, gather
+
+Kind = Annotated[str | None, Option(metavar="KIND", help="chars, bytes, words or bpe.")]
+Minutes = Annotated[float | None, Option(help="Training time. The schedule fits itself to it.")]
+Arch = Annotated[str | None, Option(metavar="transformer|bytenet|nat|rnn", help="The model.")]
+
+
+def train(
+    data: Files,
+    out: Out,
+    task: Annotated[str | None, Option(metavar="translate|lm", help="Pairs or plain text.")] = None,
+    arch: Arch = None,
+    recipe: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="A preset or TOML file.")
+    ] = None,
+    assignments: Set = None,
+    minutes: Minutes = None,
+    steps: Annotated[int | None, Option(help="Train for this many steps instead.")] = None,
+    seed: Seed = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
+    init: Annotated[Path | None, Option(metavar="RUN", help="Start from its weights.")] = None,
+    valid: Annotated[list[Path] | None, Option(help="Validation data; twice if aligned.")] = None,
+    columns: Columns = None,
+    encoding: Encoding = "utf-8",
+    source_tokens: Kind = None,
+    target_tokens: Kind = None,
+    device: Device = "cpu",
+    threads: Threads = None,
+) -> None:
+    """Train a model. What you do not set is chosen to suit the data and the time."""
+    from ..settings import Settings
+
+    named = {"task": task, "arch": arch, "minutes": minutes, "steps": steps, "seed": seed}
+    settings = gather(
+        assignments, **named, source_tokens=source_tokens, target_tokens=target_tokens
+    )
+    Settings.from_flat(settings)  # so that --set cannot name one of the arguments below
+    minitrans.train(
+        data,
+        out,
+        valid=valid,
+        recipe=recipe,
+        resume=resume,
+        init=init,
+        columns=columns,
+        encoding=encoding,
+        device=device,
+        threads=threads,
+        **settings,
+    )
+    print(out)

@@ -1,0 +1,113 @@
+"""From sentences to translations: limits, batches and threads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..backend import Ids
+from ..errors import InputError
+from ..limits import MAX_BEAM_TOKENS, MAX_LINE_TOKENS, MAX_OUTPUT_TOKENS
+from ..models import Model
+from ..ops.dropout import mix_keys
+from ..packing import Sequences
+from ..settings import TextConfig
+from ..text.codec import Codec
+from ..workers import Workers, even_cuts
+from .decode import decode
+from .search import Rules, Search
+
+_BATCH_TOKENS = 32_768  # source tokens times the beam width; this bounds the cache
+
+
+@dataclass(frozen=True)
+class Translation:
+    text: str
+    score: float  # the log-probability over the length penalty
+    ids: list[int]
+
+
+@dataclass(frozen=True)
+class Translator:
+    model: Model
+    codec: Codec
+    text: TextConfig
+    search: Search
+    batch_size: int = 128
+
+    @property
+    def limit(self) -> int:
+        """The most tokens that a line may have."""
+        return min(line_limit(self.model), MAX_BEAM_TOKENS // self.search.beam)
+
+    def caps(self, lengths: Ids) -> Ids:
+        """The most tokens to write for sources of these lengths."""
+        caps = np.ceil(self.text.cap_ratio * lengths).astype(np.int64) + self.text.cap_extra
+        if self.search.max_length is not None:
+            caps[:] = self.search.max_length
+        most = (self.model.config.position_limit or MAX_OUTPUT_TOKENS + 1) - 1
+        return np.minimum(np.maximum(caps, self.search.min_length), most)
+
+    def __call__(
+        self,
+        lines: Sequence[str],
+        workers: Workers,
+        prefixes: Sequence[str] | None = None,
+        first_line: int = 1,
+    ) -> list[list[Translation] | InputError]:
+        """For each line its `n_best` translations or, if it is too long, the error that says so."""
+        if self.batch_size < 1:
+            raise InputError("the batch size must be at least 1")
+        if prefixes is not None and len(prefixes) != len(lines):
+            raise InputError(f"there are {len(prefixes)} prefixes for {len(lines)} sentences")
+        source = self.codec.sources(lines)
+        lengths = source.packing.lengths - 1
+        forced = None
+        if prefixes is not None:
+            forced = self.codec.pairs(list(zip(lines, prefixes, strict=True)))[1]
+        results: list[list[Translation] | InputError] = [[Translation("", 0.0, [])] for _ in lines]
+        for i in np.flatnonzero(lengths > self.limit):
+            results[i] = too_long(f"line {first_line + i}", lengths[i], self.limit)
+
+        def translate(chosen: Ids) -> None:
+            rules = self._rules(lengths[chosen] + 1, forced and forced.take(chosen))
+            start = np.full((len(chosen), 1), self.codec.target.start)
+            keys = [mix_keys(self.search.seed, first_line + i) for i in chosen.tolist()]
+            found = decode(self.model, source.take(chosen), start, rules, keys)
+            for i, best in zip(chosen, found, strict=True):
+                texts = [self.codec.text(h.ids, lines[i]) for h in best]
+                results[i] = [
+                    Translation(t, h.score, h.ids) for t, h in zip(texts, best, strict=True)
+                ]
+
+        wanted = np.flatnonzero((lengths > 0) & (lengths <= self.limit))
+        wanted = wanted[np.argsort(lengths[wanted], kind="stable")]  # alike ones end together
+        workers.map(translate, self._batches(wanted, lengths[wanted] + 1, workers.threads))
+        return results
+
+    def _batches(self, wanted: Ids, lengths: Ids, threads: int) -> list[Ids]:
+        size = 1 if self.search.noise else self.batch_size  # dropout's mask follows the row
+        shares = np.maximum(lengths * self.search.beam / _BATCH_TOKENS, 1 / size)
+        count = threads * int(np.ceil(shares.sum() / threads - 1e-9))
+        cuts = even_cuts(shares, count) if size > 1 else [(i, i + 1) for i in range(len(wanted))]
+        return [wanted[first:stop] for first, stop in cuts]
+
+    def _rules(self, lengths: Ids, forced: Sequences | None) -> Rules:
+        tokenizer, caps, prefixes = self.codec.target, self.caps(lengths), None
+        if forced is not None:
+            counts, grid = forced.packing.lengths - 1, forced.packing.grid
+            prefixes = np.where(np.arange(grid.shape[1]) < counts[:, None], forced.ids[grid], -1)
+            if self.search.max_length is None:
+                caps = np.minimum(caps + counts, self.caps(np.array([2**31])))
+            if (counts > caps).any():
+                raise InputError(f"a prefix of {counts.max()} tokens is past the maximum length")
+        return Rules(self.search, tokenizer.end, np.array(tokenizer.unwritable), caps, prefixes)
+
+
+def line_limit(model: Model) -> int:
+    """The most tokens of a sentence, without its end symbol."""
+    return min(MAX_LINE_TOKENS, (model.config.position_limit or 2**31) - 1)
+
+
+def too_long(what: str, tokens: int, limit: int) -> InputError:
+    return InputError(f"{what} has {tokens:,} tokens; the limit is {limit:,}")

@@ -1,0 +1,48 @@
+"""All that a run needs to go on as if it had never stopped."""
+
+import msgspec
+
+from ..backend import Array, array_module
+from ..folder import CHECKPOINT, MODEL, RunFolder
+from .optimizer import Optimizer
+
+
+class State(msgspec.Struct, forbid_unknown_fields=True):
+    step: int = 0
+    seconds: float = 0.0
+    epoch: int = 0
+    index: int = 0  # of the next batch in the epoch
+    mark: float = 0.0  # the progress at the last validation
+    best: float | None = None  # lower is better
+    stale: int = 0  # validations since the best
+    snapshots: int = 0
+
+
+class Checkpoint:
+    def __init__(self, folder: RunFolder, optimizer: Optimizer) -> None:
+        self.folder, self.optimizer = folder, optimizer
+        self.state = State()
+        self.snapshots: list[Array] = []  # the weights at the last validations, for averaging
+
+    def _tensors(self) -> dict[str, Array]:
+        snapshots = {f"snapshot.{i}": weights for i, weights in enumerate(self.snapshots)}
+        return {"weights": self.optimizer.weights, "moments": self.optimizer.moments, **snapshots}
+
+    def save(self) -> None:
+        self.state.snapshots = len(self.snapshots)
+        self.folder.save_tensors(CHECKPOINT, self._tensors(), self.state)
+
+    def restore(self) -> None:
+        """A run that stopped before its first checkpoint starts again from its first weights."""
+        if (self.folder.path / CHECKPOINT).exists():
+            self.state, weights = self.folder.notes(CHECKPOINT, State), self.optimizer.weights
+            xp = array_module(weights)
+            self.snapshots = [xp.empty_like(weights) for _ in range(self.state.snapshots)]
+            self.folder.load_tensors(CHECKPOINT, self._tensors())
+            self.optimizer.steps = self.state.step
+        self.folder.rewind_metrics(self.state.step)
+
+    def kept_score(self) -> float | None:
+        """The score of the weights in the model file. They may be newer than the checkpoint."""
+        score: float | None = self.folder.notes(MODEL, float | None)
+        return score

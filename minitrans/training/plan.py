@@ -1,0 +1,75 @@
+"""From data and wishes to the settings, tokenisers and first weights of a run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import InputError
+from ..folder import RunFolder
+from ..models import ModelConfig
+from ..settings import Settings, TextConfig
+from ..text.codec import Codec
+from ..trained import Trained
+from .compatibility import refuse_nonsense
+from .corpus import Corpus, RawPairs, RawText
+from .defaults import choose_settings
+
+# Settings that may differ from those of the run whose weights a new run starts from.
+_FREE = {"dropout", "context", "max_length", "cap_ratio", "cap_extra"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    codec: Codec
+    corpus: Corpus
+
+
+def inherited(start: Trained, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that come with another run's weights and tokenisers."""
+    fields = {*ModelConfig.__struct_fields__, *TextConfig.__struct_fields__} - _FREE
+    fixed = {name: value for name, value in start.settings.flat().items() if name in fields}
+    _refuse_changes(fixed, given, f"the run in {start.folder.path}")
+    context = {"context": min(start.settings.text.context, 256)}
+    return context | fixed
+
+
+def plan_new(
+    raw: RawPairs | RawText,
+    given: Mapping[str, Any],
+    start: Trained | None,
+    device: str,
+    threads: int,
+) -> Plan:
+    wanted = (inherited(start, given) if start else raw.suggested(given)) | dict(given)
+    asked = Settings.from_flat(wanted)
+    refuse_nonsense(asked, given)
+    if limit := asked.model.position_limit:
+        wanted = {"max_length": min(limit - 1, asked.text.max_length)} | wanted
+        wanted = {"context": min(limit, asked.text.context)} | wanted
+    text = Settings.from_flat(wanted).text
+    codec = start.codec if start else raw.fit_codec(text)
+    corpus = raw.encode(codec, text)
+    settings = choose_settings(wanted, corpus, codec, device, threads, start is not None)
+    refuse_nonsense(settings, given)
+    return Plan(settings, codec, corpus)
+
+
+def plan_resumed(raw: RawPairs | RawText, given: Mapping[str, Any], folder: RunFolder) -> Plan:
+    """Only the length of the run may change."""
+    manifest = folder.manifest()
+    if manifest.data != raw.fingerprint:
+        raise InputError(f"the run in {folder.path} was trained on other data; use another --out")
+    saved = manifest.settings.flat()
+    if "steps" in given or "minutes" in given:
+        saved |= {"steps": given.get("steps"), "minutes": given.get("minutes")}
+    _refuse_changes(saved, given, f"the run in {folder.path}")
+    settings, codec = Settings.from_flat(saved), folder.codec(manifest)
+    refuse_nonsense(settings, given)
+    return Plan(settings, codec, raw.encode(codec, settings.text))
+
+
+def _refuse_changes(saved: Mapping[str, Any], given: Mapping[str, Any], where: str) -> None:
+    for name, value in given.items():
+        if saved.get(name, value) != value:
+            raise InputError(f"{where} has {name}={saved[name]}, which cannot change to {value}")
