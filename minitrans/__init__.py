@@ -7,9 +7,16 @@ from .errors import DivergenceError, InputError, MinitransError
 
 if TYPE_CHECKING:
     from .backend import use_kernels as use_kernels
+    from .demos import demo as demo
+    from .gpt2 import import_gpt2 as import_gpt2
     from .packing import Batch as Batch
     from .packing import Packing as Packing
     from .packing import Sequences as Sequences
+    from .study import check_function as check_function
+    from .study import check_layer as check_layer
+    from .study import gradcheck as gradcheck
+    from .study import inspect as inspect
+    from .study import trace as trace
     from .trained import Trained as Trained
     from .trained import load as load
     from .training.train import train as train
@@ -20,7 +27,14 @@ _HOMES = {
     "Packing": "packing",
     "Sequences": "packing",
     "Trained": "trained",
+    "check_function": "study",
+    "check_layer": "study",
+    "demo": "demos",
+    "gradcheck": "study",
+    "import_gpt2": "gpt2",
+    "inspect": "study",
     "load": "trained",
+    "trace": "study",
     "train": "training.train",
     "use_kernels": "backend",
 }

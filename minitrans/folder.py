@@ -17,6 +17,7 @@ from .errors import InputError
 from .models import Model
 from .settings import Settings
 from .text.codec import Codec
+from .text.gpt2 import Gpt2Tokenizer
 from .text.tokenizers import Tokenizer, load_tokenizer
 
 FORMAT = 1
@@ -96,13 +97,16 @@ class RunFolder:
             path = self.path / name
             if not path.is_file() or zlib.crc32(path.read_bytes()) != manifest.tokenizers.get(name):
                 raise InputError(f"{path} is missing, damaged or from another run")
-            return load_tokenizer(kind, path.read_bytes())
+            data = path.read_bytes()
+            return Gpt2Tokenizer.from_bytes(data) if kind == "gpt2" else load_tokenizer(kind, data)
 
         text = manifest.settings.text
         target = read("target.tokenizer", text.target_tokens)
         if "source.tokenizer" in manifest.tokenizers:
             return Codec(target, read("source.tokenizer", text.source_tokens))
-        return Codec(target, target if text.task == "translate" else None)
+        return Codec(
+            target, target if text.task == "translate" else None, manifest.settings.model.copy
+        )
 
     def save_tensors(self, name: str, tensors: Mapping[str, Array], notes: Any = None) -> None:
         arrays = {key: to_host(value) for key, value in tensors.items()}

@@ -100,9 +100,17 @@ class Packing:
         """The same batch with other lengths."""
         return Packing(resize(self.lengths), before=resize(np.asarray(self.before, np.int64)))
 
+    def lowest(self, values: Any, counts: Ids) -> Ids:
+        """(tokens,) true at the `counts[i]` lowest values of each sequence i"""
+        ranks = np.empty(self.tokens, np.int64)
+        ranks[np.lexsort((values, self.owners))] = self.places
+        return ranks < counts[self.owners]
+
     def split(self, x: Any) -> list[Any]:
         """The rows of x, a sequence at a time."""
-        return [x[s : s + n] for s, n in zip(self.starts, self.lengths, strict=True)]
+        return [
+            x[s : s + n] for s, n in zip(self.starts.tolist(), self.lengths.tolist(), strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -123,7 +131,7 @@ class Sequences:
         return len(self.packing)
 
     def tolist(self) -> list[list[int]]:
-        return [row.tolist() for row in self.packing.split(self.ids)]
+        return self.packing.split(self.ids.tolist())
 
     def take(self, sequences: Ids) -> "Sequences":
         """A copy of the chosen sequences."""
@@ -171,6 +179,12 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.inputs)
+
+    def pair(self) -> tuple[Sequences, Sequences]:
+        """The source and the target."""
+        if self.source is None:
+            raise InputError("this needs pairs, and the batch has no source")
+        return self.source, Sequences(self.targets, self.inputs.packing)
 
     @property
     def sizes(self) -> Ids:

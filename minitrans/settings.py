@@ -9,12 +9,12 @@ from msgspec import Meta
 
 from .config import Config, Count, Positive, Rate, Share, Size, Weight, refuse_unknown
 from .errors import InputError
-from .limits import MAX_CONTEXT, MAX_LINE_TOKENS
+from .limits import MAX_BEAM, MAX_CONTEXT, MAX_LINE_TOKENS
 from .models.config import ModelConfig
 from .text.lines import read_text
 
 RECIPES = Path(__file__).parent / "recipes"
-Kind = Literal["chars", "bytes", "words", "bpe", "gpt2"]
+Kind = Literal["chars", "bytes", "words", "bpe", "bare_words", "gpt2"]
 Metric = Literal["loss", "bleu", "chrf", "sequence_error", "token_error"]
 
 
@@ -47,6 +47,22 @@ class TrainConfig(Config, frozen=True):
     beta2: Rate = 0.98
     momentum: Rate = 0.95  # of SGD and Muon
     clip: Weight = 1.0
+
+    # Methods of training
+    glancing: bool = False
+    guided_attention: Weight = 0.0
+    guided_spread: Annotated[float, Meta(ge=1e-3, le=100)] = 0.2
+    coverage_loss: Weight = 0.0
+    scheduled_sampling: Share = 0.0
+    sampling_schedule: Literal["linear", "exponential", "inverse_sigmoid"] = "linear"
+    sampling_rounds: Size = 1
+    token_noise: Rate = 0.0
+    hide_words: Share = 0.5
+    objective: Literal["likelihood", "risk", "self_critical"] = "likelihood"
+    reward: str = "bleu"
+    reward_from: Rate = 0.0
+    samples: Annotated[int, Meta(ge=1, le=MAX_BEAM)] = 4
+    sharpness: Weight = 0.005
 
     validations: Size = 10
     valid_tokens: Positive = 32_768  # the most that each validation reads

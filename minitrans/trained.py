@@ -13,7 +13,7 @@ from .decoding.translate import Translation, Translator
 from .errors import InputError
 from .folder import MODEL, RunFolder
 from .limits import MAX_BEAM_TOKENS, MAX_GENERATED_TOKENS
-from .models import Model, Vocabulary, build_model
+from .models import NAT, Model, Vocabulary, build_model
 from .ops.dropout import mix_keys
 from .packing import Batch, Sequences
 from .settings import Settings
@@ -38,7 +38,7 @@ def load(run: str | Path, device: str = "cpu", threads: int | None = None) -> "T
     manifest = folder.manifest()
     codec = folder.codec(manifest)
     model = model_for(manifest.settings, codec)
-    folder.load_tensors(MODEL, model.bind(xp.empty(model.size(), np.float32)).weights)
+    folder.load_tensors(MODEL, model.bind(xp.empty(model.parameter_count(), np.float32)).weights)
     return Trained(model, codec, manifest.settings, folder, device, threads)
 
 
@@ -55,14 +55,19 @@ class Trained:
 
     def __repr__(self) -> str:
         return (
-            f"<{self.settings.model.arch} of {self.model.size():,} weights in {self.folder.path}>"
+            f"<{self.settings.model.arch} of {self.model.parameter_count():,} weights in {self.folder.path}>"
         )
 
     def _workers(self) -> Workers:
         return Workers(self.threads, self.device)
 
     def _translator(self, batch_size: int = 128, **options: Any) -> Translator:
-        beam = 1 if options.get("temperature") else max(DEFAULT_BEAM, options.get("n_best", 1))
+        options = Search.typed(options)
+        one_answer = isinstance(self.model, NAT) and not self.model.config.predicts_length
+        beam = max(
+            1 if options.get("temperature") or one_answer else DEFAULT_BEAM,
+            options.get("n_best", 1),
+        )
         search = Search.read({"beam": beam} | options)
         return Translator(self.model, self.codec, self.settings.text, search, batch_size)
 
@@ -121,7 +126,7 @@ class Trained:
         rules = Rules(
             search, tokenizer.end, np.array(tokenizer.unwritable, int), np.array([max_tokens])
         )
-        window = None if self.settings.model.arch == "bytenet" else self.settings.text.context
+        window = self.settings.text.context if self.settings.model.arch == "transformer" else None
         with self._workers():
             found = decode(self.model, None, start[None], rules, [mix_keys(search.seed, 0)], window)
         return tokenizer.decode([*ids.tolist(), *found[0][0].ids])[len(tokenizer.decode(ids)) :]

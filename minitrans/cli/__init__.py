@@ -7,7 +7,7 @@ import sys
 import typer
 
 from ..errors import MinitransError
-from . import training, using
+from . import studying, training, using
 
 app = typer.Typer(
     help="Train, run and study tiny sequence models whose gradients are written by hand.",
@@ -17,14 +17,20 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
+    training.demo,
     training.train,
     using.translate,
     using.generate,
     using.evaluate,
     using.score,
+    studying.gradcheck,
+    studying.inspect,
     using.bench,
 ):
     app.command()(command)
+importers = typer.Typer(help="Turn another toolkit's weights into a run.", rich_markup_mode=None)
+importers.command("gpt2")(training.import_gpt2)
+app.add_typer(importers, name="import")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import minitrans
 
@@ -28,6 +28,7 @@ def train(
     seed: Seed = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
     init: Annotated[Path | None, Option(metavar="RUN", help="Start from its weights.")] = None,
+    teacher: Annotated[Path | None, Option(metavar="RUN", help="Learn its translations.")] = None,
     valid: Annotated[list[Path] | None, Option(help="Validation data; twice if aligned.")] = None,
     columns: Columns = None,
     encoding: Encoding = "utf-8",
@@ -51,10 +52,42 @@ def train(
         recipe=recipe,
         resume=resume,
         init=init,
+        teacher=teacher,
         columns=columns,
         encoding=encoding,
         device=device,
         threads=threads,
         **settings,
     )
+    print(out)
+
+
+def demo(
+    name: Annotated[str, Argument(metavar="[dates|g2p]", help="The task.")] = "dates",
+    out: Annotated[Path | None, Option(metavar="RUN", help="Keep the run here.")] = None,
+    arch: Arch = None,
+    minutes: Minutes = None,
+    device: Device = "cpu",
+    threads: Threads = None,
+) -> None:
+    """Learn dates in seconds, or English pronunciation in a minute, and show unseen examples."""
+    from rich.cells import cell_len
+
+    options = gather(None, arch=arch, minutes=minutes)
+    result = minitrans.demo(name, out, device=device, threads=threads, **options)
+    width = max(cell_len(source) for source, _, _ in result.examples)
+    for source, output, answers in result.examples:
+        verdict = "" if output in answers else f"   (should be {answers[0]})"
+        print(f"{source}{' ' * (width - cell_len(source))}  ->  {output}{verdict}")
+    print(f"{result.accuracy:.1f}% of {result.tested:,} unseen inputs are exactly right.")
+
+
+def import_gpt2(
+    source: Annotated[
+        str, Argument(metavar="NAME_OR_FOLDER", help="Such as distilbert/distilgpt2.")
+    ],
+    out: Out,
+) -> None:
+    """Turn a GPT-2 checkpoint, from a folder or the Hugging Face hub, into a run."""
+    minitrans.import_gpt2(source, out)
     print(out)

@@ -20,10 +20,12 @@ def draw(logits: Array, search: Search, uniform: Array) -> tuple[Array, Array]:
     xp, size = array_module(logits), logits.shape[1]
     if 0 < search.top_k < min(size, 512):
         values, ids = ops.top_k(logits, search.top_k)
-    else:
+    elif search.top_k or search.top_p < 1:
         ids = xp.argsort(-logits)[:, : search.top_k or size]
         values = xp.take_along_axis(logits, ids, axis=1)
-    scaled = (values - values[:, :1]).astype(np.float64) / search.temperature
+    else:
+        values, ids = logits, xp.broadcast_to(xp.arange(size), logits.shape)
+    scaled = (values - values.max(axis=1, keepdims=True)).astype(np.float64) / search.temperature
     totals = truncate(ops.softmax(scaled), search.top_p).cumsum(axis=1)
     choice = (totals < like(uniform, totals)[:, None] * totals[:, -1:]).sum(axis=1, keepdims=True)
     return xp.take_along_axis(values, choice, axis=1), xp.take_along_axis(ids, choice, axis=1)

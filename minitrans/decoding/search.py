@@ -28,6 +28,7 @@ class Search(Config, frozen=True):
     min_length: Count = 0  # lengths count tokens, without the end symbol
     max_length: Count | None = None  # None: a cap that follows each source's length
     no_repeat: Count = 0  # no run of this many tokens comes twice
+    iterations: Annotated[int, Meta(ge=1, le=1000)] = 10  # of Mask-Predict
     noise: bool = False  # keep dropout on
 
     def __post_init__(self) -> None:

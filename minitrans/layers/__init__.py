@@ -1,5 +1,6 @@
 """Parameters, and ops composed into layers. Each works alone on plain arrays."""
 
+from .additive import AdditiveAttention, NormalisedEnergy
 from .attention import Attention, CrossAttention, SelfAttention
 from .base import Backward, Layer, Sequential
 from .basic import GELU, Dropout, FeedForward, Linear, ReLU, Sigmoid, Tanh
@@ -13,22 +14,33 @@ from .embedding import (
     SinusoidalPositions,
     Unembedding,
 )
+from .gru import GRU, BidirectionalGRU
 from .norm import LayerNorm, RMSNorm
 from .parameters import Parameter, Tensors
+from .pointer import PointerGenerator
+from .power_norm import PowerNorm
 from .residual import PostNormResidual, PreNormResidual
 from .run import AttentionMap, Memory, Run
+from .source import AddSourceMean, AddStretchedSource
+from .wiring import EveryOutput, Wiring
 
 __all__ = [
+    "GELU",
+    "GRU",
+    "AddSourceMean",
+    "AddStretchedSource",
+    "AdditiveAttention",
     "Attention",
     "AttentionMap",
     "Backward",
+    "BidirectionalGRU",
     "Cache",
     "Convolution",
     "CrossAttention",
     "Dropout",
     "Embedding",
+    "EveryOutput",
     "FeedForward",
-    "GELU",
     "Layer",
     "LayerNorm",
     "LearnedPositions",
@@ -36,8 +48,11 @@ __all__ = [
     "Memory",
     "MultiplicativeBlock",
     "MultiplicativeUnit",
+    "NormalisedEnergy",
     "Parameter",
+    "PointerGenerator",
     "PostNormResidual",
+    "PowerNorm",
     "PreNormResidual",
     "RMSNorm",
     "ReLU",
@@ -52,4 +67,5 @@ __all__ = [
     "Tanh",
     "Tensors",
     "Unembedding",
+    "Wiring",
 ]

@@ -42,6 +42,7 @@ class Attention(Layer):
 
         check_attention(q, k, v, *layout)
         seen = run.watch(self)
+        seen.queries, seen.keys = queries, keys
         seen.scores = ops.attention_scores(q, k, *layout)
         seen.weights = weights = ops.softmax(seen.scores)
 

@@ -24,6 +24,7 @@ class Layer:
 
     path = ""  # such as "decoder.blocks.0.attention"
     site = 0  # a hash of the path, which gives each layer its own random numbers
+    whole_batch = False  # true if it takes statistics over a batch, which then is not sharded
     weights: Tensors  # on the layer that was initialised
 
     def forward(self, x: Any, run: Run) -> tuple[Array, Backward]:
@@ -58,7 +59,7 @@ class Layer:
                     found.setdefault(member, f"{path}.{name}".lstrip("."))
         return {found[p]: p for p in sorted(found, key=lambda p: get_args(Role).index(p.role))}
 
-    def size(self) -> int:
+    def parameter_count(self) -> int:
         """The number of weights. This allocates nothing, and refuses a model past the limit."""
         size = sum(parameter.size for parameter in self.parameters().values())
         if size > MAX_PARAMETERS:
@@ -68,7 +69,7 @@ class Layer:
     def initialize(self, seed: int = 0, dtype: Any = np.float32, device: str = "cpu") -> Self:
         """Draw the weights. A seed gives the same ones for every dtype and device."""
         rng = np.random.default_rng(seed)
-        self.bind(np.empty(self.size(), dtype))
+        self.bind(np.empty(self.parameter_count(), dtype))
         for p in self.parameters().values():
             p.value[...] = p.mean + p.std * rng.standard_normal(p.shape, np.float32)
         return self.bind(load_device(device).asarray(self.weights.flat))
@@ -76,6 +77,8 @@ class Layer:
     def bind(self, flat: Array) -> Self:
         """Use `flat` as the buffer of weights."""
         parameters = self.parameters()
+        if "weights" in parameters:
+            raise InputError("a layer's `weights` are all of them: give the parameter another name")
         self.weights = Tensors({name: p.shape for name, p in parameters.items()}, flat)
         for name, parameter in parameters.items():
             parameter.name, parameter.value = name, self.weights[name]

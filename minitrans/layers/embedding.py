@@ -3,6 +3,7 @@
 from .. import ops
 from ..backend import Array, Ids
 from ..errors import InputError
+from ..limits import MAX_LINE_TOKENS
 from ..ops.contract import check_ids
 from .base import Backward, Layer
 from .parameters import Parameter
@@ -13,18 +14,29 @@ class Embedding(Layer):
     """y = scale E[id]. Ids have no gradient, so the backward pass returns None.
 
     With `tied_to`, the table is that layer's, and the gradients of both add up in it.
+    If `open_ended`, ids past the table read its last row.
     """
 
     table: Parameter
 
     def __init__(
-        self, size: int, width: int, scale: float = 1.0, tied_to: "Embedding | None" = None
+        self,
+        size: int,
+        width: int,
+        scale: float = 1.0,
+        tied_to: "Embedding | None" = None,
+        open_ended: bool = False,
+        std: float | None = None,
     ) -> None:
-        self.table = tied_to.table if tied_to else Parameter((size, width), "table", std=1 / scale)
-        self.scale = float(scale)
+        std = 1 / scale if std is None else std
+        self.table = tied_to.table if tied_to else Parameter((size, width), "table", std=std)
+        self.scale, self.open_ended = float(scale), open_ended
 
     def forward(self, ids: Ids, run: Run) -> tuple[Array, Backward]:
-        check_ids(ids, self.table.shape[0])
+        size = self.table.shape[0]
+        check_ids(ids, size + MAX_LINE_TOKENS * self.open_ended)
+        if self.open_ended:
+            ids = ids.clip(max=size - 1)
 
         def backward(dy: Array) -> None:
             ops.gather_rows_backward(dy * self.scale, ids, run.grad(self.table))

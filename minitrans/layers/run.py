@@ -35,10 +35,12 @@ class Memory:
         return total.reshape(self.shape)
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class AttentionMap:
     """One layer's attention, laid open. Each array is (sequences, heads, queries, keys)."""
 
+    queries: Packing = field(init=False)
+    keys: Packing = field(init=False)
     scores: Array = None
     weights: Array = None
     dweights: Array = None
@@ -67,6 +69,10 @@ class Run:
         """The same pass, over other sequences."""
         shared = self.training, self.key, self.cache, self.trace, self.maps
         return Run(self.grads, packing, memory, *shared)
+
+    def without_grads(self) -> "Run":
+        """For a first pass that only looks. It has the same dropout."""
+        return Run(training=self.training, key=self.key)
 
     def packing_of(self, x: Array) -> Packing:
         packing = Packing([len(x)]) if self.packing is None else self.packing

@@ -3,9 +3,16 @@
 from .base import Model
 from .bytenet import ByteNet
 from .config import ModelConfig, Vocabulary
+from .nat import NAT
+from .rnn import RNN
 from .transformer import Transformer
 
-ARCHITECTURES: dict[str, type[Model]] = {"transformer": Transformer, "bytenet": ByteNet}
+ARCHITECTURES: dict[str, type[Model]] = {
+    "transformer": Transformer,
+    "bytenet": ByteNet,
+    "nat": NAT,
+    "rnn": RNN,
+}
 
 
 def build_model(config: ModelConfig, vocabulary: Vocabulary) -> Model:

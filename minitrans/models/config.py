@@ -19,7 +19,7 @@ class Vocabulary(Config, frozen=True):
 
 
 class ModelConfig(Config, frozen=True):
-    arch: Literal["transformer", "bytenet"] = "transformer"
+    arch: Literal["transformer", "bytenet", "nat", "rnn"] = "transformer"
     width: Size = 128
     layers: Depth = 4
     encoder_layers: Depth | None = None  # None: as many as `layers`
@@ -31,12 +31,15 @@ class ModelConfig(Config, frozen=True):
     head_width: Size | None = None  # None: width / heads
     ff_width: Size | None = None  # None: 4 * width
     activation: Literal["relu", "gelu"] = "relu"
-    norm: Literal["layer", "rms"] = "layer"
+    norm: Literal["layer", "rms", "power", "power_v"] = "layer"
     norm_position: Literal["pre", "post"] = "pre"
     positions: Literal["sinusoidal", "learned", "rotary"] = "sinusoidal"
     max_positions: Annotated[int, Meta(ge=2, le=MAX_CONTEXT)] = 1024  # of the learned kind
     tie_embeddings: bool = True
     scale_embeddings: bool = True  # by sqrt(width)
+    wiring: Literal["last", "consistent", "parallel", "fine", "full", "adaptive"] = "last"
+    multi_view: bool = True
+    copy: bool = False
 
     # ByteNet
     block: Literal["relu", "multiplicative"] = "relu"
@@ -44,6 +47,17 @@ class ModelConfig(Config, frozen=True):
     max_dilation: Annotated[int, Meta(ge=1, le=4096)] = 16
     unfold_ratio: Annotated[float, Meta(ge=0, le=16)] = 1.2
     unfold_extra: Annotated[int, Meta(ge=0, le=4096)] = 0
+
+    # Non-autoregressive
+    nat_method: Literal["ctc", "length", "canvas", "mask_predict"] = "ctc"
+    nat_encoder: Literal["transformer", "bytenet"] = "transformer"
+    canvas_ratio: Annotated[float, Meta(ge=0, le=16)] = 2.0
+    canvas_extra: Annotated[int, Meta(ge=0, le=8192)] = 4
+    length_range: Annotated[int, Meta(ge=0, le=4096)] = 128
+
+    # Recurrent
+    attention: Literal["additive", "none", "location", "monotonic"] = "additive"
+    coverage: bool = False
 
     @property
     def encoder_depth(self) -> int:
@@ -53,3 +67,8 @@ class ModelConfig(Config, frozen=True):
     def position_limit(self) -> int | None:
         """The longest sequence that the model can read, if there is such a length."""
         return self.max_positions if self.positions == "learned" else None
+
+    @property
+    def predicts_length(self) -> bool:
+        """Whether a non-autoregressive model chooses its number of slots."""
+        return self.nat_method in ("length", "mask_predict")

@@ -4,54 +4,60 @@ from ..layers import (
     CrossAttention,
     Dropout,
     Embedding,
+    EveryOutput,
     FeedForward,
     Layer,
     LayerNorm,
     LearnedPositions,
     PostNormResidual,
+    PowerNorm,
     PreNormResidual,
     RMSNorm,
     SelfAttention,
     Sequential,
     SinusoidalPositions,
-    Unembedding,
+    Wiring,
 )
+from ..ops.contract import require
 from .base import Model
 from .config import ModelConfig, Vocabulary
+from .words import embeddings, with_head
 
 
 class Transformer(Model):
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
         super().__init__(config, vocabulary)
-        embed = embedding(config, vocabulary.target)
-        if vocabulary.source is not None:
-            tied_to = embed if vocabulary.shared else None
-            self.encoder = encoder(config, embedding(config, vocabulary.source, tied_to))
-        self.decoder = decoder(config, embed, causal=True, cross=vocabulary.source is not None)
-
-
-def embedding(c: ModelConfig, size: int, tied_to: Embedding | None = None) -> Embedding:
-    return Embedding(size, c.width, c.width**0.5 if c.scale_embeddings else 1.0, tied_to)
+        source_embed, embed = embeddings(config, vocabulary)
+        if source_embed is not None:
+            self.encoder = encoder(config, source_embed)
+        stack = decoder_stack(config, causal=True, cross=source_embed is not None)
+        self.decoder = with_head(config, vocabulary, embed, **entrance(config), **stack)
 
 
 def encoder(c: ModelConfig, embed: Embedding) -> Sequential:
-    blocks = Sequential(*(block(c, causal=False) for _ in range(c.encoder_depth)))
-    return Sequential(**entrance(c, embed), blocks=blocks, norm=last_norm(c))
+    blocks = [block(c, causal=False) for _ in range(c.encoder_depth)]
+    if c.wiring == "last":
+        return Sequential(embed=embed, **entrance(c), blocks=Sequential(*blocks), norm=last_norm(c))
+    stack = EveryOutput(blocks, [last_norm(c) or Sequential() for _ in blocks])
+    wiring = Wiring(c.wiring, len(blocks), c.layers, c.width, c.multi_view)
+    return Sequential(embed=embed, **entrance(c), stack=stack, wiring=wiring)
 
 
-def decoder(c: ModelConfig, embed: Embedding, causal: bool, cross: bool) -> Sequential:
-    blocks = Sequential(*(block(c, causal, 0 if cross else None) for _ in range(c.layers)))
-    head = Unembedding(embed.table.shape[0], c.width, embed if c.tie_embeddings else None)
-    return Sequential(**entrance(c, embed), blocks=blocks, norm=last_norm(c), head=head)
+def decoder_stack(c: ModelConfig, causal: bool, cross: bool) -> dict[str, Layer | None]:
+    if cross and c.norm.startswith("power"):  # as its authors do, use it in the encoder alone
+        c = c.changed(norm="layer")
+    require(c.norm != "power_v", "norm=power_v would let a language model see the future")
+    views = [(0 if c.wiring == "last" else i) if cross else None for i in range(c.layers)]
+    return {"blocks": Sequential(*(block(c, causal, view) for view in views)), "norm": last_norm(c)}
 
 
-def entrance(c: ModelConfig, embed: Embedding) -> dict[str, Layer | None]:
-    """dropout(E[id] + position). Rotary positions come in later, inside self-attention."""
+def entrance(c: ModelConfig) -> dict[str, Layer | None]:
+    """dropout(x + position). Rotary positions come in later, inside self-attention."""
     positions = {
         "sinusoidal": SinusoidalPositions(),
         "learned": LearnedPositions(c.max_positions, c.width),
     }
-    return {"embed": embed, "positions": positions.get(c.positions), "dropout": Dropout(c.dropout)}
+    return {"positions": positions.get(c.positions), "dropout": Dropout(c.dropout)}
 
 
 def block(c: ModelConfig, causal: bool, view: int | None = None) -> Sequential:
@@ -70,6 +76,8 @@ def block(c: ModelConfig, causal: bool, view: int | None = None) -> Sequential:
 
 
 def norm(c: ModelConfig) -> Layer:
+    if c.norm.startswith("power"):
+        return PowerNorm(c.width, running=c.norm == "power")
     return RMSNorm(c.width) if c.norm == "rms" else LayerNorm(c.width)
 
 

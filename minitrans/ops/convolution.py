@@ -40,9 +40,10 @@ class Window:
         return (self.kernel - 1) * self.dilation
 
     @property
-    def left(self) -> int:
-        """The zeros before each sequence. An even centred kernel leans to the right."""
-        return {"causal": self.reach, "centred": self.reach // 2, "none": 0}[self.padding]
+    def offsets(self) -> Ids:
+        """Of each tap from t * stride. An even centred kernel leans to the right."""
+        left = {"causal": self.reach, "centred": self.reach // 2, "none": 0}[self.padding]
+        return np.arange(self.kernel) * self.dilation - left
 
     def output_lengths(self, lengths: Ids) -> Ids:
         if self.padding != "none":
@@ -54,8 +55,7 @@ class Window:
 
         def index() -> Ids:
             out = packing.resized(self.output_lengths) if self.padding == "none" else packing
-            offsets = np.arange(self.kernel) * self.dilation - self.left
-            places = out.places[:, None] * self.stride + offsets  # (outputs, kernel)
+            places = out.places[:, None] * self.stride + self.offsets  # (outputs, kernel)
             inside = (places >= 0) & (places < packing.lengths[out.owners, None])
             return np.where(inside, packing.starts[out.owners, None] + places, -1).ravel()
 

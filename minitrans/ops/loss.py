@@ -14,6 +14,10 @@ def log_sum_exp(logits: Array) -> Array:
     return top + xp.log(xp.exp(logits - top[:, None]).sum(axis=1))
 
 
+def log_softmax(logits: Array) -> Array:
+    return logits - log_sum_exp(logits)[:, None]
+
+
 def _check_targets(*arguments: Any) -> None:
     logits, targets, smoothing = arguments[-3:]
     check_ids(targets, logits.shape[1], len(logits))

@@ -45,3 +45,33 @@ def layer_norm_backward(
     dgain += (dy * z).sum(axis=0)
     dbias += dy.sum(axis=0)
     return (g - _mean(g) - z * _mean(g * z)) / s
+
+
+@op(x="n d", gain="d", bias="d", power="d")
+def power_norm(x: Array, gain: Array, bias: Array, power: Array, eps: float) -> Array:
+    """z = x / s with s = sqrt(power + eps), where power is each feature's mean square over tokens"""
+    return x * (gain / array_module(x).sqrt(power + float(eps))) + bias
+
+
+@op(dy="n d", x="n d", gain="d", dgain="d", dbias="d", power="d", pull="d?")
+def power_norm_backward(
+    dy: Array,
+    x: Array,
+    gain: Array,
+    dgain: Array,
+    dbias: Array,
+    power: Array,
+    pull: Array | None,
+    eps: float,
+) -> tuple[Array, Array]:
+    """dx = (g - z pull) / s, and mean(g z) over the tokens.
+
+    If the power is x's own, the exact pull is that mean: pass None. If it is a constant, it is 0.
+    """
+    s = array_module(x).sqrt(power + float(eps))
+    z = x / s
+    dy_z = (dy * z).sum(axis=0)
+    dgain += dy_z
+    dbias += dy.sum(axis=0)
+    mean_gz = gain * dy_z / max(len(x), 1)
+    return (gain * dy - z * (mean_gz if pull is None else pull)) / s, mean_gz

@@ -24,6 +24,10 @@ class Scores:
     token_error: float
 
 
+def bleu_tokenizer_for(references: Sequence[str]) -> str:
+    return "zh" if han_share("".join(references)) > 0.3 else "13a"
+
+
 def score(
     hypotheses: Sequence[str],
     references: Sequence[Sequence[str]],
@@ -42,8 +46,7 @@ def score(
     _check(hypotheses, references, tokens, bleu_tokenizer)
     outputs = [_clean(text) for text in hypotheses]
     answers = [[_clean(text) for text in group] for group in references]
-    if bleu_tokenizer is None:
-        bleu_tokenizer = "zh" if han_share("".join(group[0] for group in answers)) > 0.3 else "13a"
+    bleu_tokenizer = bleu_tokenizer or bleu_tokenizer_for([group[0] for group in answers])
     streams = list(zip_longest(*answers))  # all first references, all second ones or None, ...
     bleu = BLEU(tokenize=bleu_tokenizer, force=True)
     bleu_score = bleu.corpus_score(outputs, streams).score

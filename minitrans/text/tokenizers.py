@@ -73,6 +73,16 @@ class Tokenizer(ABC):
         saved = {"kind": self.kind, "multiline": self.multiline, "tokens": self._tokens}
         return json.dumps(saved).encode()
 
+    def units(self, text: str) -> list[str]:
+        """The text of each id that `encode` gives, even where the id is the unknown symbol."""
+        raise InputError(f"copy needs words or chars as tokens, not {self.kind}")
+
+    def decode_with(self, ids: Ids, extra: Sequence[str]) -> str:
+        """Like `decode`, where id `size + j` stands for `extra[j]`."""
+        extra = [*extra, self._texts[UNKNOWN]]
+        size, last = self.size, len(extra) - 1
+        return self._join([self._texts[i] if i < size else extra[min(i - size, last)] for i in ids])
+
     def _checked(self, ids: Ids) -> list[int]:
         values: list[int] = np.asarray(ids).tolist()
         for value in values:
@@ -103,6 +113,9 @@ class CharTokenizer(Tokenizer):
 
     def _encode_chunk(self, text: str) -> bytes:
         return self._id_of.take(code_points(text)).tobytes()
+
+    def units(self, text: str) -> list[str]:
+        return list(self._prepare(text))
 
 
 class ByteTokenizer(Tokenizer):
@@ -139,6 +152,13 @@ class WordTokenizer(Tokenizer):
     def split(cls, text: str, multiline: bool) -> list[str]:
         return cls.WITH_LAYOUT.findall(text) if multiline else text.split()
 
+    def units(self, text: str) -> list[str]:
+        return [
+            word
+            for chunk in chunks(self._prepare(text))
+            for word in self.split(chunk, self.multiline)
+        ]
+
     def _encode_chunk(self, text: str) -> bytes:
         words = self.split(text, self.multiline)
         return array("i", map(self._id_of.get, words, repeat(UNKNOWN))).tobytes()
@@ -150,6 +170,29 @@ class WordTokenizer(Tokenizer):
                 parts.append(" ")
             parts.append(text)
         return "".join(parts)
+
+
+class BareWordTokenizer(WordTokenizer):
+    """Words without their punctuation, so that a name is the same token wherever it stands.
+
+    Each mark is a token, and carries the spaces beside it.
+    """
+
+    kind = "bare_words"
+    _MARKS = r"!-/:-@\[-`{-~¡«»¿\u2010-\u2027\u3001-\u3011\uff01-\uff0f\uff1a-\uff1f"
+    _TOKEN, _WORD = re.compile(f" ?[{_MARKS}] ?|[^ {_MARKS}]+"), re.compile(f"[^ {_MARKS}]+")
+
+    @classmethod
+    def split(cls, text: str, multiline: bool) -> list[str]:
+        return cls._TOKEN.findall(" ".join(text.split()))
+
+    def _join(self, texts: list[str]) -> str:
+        parts: list[str] = []
+        for text in filter(None, texts):
+            if parts and self._WORD.fullmatch(parts[-1]) and self._WORD.fullmatch(text):
+                parts.append(" ")
+            parts.append(text)
+        return " ".join("".join(parts).split())
 
 
 class BpeTokenizer(Tokenizer):
@@ -179,6 +222,9 @@ class BpeTokenizer(Tokenizer):
         return text if self.multiline else text.removeprefix(" ")
 
 
+_WORDS = {kind.kind: kind for kind in (WordTokenizer, BareWordTokenizer)}
+
+
 def fit_tokenizer(
     kind: str, texts: Sequence[str], max_size: int = 8000, *, multiline: bool = False
 ) -> Tokenizer:
@@ -192,18 +238,20 @@ def fit_tokenizer(
         raise InputError("there is no text to learn a vocabulary from")
     if kind == "chars":
         return CharTokenizer(alphabet(texts), multiline)
-    if kind == "words":
-        return _fit_words(texts, max_size, multiline)
+    if kind in _WORDS:
+        return _fit_words(_WORDS[kind], texts, max_size, multiline)
     return _fit_bpe(texts, max_size, multiline)
 
 
-def _fit_words(texts: Sequence[str], max_size: int, multiline: bool) -> Tokenizer:
+def _fit_words(
+    kind: type[WordTokenizer], texts: Sequence[str], max_size: int, multiline: bool
+) -> Tokenizer:
     if max_size <= FIRST:
         raise InputError(f"a vocabulary of {max_size} has no room for words; raise its size")
     counts: Counter[str] = Counter()
     for text in sample(texts):
-        counts.update(WordTokenizer.split(text, multiline))
-    return WordTokenizer([word for word, _ in counts.most_common(max_size - FIRST)], multiline)
+        counts.update(kind.split(text, multiline))
+    return kind([word for word, _ in counts.most_common(max_size - FIRST)], multiline)
 
 
 def _fit_bpe(texts: Sequence[str], max_size: int, multiline: bool) -> Tokenizer:
@@ -233,14 +281,14 @@ def load_tokenizer(kind: str, data: bytes) -> Tokenizer:
             ):
                 if kind == "bytes":
                     return ByteTokenizer(multiline)
-                return (CharTokenizer if kind == "chars" else WordTokenizer)(tokens, multiline)
+                return _WORDS.get(kind, CharTokenizer)(tokens, multiline)
     except (ValueError, TypeError, RuntimeError):
         pass
     raise InputError(f"the saved {kind} tokeniser is damaged or of another kind")
 
 
 def _check_kind(kind: str) -> None:
-    if kind not in KINDS:
+    if kind not in (*KINDS, *_WORDS):
         raise InputError(f"unknown token kind {kind!r}; choose one of {', '.join(KINDS)}")
 
 

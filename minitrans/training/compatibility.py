@@ -6,39 +6,74 @@ from typing import Any
 from ..errors import InputError
 from ..settings import Settings
 
-_TRANSFORMER = (
-    "heads head_width ff_width activation norm norm_position positions max_positions "
-    "tie_embeddings scale_embeddings"
+_ATTENTION = (
+    "heads head_width ff_width activation norm norm_position positions max_positions wiring"
 )
-_BYTENET = "block kernel max_dilation unfold_ratio unfold_extra"
+_NAT = "nat_method nat_encoder canvas_ratio canvas_extra length_range glancing"
 _PAIRS = (
     "source_tokens shared_vocab max_length cap_ratio cap_extra encoder_layers unfold_ratio "
-    "unfold_extra"
+    "unfold_extra wiring copy attention coverage guided_attention coverage_loss objective select_by"
 )
+_ALIGNING = "copy guided_attention coverage_loss"
 
 
 def refuse_nonsense(settings: Settings, given: Mapping[str, Any]) -> None:
-    """A setting that the user gave and that would have no effect is an error, too."""
+    """A setting that the user changed and that would have no effect is an error, too."""
     text, model, train = settings.text, settings.model, settings.train
     lm, arch, limit = text.task == "lm", model.arch, model.position_limit
-    unused = [
-        (_TRANSFORMER, arch == "bytenet", f"arch={arch}"),
-        (_BYTENET, arch != "bytenet", f"arch={arch}"),
-        (_PAIRS, lm, "task=lm"),
-        ("context", not lm, "task=translate"),
-        ("momentum", given.get("optimizer") == "adamw", "optimizer=adamw"),
-        ("beta1 beta2", train.optimizer == "sgd", "optimizer=sgd"),
+    convolves = arch == "bytenet" or (arch == "nat" and model.nat_encoder == "bytenet")
+    on_metric, stepwise = (
+        train.objective != "likelihood",
+        "scheduled_sampling token_noise objective",
+    )
+    meaningless = [  # settings, whether they are meaningless, and the setting that makes them so
+        (_PAIRS, lm, "task"),
+        ("context", not lm, "task"),
+        (_ATTENTION, arch in ("bytenet", "rnn"), "arch"),
+        (f"tie_embeddings scale_embeddings {_ALIGNING}", arch == "bytenet", "arch"),
+        ("block kernel max_dilation", not convolves, "arch"),
+        ("unfold_ratio unfold_extra", arch != "bytenet", "arch"),
+        (_NAT, arch != "nat", "arch"),
+        (f"copy coverage_loss {stepwise}", arch == "nat", "arch"),
+        ("wiring", convolves, "nat_encoder"),
+        ("glancing", model.nat_method == "mask_predict", "nat_method"),
+        ("label_smoothing", arch == "nat" and model.nat_method == "ctc", "nat_method"),
+        ("attention coverage", arch != "rnn", "arch"),
+        (f"coverage {_ALIGNING}", model.attention == "none", "attention"),
+        ("multi_view", model.wiring == "last", "wiring"),
+        ("label_smoothing", model.copy, "copy"),
+        ("hide_words", not model.copy, "copy"),
+        ("accumulate", model.norm.startswith("power"), "norm"),
+        ("guided_spread", not train.guided_attention, "guided_attention"),
+        ("sampling_schedule sampling_rounds", not train.scheduled_sampling, "scheduled_sampling"),
+        ("reward reward_from samples sharpness", not on_metric, "objective"),
+        ("sharpness", train.objective == "self_critical", "objective"),
+        (
+            "guided_attention coverage_loss scheduled_sampling token_noise",
+            on_metric and given.get("reward_from") == 0,
+            "reward_from",
+        ),
+        ("momentum", given.get("optimizer") == "adamw", "optimizer"),
+        ("beta1 beta2", train.optimizer == "sgd", "optimizer"),
     ]
-    for names, applies, reason in unused:
+    values, usual = settings.flat(), Settings().flat()
+    for names, applies, cause in meaningless:
         for name in names.split():
-            if applies and name in given:
-                raise InputError(f"{name} has no meaning with {reason}")
-    longest, name = (text.context, "context") if lm else (text.max_length + 1, "max_length")
+            if applies and given.get(name, usual[name]) != usual[name]:
+                raise InputError(
+                    f"{name}={given[name]} has no meaning with {cause}={values[cause]}"
+                )
+
+    longest, length = (text.context, "context") if lm else (text.max_length + 1, "max_length")
+    copyable = (
+        text.source_tokens == text.target_tokens in ("bare_words", "chars") and text.shared_vocab
+    )
     clashes = [
         (train.steps and train.minutes, "give steps or minutes, not both"),
-        (lm and train.select_by != "loss", f"select_by={train.select_by} needs task=translate"),
+        (lm and arch == "nat", "arch=nat needs task=translate"),
+        (model.copy and not copyable, "copy needs one shared vocabulary, of words or of chars"),
         (train.schedule == "inverse_sqrt" and not train.warmup, "inverse_sqrt needs a warmup"),
-        (name in given and limit and longest > limit, f"{name} is past max_positions={limit}"),
+        (length in given and limit and longest > limit, f"{length} is past max_positions={limit}"),
     ]
     for clash, message in clashes:
         if clash:

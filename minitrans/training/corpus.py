@@ -4,20 +4,24 @@ import hashlib
 import math
 import unicodedata
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from ..backend import Ids, to_host
 from ..errors import InputError
 from ..models.bytenet import fit_unfolding
-from ..settings import TextConfig
+from ..models.nat import canvas_lengths, fit_slots, slots_for
+from ..ops.contract import require
+from ..settings import Settings
 from ..text.batching import Examples, PairExamples, TextExamples
 from ..text.codec import Codec
 from ..text.corpus import alphabet, chunks
-from ..text.data import Data, load_pairs, load_text
 from ..text.tokenizers import fit_tokenizer, suggest_kind
+from ..trained import Trained
 
 Pairs = list[tuple[str, str]]
 FEWEST_TO_SPLIT = 100  # distinct sources, or tokens of text over 10
@@ -42,89 +46,116 @@ def fingerprint(texts: Iterable[str]) -> str:
 
 
 class RawPairs:
-    def __init__(
-        self, data: Data, valid: Data | None, columns: Sequence[str] | str | None, encoding: str
-    ) -> None:
-        self.pairs = load_pairs(data, columns, encoding)
-        self.valid = load_pairs(valid, columns, encoding) if valid else []
-        rows = (*self.pairs, ("", ""), *self.valid)
-        self.fingerprint = fingerprint(f"{source}\0{target}" for source, target in rows)
+    """With a teacher, training targets become its translations. Validation keeps the true ones."""
+
+    def __init__(self, pairs: Pairs, valid: Pairs, teacher: Trained | None = None) -> None:
+        rows = (f"{source}\0{target}" for source, target in (*pairs, ("", ""), *valid))
+        taught = [str(zlib.crc32(to_host(teacher.model.weights.flat)))] if teacher else []
+        self.fingerprint = fingerprint(chain(rows, taught))
+        self.pairs, self.read, self.teacher = pairs + valid, len(pairs), teacher
+        self.held = np.arange(len(self.pairs)) >= len(pairs) if valid else _hold_out(pairs)
+
+    def _sides(self) -> tuple[list[str], list[str]]:
+        read = self.pairs[: self.read]
+        return [source for source, _ in read], [target for _, target in read]
 
     def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Kinds of token and, for BPE, a size at which most pieces are still seen often."""
-        sources, targets = zip(*self.pairs, strict=True)
+        sources, targets = self._sides()
         kinds = {
             "source_tokens": given.get("source_tokens") or suggest_kind(sources),
             "target_tokens": given.get("target_tokens") or suggest_kind(targets),
         }
+        if given.get("copy"):
+            kind = given.get("source_tokens") or given.get("target_tokens") or "words"
+            return dict.fromkeys(kinds, kind)
         if "bpe" not in kinds.values() or "words" in kinds.values():
             return kinds
-        characters = sum(map(len, sources + targets))
-        size = min(16_000, 100 * round(math.sqrt(characters) / 40))
+        size = min(16_000, 100 * round(math.sqrt(sum(map(len, sources + targets))) / 40))
         return kinds | {"vocab_size": max(size, len(alphabet(sources + targets)) + 300)}
 
-    def fit_codec(self, c: TextConfig) -> Codec:
-        sources, targets = zip(*self.pairs, strict=True)
+    def fit_codec(self, settings: Settings) -> Codec:
+        c, (sources, targets) = settings.text, self._sides()
         if c.shared_vocab and c.source_tokens == c.target_tokens:
             both = fit_tokenizer(c.target_tokens, sources + targets, c.vocab_size)
-            return Codec(both, both)
+            return Codec(both, both, settings.model.copy)
         target = fit_tokenizer(c.target_tokens, targets, c.vocab_size)
         return Codec(target, fit_tokenizer(c.source_tokens, sources, c.vocab_size))
 
-    def encode(self, codec: Codec, c: TextConfig) -> Corpus:
-        pairs = self.pairs + self.valid
-        source, target = codec.pairs(pairs)
-        fits = np.maximum(source.packing.lengths, target.packing.lengths) - 1 <= c.max_length
-        held = np.arange(len(pairs)) >= len(self.pairs) if self.valid else self._hold_out(fits)
-        train, valid = np.flatnonzero(fits & ~held), np.flatnonzero(fits & held)
-        if not len(train) or (self.valid and not len(valid)):
+    def _distilled(self, teacher: Trained) -> Pairs:
+        sources = list(dict.fromkeys(self.pairs[i][0] for i in np.flatnonzero(~self.held)))
+        found = zip(sources, next(teacher.stream([sources])), strict=True)
+        taught = {source: best[0].text for source, best in found if isinstance(best, list)}
+        return [
+            (source, target if held else taught.get(source) or target)
+            for (source, target), held in zip(self.pairs, self.held, strict=True)
+        ]
+
+    def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus:
+        pairs = self._distilled(self.teacher) if self.teacher else self.pairs
+        (source, target), most = codec.pairs(pairs), settings.text.max_length
+        n, m = source.packing.lengths, target.packing.lengths
+        fits = np.maximum(n, m) - 1 <= most
+        train, valid = np.flatnonzero(fits & ~self.held), np.flatnonzero(fits & self.held)
+        valid_given = len(pairs) > self.read
+        if not len(train) or (valid_given and not len(valid)):
             part = "validation" if len(train) else "training"
-            raise InputError(f"every {part} pair is over {c.max_length:,} tokens: raise max_length")
+            raise InputError(f"every {part} pair is over {most:,} tokens: raise max_length")
+        left_out = f"{(~fits).sum():,} left out for being over {most:,} tokens"
+        fitted = _fit_lengths(n[train], m[train])
+        if settings.model.arch == "nat":
+            needed = slots_for(settings.model, target)[train]
+            fitted |= fit_slots(n[train], m[train], needed)
+            model = Settings.from_flat(fitted | dict(given)).model
+            if not model.predicts_length:
+                roomy = canvas_lengths(model, n[train]) >= needed
+                train, left_out = train[roomy], f"{left_out} and {(~roomy).sum():,} for the canvas"
+                require(len(train), "no target fits its canvas: raise canvas_ratio or canvas_extra")
         validation = (
-            f"{len(valid):,} {'given' if self.valid else 'held out'} for validation"
+            f"{len(valid):,} {'given' if valid_given else 'held out'} for validation"
             if len(valid)
             else "too few to hold any out, so they validate too"
         )
         notes = [
-            f"First pair: {pairs[0][0][:200]!r} -> {pairs[0][1][:200]!r}",
-            f"Read {len(self.pairs):,} pairs: {len(train):,} kept for training, {validation}, "
-            f"{(~fits).sum():,} left out for being over {c.max_length:,} tokens",
+            f"First pair: {self.pairs[0][0][:200]!r} -> {self.pairs[0][1][:200]!r}",
+            f"Read {self.read:,} pairs: {len(train):,} kept for training, {validation}, {left_out}",
         ]
         valid = valid if len(valid) else train
-        n, m = source.packing.lengths[train], target.packing.lengths[train]
-        a, b = fit_unfolding(n, m)
-        cap_ratio = round(1.5 * m.sum() / n.sum(), 2).item()
-        fitted = {"unfold_ratio": a, "unfold_extra": b, "cap_ratio": cap_ratio}
-        fitted["cap_extra"] = max(0, math.ceil((m - cap_ratio * n).max())) + 5
         train_examples, valid_examples = (
             PairExamples(source.take(part), target.take(part), codec.target.start)
             for part in (train, valid)
         )
         return Corpus(train_examples, valid_examples, notes, fitted, [pairs[i] for i in valid])
 
-    def _hold_out(self, fits: Any) -> Any:
-        """One source in twenty, up to 1,000, with all of its pairs, so that none is on both sides."""
-        texts = (unicodedata.normalize("NFC", source) for source, _ in self.pairs)
-        hashes = np.array([zlib.crc32(text.encode("utf-8", "surrogatepass")) for text in texts])
-        distinct = np.unique(hashes[fits])
-        if len(distinct) < FEWEST_TO_SPLIT:
-            return np.zeros(len(hashes), bool)
-        return hashes < distinct[min(len(distinct) // 20, 1000)]
+
+def _hold_out(pairs: Pairs) -> Ids:
+    """One source in twenty, up to 1,000, with all of its pairs, so that none is on both sides."""
+    texts = (unicodedata.normalize("NFC", source) for source, _ in pairs)
+    hashes = np.array([zlib.crc32(text.encode("utf-8", "surrogatepass")) for text in texts])
+    distinct = np.unique(hashes)
+    count = min(len(distinct) // 20, 1000) if len(distinct) >= FEWEST_TO_SPLIT else 0
+    return hashes < distinct[count]
+
+
+def _fit_lengths(n: Ids, m: Ids) -> dict[str, Any]:
+    """ByteNet's unfolding, and a cap on translations that every training target is within."""
+    (a, b), ratio = fit_unfolding(n, m), round(1.5 * float(m.sum() / n.sum()), 2)
+    extra = max(0, math.ceil((m - ratio * n).max())) + 5
+    return {"unfold_ratio": a, "unfold_extra": b, "cap_ratio": ratio, "cap_extra": extra}
 
 
 class RawText:
-    def __init__(self, data: Data, valid: Data | None, encoding: str) -> None:
-        self.text = load_text(data, encoding)
-        self.valid = load_text(valid, encoding) if valid else ""
-        self.fingerprint = fingerprint([self.text, self.valid])
+    def __init__(self, text: str, valid: str) -> None:
+        self.text, self.valid, self.fingerprint = text, valid, fingerprint([text, valid])
 
     def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return {"target_tokens": "chars"}
 
-    def fit_codec(self, c: TextConfig) -> Codec:
+    def fit_codec(self, settings: Settings) -> Codec:
+        c = settings.text
         return Codec(fit_tokenizer(c.target_tokens, [self.text], c.vocab_size, multiline=True))
 
-    def encode(self, codec: Codec, c: TextConfig) -> Corpus:
+    def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus:
         """Without validation text, the last tenth is held out, up to 200,000 tokens."""
         train = valid = ids = codec.target.encode(self.text)
         validation = "too few to hold any out, so they validate too"
@@ -140,4 +171,5 @@ class RawText:
             f"First text: {self.text[:80]!r}",
             f"Read {len(ids):,} tokens: {len(train):,} kept for training, {validation}",
         ]
-        return Corpus(TextExamples(train, c.context), TextExamples(valid, c.context), notes)
+        context = settings.text.context
+        return Corpus(TextExamples(train, context), TextExamples(valid, context), notes)

@@ -7,70 +7,113 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ..settings import Settings
-from ..text.batching import PairExamples
+from ..text.batching import Examples, PairExamples
 from ..text.codec import Codec
 from ..trained import model_for
 from .corpus import Corpus
 
-_FLOPS = {"cpu": 1.5e11, "cuda": 1e12}  # a second, for each thread
+_FLOPS = {"cpu": 1.3e11, "cuda": 1e12}  # a second, for each thread
 _STEP_SECONDS = 0.003  # what a step costs however small it is
-_READINGS = 12  # a model should see at least this many tokens for each of its weights
+_SMALL_VOCABULARY = 500
 
 # (width, layers), smallest first. A translation model has two such stacks.
+_STACKS = [(64, 1), (64, 2), (96, 2), (128, 2), (128, 3), (128, 4), (192, 4), (256, 4), (384, 6)]
 _SIZES = {
-    "transformer": [(64, 1), (64, 2), (96, 2), (128, 2), (128, 3), (128, 4), (192, 4), (256, 4), (256, 6), (384, 6)],
-    "bytenet": [(32, 5), (48, 5), (64, 5), (64, 10), (96, 10), (128, 10), (128, 15), (192, 15), (256, 15)],
-}  # fmt: skip
+    "transformer": _STACKS,
+    "nat": _STACKS,
+    "rnn": [(64, 1), (96, 1), (128, 1), (192, 1), (192, 2), (256, 2), (384, 2)],
+    "bytenet": [(32, 5), (48, 5), (64, 5), (64, 10), (96, 10), (128, 10), (128, 15), (256, 15)],
+}
 
 
 def choose_settings(
     given: Mapping[str, Any], corpus: Corpus, codec: Codec, device: str, threads: int, tuning: bool
 ) -> Settings:
-    settings = Settings.from_flat(given)
-    arch, train = settings.model.arch, corpus.train
-    pairs = isinstance(train, PairExamples)
-    tokens = train.tokens + (train.source.packing.tokens if isinstance(train, PairExamples) else 0)
-    chosen: dict[str, Any] = {"branch_gain": 0.0, **corpus.fitted}
-    if settings.model.norm_position == "post":
-        chosen["branch_gain"] = 1.0
-    if not pairs and arch == "transformer":
-        chosen["positions"] = "rotary" if _even_heads(given) else "sinusoidal"
-    if settings.train.steps is None and settings.train.minutes is None:
-        chosen["minutes"] = round(min(10, max(0.1, tokens / 200_000)), 1)
-    minutes = chosen.get("minutes") or settings.train.minutes
-    most_batch = max(16, train.tokens // 4)
-
-    best = None
-    for width, layers in _SIZES.get(arch, _SIZES["transformer"]):
-        size = {"width": width, "layers": layers}
-        if arch != "bytenet" and "width" not in given:
-            size["heads"] = max(2, width // 32)
-            if "heads" in given and "head_width" not in given:
-                size["width"] = -(-width // (2 * settings.model.heads)) * 2 * settings.model.heads
-        model = model_for(Settings.from_flat(chosen | size | dict(given)), codec)
-        weights = model.size()
-        if minutes is None:
-            batch = int(given.get("batch_tokens", min(1024, most_batch)))
-            seen = (settings.train.steps or 0) * batch * settings.train.accumulate
-        else:
-            seen = 60 * minutes * _FLOPS[device] * min(threads, 8) / (6 * weights)
-            batch = min(most_batch, 8192, max(256, 2 ** round(math.log2(0.8 * math.sqrt(seen)))))
-            seen = min(seen, batch * 60 * minutes / _STEP_SECONDS)
-        epochs = seen / train.tokens
-        if best is not None and (epochs * tokens < _READINGS * weights or weights > 3 * tokens):
-            break
-        pressure = epochs * weights / tokens  # how easily the data could be learnt by heart
-        dropout = min(0.3, max(0.0, 0.08 * math.log2(pressure / 10)))
-        best = size | {"batch_tokens": batch, "dropout": round(dropout * 20) / 20}
-
-    chosen |= {"label_smoothing": 0.1 if pairs else 0.0, **(best or {})}
-    optimizer = chosen["optimizer"] = given.get("optimizer", "adamw" if tuning else "muon")
-    chosen["lr"] = {"muon": 6e-3, "adamw": 3e-3, "sgd": 0.03}[optimizer] / (30 if tuning else 1)
-    chosen["weight_decay"] = 0.0 if optimizer == "sgd" else 0.05
+    """`tuning` says that the weights are trained already."""
+    asked = Settings.from_flat(given)
+    chosen = (
+        corpus.fitted | _shape(asked, given, corpus.train, codec) | _method(asked, given, tuning)
+    )
+    if asked.train.steps is None and asked.train.minutes is None:
+        chosen["minutes"] = round(min(10, max(0.1, _tokens(corpus.train) / 200_000)), 1)
+    chosen |= _size(chosen, given, corpus.train, codec, _FLOPS[device] * min(threads, 8))
     return Settings.from_flat(chosen | dict(given))
 
 
-def _even_heads(given: Mapping[str, Any]) -> bool:
-    model = Settings.from_flat(given).model
-    return (model.head_width or (model.width // model.heads if "width" in given else 2)) % 2 == 0
+def _tokens(examples: Examples) -> int:
+    return examples.tokens + (
+        examples.source.packing.tokens if isinstance(examples, PairExamples) else 0
+    )
+
+
+def _shape(
+    asked: Settings, given: Mapping[str, Any], examples: Examples, codec: Codec
+) -> dict[str, Any]:
+    model = asked.model
+    head_width = model.head_width or (
+        model.width // model.heads if "heads" in given and "width" in given else 2
+    )
+    if isinstance(examples, PairExamples):
+        length = float(np.quantile(examples.source.packing.lengths, 0.9))
+    else:
+        length = asked.text.context / 4
+    return {
+        "branch_gain": 0.0 if model.norm_position == "pre" else 1.0,
+        "positions": "sinusoidal" if head_width % 2 or model.arch == "nat" else "rotary",
+        "tie_embeddings": codec.target.size > _SMALL_VOCABULARY,
+        "max_dilation": min(16, 2 ** max(1, round(math.log2(length / 3)))),
+    }
+
+
+def _method(asked: Settings, given: Mapping[str, Any], tuning: bool) -> dict[str, Any]:
+    optimizer = given.get("optimizer", "adamw" if tuning else "muon")
+    smooths = asked.text.task == "translate" and not asked.model.copy
+    return {
+        "optimizer": optimizer,
+        "lr": {"muon": 8e-3, "adamw": 3e-3, "sgd": 0.03}[optimizer] / (30 if tuning else 1),
+        "label_smoothing": 0.1 if smooths else 0.0,
+        "reward_from": 0.0 if tuning else 0.8,
+    }
+
+
+def _size(
+    chosen: dict[str, Any], given: Mapping[str, Any], examples: Examples, codec: Codec, flops: float
+) -> dict[str, Any]:
+    """The largest model that the time and the data can feed, with a batch and dropout to match."""
+    asked, tokens = Settings.from_flat(chosen | dict(given)), _tokens(examples)
+    minutes, steps, best = asked.train.minutes, asked.train.steps, {}
+    # The tokens that a model should read for each weight. A large vocabulary needs width first.
+    readings = 12 if codec.target.size <= _SMALL_VOCABULARY else 4
+    most_batch = max(256, examples.tokens // 8)
+    for width, layers in _SIZES[asked.model.arch]:
+        size = _fit_heads(width, given) | {"layers": layers}
+        weights = model_for(Settings.from_flat(chosen | size | dict(given)), codec).parameter_count()
+        if minutes is None:
+            batch = given.get("batch_tokens", min(1024, most_batch))
+            seen = (steps or 0) * min(batch * asked.train.accumulate, examples.tokens)
+        else:
+            seen = 60 * minutes * flops / (6 * weights)
+            batch = min(most_batch, 8192, max(256, 2 ** round(math.log2(0.6 * math.sqrt(seen)))))
+            seen = min(seen, batch * 60 * minutes / _STEP_SECONDS)
+        epochs = seen / examples.tokens
+        if best and (epochs * tokens < readings * weights or weights > 3 * tokens):
+            break
+        pressure = epochs * weights / tokens  # how easily the data could be learnt by heart
+        dropout = round(20 * min(0.3, max(0.0, 0.08 * math.log2(pressure / 10)))) / 20
+        decay = 0.0 if asked.train.optimizer == "sgd" else 0.05 if dropout else 0.01
+        best = size | {"batch_tokens": batch, "dropout": dropout, "weight_decay": decay}
+    return best
+
+
+def _fit_heads(width: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A width and a number of heads such that each head has an even width, where there is a choice."""
+    if "head_width" in given:
+        return {"width": width}
+    if "heads" in given:
+        return {"width": -(-width // (2 * given["heads"])) * 2 * given["heads"]}
+    width = given.get("width", width)
+    fitting = [h for h in range(1, (4 if width <= 64 else width // 32) + 1) if width % (2 * h) == 0]
+    return {"width": width} | ({"heads": fitting[-1]} if fitting else {"head_width": 16})

@@ -13,6 +13,7 @@ from ..trained import Trained
 from .compatibility import refuse_nonsense
 from .corpus import Corpus, RawPairs, RawText
 from .defaults import choose_settings
+from .objectives.rewards import NAMED
 
 # Settings that may differ from those of the run whose weights a new run starts from.
 _FREE = {"dropout", "context", "max_length", "cap_ratio", "cap_extra"}
@@ -42,14 +43,17 @@ def plan_new(
     threads: int,
 ) -> Plan:
     wanted = (inherited(start, given) if start else raw.suggested(given)) | dict(given)
+    if wanted.get("copy"):  # a word must be the same token with and without its punctuation
+        sides = ("source_tokens", "target_tokens")
+        wanted |= {side: "bare_words" for side in sides if wanted.get(side) == "words"}
     asked = Settings.from_flat(wanted)
     refuse_nonsense(asked, given)
     if limit := asked.model.position_limit:
         wanted = {"max_length": min(limit - 1, asked.text.max_length)} | wanted
         wanted = {"context": min(limit, asked.text.context)} | wanted
-    text = Settings.from_flat(wanted).text
-    codec = start.codec if start else raw.fit_codec(text)
-    corpus = raw.encode(codec, text)
+    asked = Settings.from_flat(wanted)
+    codec = start.codec if start else raw.fit_codec(asked)
+    corpus = raw.encode(codec, asked, wanted)
     settings = choose_settings(wanted, corpus, codec, device, threads, start is not None)
     refuse_nonsense(settings, given)
     return Plan(settings, codec, corpus)
@@ -64,12 +68,14 @@ def plan_resumed(raw: RawPairs | RawText, given: Mapping[str, Any], folder: RunF
     if "steps" in given or "minutes" in given:
         saved |= {"steps": given.get("steps"), "minutes": given.get("minutes")}
     _refuse_changes(saved, given, f"the run in {folder.path}")
+    if saved["reward"] not in NAMED and "reward" not in given:  # a folder never names code to run
+        raise InputError(f"give reward={saved['reward']} again to go on with this run")
     settings, codec = Settings.from_flat(saved), folder.codec(manifest)
     refuse_nonsense(settings, given)
-    return Plan(settings, codec, raw.encode(codec, settings.text))
+    return Plan(settings, codec, raw.encode(codec, settings, saved))
 
 
 def _refuse_changes(saved: Mapping[str, Any], given: Mapping[str, Any], where: str) -> None:
     for name, value in given.items():
-        if saved.get(name, value) != value:
+        if saved.get(name, value) != value and (saved[name], value) != ("bare_words", "words"):
             raise InputError(f"{where} has {name}={saved[name]}, which cannot change to {value}")

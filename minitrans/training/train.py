@@ -11,14 +11,16 @@ from ..decoding import Search
 from ..decoding.translate import Translator
 from ..folder import CHECKPOINT, MODEL, RunFolder
 from ..models import Model
+from ..ops.contract import require
 from ..settings import Settings, read_recipe
-from ..text.data import Data
+from ..text.data import Data, load_pairs, load_text
 from ..trained import Trained, load, model_for
 from ..workers import Workers
 from .checkpoint import Checkpoint
 from .corpus import RawPairs, RawText
 from .evaluation import surprises, translation_scores
 from .loop import Loop
+from .objectives import choose_objective
 from .plan import Plan, plan_new, plan_resumed
 from .progress import Reporter
 from .trainer import Trainer
@@ -32,6 +34,7 @@ def train(
     recipe: str | Path | None = None,
     resume: bool = False,
     init: str | Path | None = None,
+    teacher: str | Path | None = None,
     columns: Sequence[str] | str | None = None,
     encoding: str = "utf-8",
     device: str = "cpu",
@@ -43,9 +46,13 @@ def train(
 
     `settings` (task, arch, minutes, steps, width, lr, ...) override the recipe, which overrides
     what suits the data. `resume` goes on with the run in `out`, if there is one. `init` names a
-    run whose weights and tokenisers are the starting point.
+    run whose weights and tokenisers are the starting point. `teacher` names a run whose
+    translations replace the training targets. The `reward` setting may be a function.
     """
     xp, folder, reporter = load_device(device), RunFolder(out), Reporter(quiet)
+    reward = settings["reward"] if callable(settings.get("reward")) else None
+    if reward:
+        settings["reward"] = f"{reward.__module__}:{getattr(reward, '__qualname__', 'function')}"
     workers, given = Workers(threads, device), _given(recipe, settings)
     resuming = resume and folder.holds_run()
     if not resuming:
@@ -53,7 +60,14 @@ def train(
     start = load(init) if init and not resuming else None
     known = folder.manifest().settings if resuming else start.settings if start else Settings()
     lm = given.get("task", known.text.task) == "lm"
-    raw = RawText(data, valid, encoding) if lm else RawPairs(data, valid, columns, encoding)
+    require(not (lm and teacher), "a teacher needs task=translate")
+    raw: RawText | RawPairs
+    if lm:
+        raw = RawText(load_text(data, encoding), load_text(valid, encoding) if valid else "")
+    else:
+        given_valid = load_pairs(valid, columns, encoding) if valid else []
+        taught_by = load(teacher, device, threads) if teacher else None
+        raw = RawPairs(load_pairs(data, columns, encoding), given_valid, taught_by)
     if resuming:
         plan = plan_resumed(raw, given, folder)
     else:
@@ -66,8 +80,10 @@ def train(
     else:
         model.initialize(config.seed, device=device)
 
+    objective = choose_objective(plan.settings, plan.codec, plan.corpus.train, reward)
+
     with folder.locked(), workers:
-        trainer = Trainer(model, config, workers)
+        trainer = Trainer(model, config, workers, objective)
         checkpoint = Checkpoint(folder, trainer.optimizer)
         if resuming:
             if not (folder.path / CHECKPOINT).exists():
@@ -108,7 +124,7 @@ def _summary(plan: Plan, model: Model, step: int) -> str:
     )
     length = f"{config.steps:,} steps" if config.steps else f"{config.minutes:g} minutes"
     return (
-        f"{shape.arch}: {model.size():,} weights, width {shape.width}, {shape.layers} layers, "
+        f"{shape.arch}: {model.parameter_count():,} weights, width {shape.width}, {shape.layers} layers, "
         f"dropout {shape.dropout:g}; {kinds}, {plan.codec.target.size:,} ids; {config.optimizer} at "
         f"{config.lr:g}, {config.batch_tokens:,} tokens a batch, {length}"
         + (f", from step {step:,}" if step else "")

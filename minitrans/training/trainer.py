@@ -34,6 +34,7 @@ class Trainer:
         self.optimizer = Optimizer(model, config)
         self.buffers = [model.weights.zeros_like() for _ in range(workers.threads)]
         self.grads = self.buffers[0]
+        self._whole = any(layer.whole_batch for layer in model.layers().values())
 
     def step(self, batch: Batch, lr: float, progress: float = 0.0) -> tuple[Array, Array]:
         """Returns the loss a token and the gradient's norm, still on the device."""
@@ -75,6 +76,8 @@ class Trainer:
         return loss, array_module(squares).sqrt(squares)
 
     def _shards(self, batch: Batch) -> tuple[int, list[Batch]]:
+        if self._whole:
+            return 1, [batch]
         sizes, width = batch.sizes, self.model.config.width
         total = int(sizes.sum())
         threads = max(1, min(self.workers.threads, len(batch), total * width // THREAD_VALUES))

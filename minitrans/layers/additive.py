@@ -1,0 +1,177 @@
+"""Additive attention and its relatives, in which each step may depend on the one before."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .. import ops
+from ..backend import Array, array_module, like
+from ..ops.attention import merge_heads, split_heads
+from ..ops.contract import require
+from ..packing import Packing
+from .base import Backward, Layer
+from .basic import Linear
+from .convolution import Convolution
+from .gru import Timeline
+from .parameters import Parameter
+from .run import Run
+
+
+class NormalisedEnergy(Layer):
+    """e = gain x v / |v| + offset. A negative offset makes a scan start out slow to stop."""
+
+    def __init__(self, width: int, offset: float = -1.0) -> None:
+        self.v = Parameter((width, 1), std=1)
+        self.gain, self.offset = Parameter((1,), mean=1), Parameter((1,), mean=offset)
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        xp, gain = array_module(x), self.gain.value
+        length = xp.sqrt((self.v.value * self.v.value).sum())
+        unit = self.v.value / length
+
+        def backward(dy: Array) -> Array:
+            dweight = xp.zeros_like(unit)
+            dx = ops.linear_backward(dy, x, gain * unit, dweight, run.grad(self.offset))
+            along = (dweight * unit).sum()
+            run.grad(self.gain)[...] += along
+            run.grad(self.v)[...] += gain * (dweight - along * unit) / length
+            return dx
+
+        return ops.linear(x, gain * unit, self.offset.value), backward
+
+
+class AdditiveAttention(Layer):
+    """y[t] = (sum_j a[t, j] memory[j]) Wo, with energies e[t, j] = v . tanh(x[t] W + memory[j] V)
+
+    additive: a[t] = softmax(e[t]).
+    location: a convolution of a[t - 1] joins the sum inside the tanh.
+    monotonic: a scan goes right from the last stop, and stops where e > 0. Training takes the
+        expectation, with a chance of sigmoid(e + noise) to stop.
+    coverage: the sum of all earlier a joins the sum inside the tanh.
+    """
+
+    def __init__(self, width: int, inner: int, kind: str = "additive", coverage: bool = False):
+        require(kind in ("additive", "location", "monotonic"), f"unknown attention {kind}")
+        self.monotonic = kind == "monotonic"
+        self.query, self.key, self.out = (
+            Linear(width, inner),
+            Linear(width, inner),
+            Linear(width, width),
+        )
+        self.location = Convolution(1, inner, 15, padding="centred") if kind == "location" else None
+        self.coverage = Linear(1, inner, gain=0.1) if coverage else None
+        self.energy = NormalisedEnergy(inner) if self.monotonic else Linear(inner, 1)
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        memory, queries, seen = run.require_memory(), run.packing_of(x), run.watch(self)
+        source, keys = memory.views[0], memory.packing
+        q, query_backward = self.query(x, run)
+        known = {} if run.cache is None else run.cache.fixed
+        if self not in known:
+            known[self] = self.key(source, run)
+        k, key_backward = known[self]
+        weights, scan_backward = self._scan(q, k, queries, keys, run)
+        seen.weights, seen.queries, seen.keys = weights, queries, keys
+        y, out_backward = self.out(ops.attention_mix(weights, source, queries, keys), run)
+
+        def backward(dy: Array) -> Array:
+            dweights, dsource = ops.attention_mix_backward(
+                out_backward(dy), weights, source, queries, keys
+            )
+            seen.dweights = dweights + seen.take_extra()
+            dq, dk = scan_backward(seen.dweights)
+            memory.grad()[...] += dsource + key_backward(dk)
+            return query_backward(dq)
+
+        return y, backward
+
+    def _scan(
+        self, q: Array, k: Array, queries: Packing, keys: Packing, run: Run
+    ) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
+        """(sequences, 1, queries, keys) weights, a query at a time."""
+        xp, time = array_module(q), Timeline(queries)
+        ordered, tokens = keys.select(time.order), len(k)
+        k = split_heads(k, ordered, 1)[:, 0]  # (sequences, S, inner)
+        q, real = ops.gather_rows(q, time.rows), xp.asarray(ordered.grid >= 0)
+        noise = like(self._noise(queries, keys, run)[time.rows], q) if self._noisy(run) else None
+        past = xp.zeros((len(k), k.shape[1], 2), q.dtype)  # the last weights, and their sum so far
+        past[:, 0, 0] = self.monotonic
+        if run.cache is not None:  # the longest source may have left the batch
+            past = run.cache.states.get(self, past)[:, : k.shape[1]]
+        rows, backwards = xp.empty((len(q), k.shape[1]), q.dtype), []
+        for step in time.steps:
+            n = step.stop - step.start
+            shake = None if noise is None else noise[step]
+            rows[step], back = self._step(q[step, None] + k[:n], past[:n], real[:n], shake, run)
+            past = xp.stack([rows[step], past[:n, :, 1] + rows[step]], axis=2)
+            backwards += [back] if run.grads is not None else []
+        if run.cache is not None:
+            run.cache.states[self] = past
+
+        def backward(dweights: Array) -> tuple[Array, Array]:
+            drows = ops.gather_rows(merge_heads(dweights, queries, len(q)), time.rows)
+            dq, dk = xp.empty_like(q), xp.zeros_like(k)
+            dpast = xp.zeros((len(k), k.shape[1], 2), q.dtype)
+            for step, step_backward in zip(time.steps[::-1], backwards[::-1], strict=True):
+                n = step.stop - step.start
+                dsum, dused = step_backward(drows[step] + dpast[:n].sum(axis=2))
+                dpast[:n, :, 0] = 0  # the last weights are replaced at each step; the sum goes on
+                dpast[:n] += dused
+                dq[step] = dsum.sum(axis=1)
+                dk[:n] += dsum
+            return ops.gather_rows(dq, time.back), merge_heads(dk[:, None], ordered, tokens)
+
+        return split_heads(ops.gather_rows(rows, time.back), queries, 1), backward
+
+    def _step(
+        self, summed: Array, past: Array, real: Array, noise: Array, run: Run
+    ) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
+        """(n, S, inner) query + key and (n, S, 2) past -> (n, S) weights"""
+        xp, (n, size, inner) = array_module(summed), summed.shape
+        summed, feature_backwards = summed.reshape(-1, inner), {}
+        for i, layer in enumerate((self.location, self.coverage)):
+            if layer is not None:
+                along_source = Run(run.grads, Packing([size] * n), trace=run.trace)
+                feature, feature_backwards[i] = layer(
+                    past[..., i].reshape(-1, 1).copy(), along_source
+                )
+                summed = summed + feature
+        hidden = ops.tanh(summed)
+        energy, energy_backward = self.energy(hidden, run)
+        energy = energy.reshape(n, size)
+        if self.monotonic:
+            soft = run.training
+            stop = real * (
+                ops.sigmoid(energy + noise) if soft else (energy.real > 0).astype(past.dtype)
+            )
+            weights = ops.monotonic_step(stop, past[..., 0])
+        else:
+            weights = ops.softmax(xp.where(real, energy, -np.inf))
+
+        def backward(dweights: Array) -> tuple[Array, Array]:
+            dpast = xp.zeros_like(past)
+            if self.monotonic:
+                dstop, dpast[..., 0] = ops.monotonic_step_backward(dweights, stop, past[..., 0])
+                denergy = ops.sigmoid_backward(dstop, stop)
+            else:
+                denergy = ops.softmax_backward(dweights, weights)
+            dsummed = ops.tanh_backward(energy_backward(denergy.reshape(-1, 1)), hidden)
+            for i, feature_backward in feature_backwards.items():
+                dpast[..., i] += feature_backward(dsummed).reshape(n, size)
+            return dsummed.reshape(n, size, inner), dpast
+
+        return weights, backward
+
+    def _noisy(self, run: Run) -> bool:
+        return self.monotonic and run.training
+
+    def _noise(self, queries: Packing, keys: Packing, run: Run) -> Array:
+        """(query tokens, S) normal noise by Box and Muller, the same however a batch is sharded."""
+        cells = Packing(keys.lengths[queries.owners])
+        first = int(np.dot(queries.before, keys.before)) if len(keys.before) else 0
+        u, v = (run.uniform(self.site + i, first, cells.tokens + 1) for i in (0, 1))
+        noise = np.zeros((queries.tokens, keys.grid.shape[1]))
+        noise[:, : cells.grid.shape[1]] = (np.sqrt(-2 * np.log(u)) * np.cos(2 * np.pi * v))[
+            cells.grid
+        ]
+        return noise

@@ -1,0 +1,51 @@
+"""Ways to read the encoder's output without attention."""
+
+import numpy as np
+
+from .. import ops
+from ..backend import Array, like
+from .base import Backward, Layer
+from .run import Memory, Run
+
+
+def source_mean(memory: Memory) -> tuple[Array, Backward]:
+    """(sequences, width) the mean of each source's states. Its gradient goes to the memory."""
+    grid, states = memory.packing.grid, memory.views[0]
+    share = like(1 / np.maximum(memory.packing.lengths, 1), states)[:, None]
+
+    def backward(dy: Array) -> None:
+        spread = (dy * share).repeat(grid.shape[1], axis=0)
+        ops.gather_rows_backward(spread, grid.ravel(), memory.grad())
+
+    padded = ops.gather_rows(states, grid.ravel()).reshape(*grid.shape, states.shape[1])
+    return padded.sum(axis=1) * share, backward
+
+
+class AddSourceMean(Layer):
+    """y[t] = x[t] + the mean of the source's states"""
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        owners = run.packing_of(x).owners
+        mean, mean_backward = source_mean(run.require_memory())
+
+        def backward(dy: Array) -> Array:
+            mean_backward(ops.scatter_rows(dy, owners, len(mean)))
+            return dy
+
+        return x + ops.gather_rows(mean, owners), backward
+
+
+class AddStretchedSource(Layer):
+    """y[t] = x[t] + memory[round(t (S - 1) / (N - 1))]: S source states stretched over N slots"""
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        memory, packing = run.require_memory(), run.packing_of(x)
+        s, n = memory.packing.lengths[packing.owners], packing.lengths[packing.owners]
+        places = np.rint(packing.places * (s - 1) / np.maximum(n - 1, 1)).astype(np.int64)
+        rows = np.where(s > 0, memory.packing.starts[packing.owners] + places, -1)
+
+        def backward(dy: Array) -> Array:
+            ops.gather_rows_backward(dy, rows, memory.grad())
+            return dy
+
+        return x + ops.gather_rows(memory.views[0], rows), backward

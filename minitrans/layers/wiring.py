@@ -1,0 +1,99 @@
+"""Which of the encoder's layers each decoder layer attends to."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import ops
+from ..backend import Array, array_module, like
+from ..ops.contract import require
+from .base import Backward, Layer
+from .basic import Linear
+from .norm import LayerNorm
+from .parameters import Parameter
+from .run import Run
+
+
+class EveryOutput(Layer):
+    """Run the blocks in turn, and give all their outputs, each normalised: (blocks, tokens, width)"""
+
+    def __init__(self, blocks: Sequence[Layer], norms: Sequence[Layer]) -> None:
+        self.blocks, self.norms = list(blocks), list(norms)
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        outputs, backwards = [], []
+        for block, norm in zip(self.blocks, self.norms, strict=True):
+            x, block_backward = block(x, run)
+            normed, norm_backward = norm(x, run)
+            outputs.append(normed)
+            backwards.append((block_backward, norm_backward))
+
+        def backward(dy: Array) -> Array:
+            dx = 0  # each output feeds both the next block and the decoder, so the two add
+            for i, (block_backward, norm_backward) in reversed(list(enumerate(backwards))):
+                dx = block_backward(dx + norm_backward(dy[i]))
+            return dx
+
+        return array_module(x).stack(outputs), backward
+
+
+class Wiring(Layer):
+    """From the encoder's outputs S_1..S_N to a view G_i for each decoder layer.
+
+    last: S_N. consistent: S_(N-i+1). parallel: S_i. fine: S_1. full: sum_j S_j W_ij + b_i.
+    adaptive: sum_j softmax(scores_i)_j S_j. With `multi_view`, the view is LN(G_i + S_N).
+    """
+
+    def __init__(self, kind: str, sources: int, views: int, width: int, multi_view: bool = True):
+        i = np.arange(views)
+        fixed = {
+            "last": 0 * i + sources - 1,
+            "consistent": sources - 1 - i,
+            "parallel": i,
+            "fine": 0 * i,
+        }
+        require(kind in (*fixed, "full", "adaptive"), f"unknown wiring {kind}")
+        paired = kind in ("consistent", "parallel")
+        require(sources == views or not paired, f"wiring={kind} needs stacks of equal depth")
+        self.one_hot = np.eye(sources)[fixed[kind]] if kind in fixed else None
+        self.scores = Parameter((views, sources)) if kind == "adaptive" else None
+        self.mixers = [Linear(sources * width, width) for _ in i if kind == "full"]
+        self.norms = [LayerNorm(width) for _ in i if multi_view]
+
+    def forward(self, states: Array, run: Run) -> tuple[Array, Backward]:
+        mixed, mix_backward = (self._project if self.mixers else self._blend)(states, run)
+        if not self.norms:
+            return mixed, mix_backward
+        xp = array_module(states)
+        normed = [norm(mixed[i] + states[-1], run) for i, norm in enumerate(self.norms)]
+
+        def backward(dy: Array) -> Array:
+            dmixed = xp.stack([back(dy[i]) for i, (_, back) in enumerate(normed)])
+            dstates = mix_backward(dmixed)
+            dstates[-1] += dmixed.sum(axis=0)
+            return dstates
+
+        return xp.stack([view for view, _ in normed]), backward
+
+    def _blend(self, states: Array, run: Run) -> tuple[Array, Backward]:
+        scores, flat = self.scores, states.reshape(len(states), -1)
+        alpha = like(self.one_hot, states) if scores is None else ops.softmax(scores.value)
+
+        def backward(dy: Array) -> Array:
+            dy = dy.reshape(len(alpha), -1)
+            if scores is not None:
+                run.grad(scores)[...] += ops.softmax_backward(dy @ flat.T, alpha)
+            return (alpha.T @ dy).reshape(states.shape)
+
+        return (alpha @ flat).reshape(len(alpha), *states.shape[1:]), backward
+
+    def _project(self, states: Array, run: Run) -> tuple[Array, Backward]:
+        sources, tokens, width = states.shape
+        side_by_side = states.swapaxes(0, 1).reshape(tokens, sources * width)
+        views = [mixer(side_by_side, run) for mixer in self.mixers]
+
+        def backward(dy: Array) -> Array:
+            total: Array = sum(back(dy[i]) for i, (_, back) in enumerate(views))
+            return total.reshape(tokens, sources, width).swapaxes(0, 1).copy()
+
+        return array_module(states).stack([view for view, _ in views]), backward

@@ -1,0 +1,86 @@
+"""Connectionist temporal classification: the probability of a target, summed over every way to
+spell it in the slots with repeats and blanks. The blank is id 0."""
+
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, Ids, array_module
+from ..packing import Packing, Sequences
+from .activations import softmax
+from .contract import check_ids, op, require
+from .rows import gather_rows, scatter_rows
+
+BLANK = 0
+_NEVER = -1e30  # log 0, but finite, so that differences are never NaN
+
+
+def slots_needed(targets: Sequences) -> Ids:
+    """(sequences,) a slot for each token, and one for a blank between equal neighbours"""
+    packing = targets.packing
+    repeats = (targets.ids == np.roll(targets.ids, 1)) & (packing.places > 0)
+    return packing.lengths + np.bincount(packing.owners[repeats], minlength=len(packing))
+
+
+def _check(log_probs: Array, slots: Packing, targets: Sequences) -> None:
+    require(slots.end_to_end and slots.tokens == len(log_probs), "the slots do not fit the logits")
+    require(targets.packing.end_to_end and len(targets) == len(slots), "ctc needs a target each")
+    check_ids(targets.ids, log_probs.shape[1], targets.packing.tokens)
+    require(log_probs.shape[1] and BLANK not in targets.ids, "id 0 is the blank, and no target")
+    needed = np.maximum(slots_needed(targets), 1)
+    require((slots.lengths >= needed).all(), "a target needs more slots than it has")
+
+
+def _log_add(*terms: Array) -> Array:
+    xp = array_module(terms[0])
+    stacked = xp.stack(terms)
+    top = stacked.real.max(axis=0)
+    return top + xp.log(xp.exp(stacked - top).sum(axis=0))
+
+
+def _arrivals(emitted: Array, first: Any, may_step: Any, may_skip: Any, direction: int) -> Array:
+    """(slots, states) log-probability of arriving at a state, before it emits.
+
+    A path stays, steps to the next state, or skips a blank between two different tokens.
+    """
+    xp = array_module(emitted)
+    first, may_step, may_skip = xp.asarray(first), xp.asarray(may_step), xp.asarray(may_skip)
+    arrivals, paths = xp.empty_like(emitted), xp.full(emitted.shape[1], _NEVER, emitted.dtype)
+    for t in range(len(emitted))[::direction]:
+        step = xp.where(may_step, xp.roll(paths, direction), _NEVER)
+        skip = xp.where(may_skip, xp.roll(paths, 2 * direction), _NEVER)
+        arrivals[t] = xp.where(first[t], 0, _log_add(paths, step, skip))
+        paths = arrivals[t] + emitted[t]
+    return arrivals
+
+
+@op(_check, log_probs="n v")
+def ctc(log_probs: Array, slots: Packing, targets: Sequences) -> tuple[Array, Array]:
+    """-log P(target) of each sequence, and (slots, vocabulary) the chance that a slot emitted v."""
+    xp, size = array_module(log_probs), log_probs.shape[1]
+    states = targets.packing.resized(lambda n: 2 * n + 1)  # blank, token, blank, ..., blank
+    place, owner = states.places, states.owners
+    to_end = states.lengths[owner] - 1 - place
+    labels = np.full(states.tokens, BLANK)
+    labels[place % 2 == 1] = targets.ids
+    rows = slots.grid[owner].T  # (longest, states)
+    cells = np.where(rows >= 0, rows * size + labels, -1).ravel()
+    emitted = gather_rows(log_probs.reshape(-1, 1), cells).reshape(rows.shape)
+
+    t = np.arange(len(rows))[:, None]
+    starts, ends = (t == 0) & (place < 2), (t == slots.lengths[owner] - 1) & (to_end < 2)
+    skips = (place >= 2) & (labels != np.roll(labels, 2))
+    forward = _arrivals(emitted, starts, place > 0, skips, 1) + emitted
+    through = forward + _arrivals(emitted, ends, to_end > 0, np.roll(skips, -2), -1)
+
+    first = xp.asarray(states.starts), xp.asarray(states.starts + (states.lengths > 1))
+    second = xp.where(xp.asarray(states.lengths > 1), through[0, first[1]], _NEVER)
+    log_total = _log_add(through[0, first[0]], second)  # every path starts in one of these two
+    shares = xp.exp(through - log_total[xp.asarray(owner)]).reshape(-1, 1)
+    return -log_total, scatter_rows(shares, cells, log_probs.size).reshape(log_probs.shape)
+
+
+@op(logits="n v", posterior="n v")
+def ctc_backward(logits: Array, posterior: Array) -> Array:
+    """d(the summed loss) / dlogits = p - posterior: cross-entropy with the posterior as its target"""
+    return softmax(logits) - posterior

@@ -1,0 +1,26 @@
+"""Check, trace and see the gradients."""
+
+from .cases import gradcheck
+from .checks import check_function, check_layer
+from .differences import Check
+from .fields import ReceptiveField, receptive_field
+from .report import Report, View, inspect
+from .tracing import Record, Trace, example_gradients, jacobian, saliency, trace
+
+__all__ = [
+    "Check",
+    "ReceptiveField",
+    "Record",
+    "Report",
+    "Trace",
+    "View",
+    "check_function",
+    "check_layer",
+    "example_gradients",
+    "gradcheck",
+    "inspect",
+    "jacobian",
+    "receptive_field",
+    "saliency",
+    "trace",
+]

@@ -1,0 +1,109 @@
+"""Holds every kernel to its op, on awkward shapes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import ops
+from ...backend import Array, kernels_for, load_device, to_host, use_kernels
+from ...ops import updates  # noqa: F401  (registers its ops)
+from ...ops.contract import OPS
+from ...packing import Packing
+from ..differences import Check
+from .draw import Draw
+from .ops import ctc_layout
+
+_AWKWARD = [1, 2, 3, 7, 16, 17, 31, 32, 33, 64, 65, 100]
+
+
+def _size(d: Draw, *more: int) -> int:
+    return d.choice([*_AWKWARD, *more])
+
+
+def _attention(d: Draw, backward: bool) -> list[Any]:
+    queries, heads, causal = (
+        d.packing(shortest=0, longest=d.choice([1, 9, 70])),
+        d.size(1, 3),
+        d.flag(),
+    )
+    keys = Packing(d.ids(len(queries), d.choice([3, 40, 300])) + causal * queries.lengths)
+    rows, width = keys.tokens, heads * _size(d)
+    if not causal and d.flag():  # as in a beam, where sequences share their keys
+        keys = keys.select(d.ids(len(keys), len(keys)))
+    q, k, v = d.normal(queries.tokens, width), d.normal(rows, width), d.normal(rows, width)
+    return [d.normal(*q.shape)] * backward + [q, k, v, queries, keys, heads, causal]
+
+
+def _ctc(d: Draw) -> list[Any]:
+    size = d.size(2, 9)
+    slots, targets = ctc_layout(d, size, 12)
+    return [ops.log_softmax(d.normal(slots.tokens, size)), slots, targets]
+
+
+def arguments(name: str, d: Draw) -> list[Any]:
+    """Random arguments for the op of that name."""
+    n, i, o, r = _size(d, 0, 600), _size(d, 300), _size(d, 300), d.normal
+    mask, smoothing = [d.choice([0.1, 0.5]), d.seed, d.choice([0, 5, 2**31])], d.choice([0.0, 0.1])
+    pairs, scale = 2 * d.size(1, 3) * i, np.array([d.choice([1.0, 0.3, 0.0])])
+    table: dict[str, Callable[[], list[Any]]] = {
+        "linear": lambda: [r(n, i), r(i, o), d.choice([r(o), None])],
+        "linear_backward": lambda: [r(n, o), r(n, i), r(i, o), r(i, o), d.choice([r(o), None])],
+        "dot_rows": lambda: [r(n, i), r(o, i)],
+        "dot_rows_backward": lambda: [r(n, o), r(n, i), r(o, i), r(o, i)],
+        "gather_rows": lambda: [r(o, i), d.ids(n, o, -1)],
+        "gather_rows_backward": lambda: [r(n, i), d.ids(n, o, -1), r(o, i)],
+        "layer_norm": lambda: [r(n, i + 2) + 3, r(i + 2), r(i + 2), 1e-5],
+        "layer_norm_backward": lambda: [*r(2, n, i + 3), *r(3, i + 3), 1e-5],
+        "rms_norm": lambda: [r(n, i), r(i), 1e-5],
+        "rms_norm_backward": lambda: [*r(2, n, i + 2), *r(2, i + 2), 1e-5],
+        "dropout": lambda: [r(n, i), *mask],
+        "add_dropout": lambda: [*r(2, n, i), *mask],
+        "rotate": lambda: [r(n, pairs), *r(2, n, i)],
+        "attention": lambda: _attention(d, False),
+        "attention_backward": lambda: _attention(d, True),
+        "log_sum_exp": lambda: [20 * r(n, o)],
+        "cross_entropy": lambda: [5 * r(n, o), d.ids(n, o), smoothing],
+        "cross_entropy_backward": lambda: [r(n), 5 * r(n, o), d.ids(n, o), smoothing],
+        "top_k": lambda: [np.round(20 * r(n, o)), d.size(1, min(o, 20))],
+        "ctc": lambda: _ctc(d),
+        "gru_step": lambda: [*r(2, n, 3 * i), r(n, i)],
+        "gru_step_backward": lambda: [r(n, i), *r(2, n, 3 * i), r(n, i)],
+        "sum_of_squares": lambda: [r(n * i)],
+        "adamw": lambda: [*r(3, n * i), r(n * i) ** 2, scale, 0.01, 0.1, 0.9, 0.98, 1e-8, d.size()],
+    }
+    table["rotate_backward"] = table["rotate"]
+    for activation in ("relu", "gelu", "tanh", "sigmoid"):
+        table[activation] = lambda: [4 * r(n, i)]
+        table[f"{activation}_backward"] = lambda: list(4 * r(2, n, i))
+    return table[name]()
+
+
+def _results(function: Callable[..., Any], values: list[Any], xp: Any, dtype: Any) -> list[Array]:
+    """What a function returns, and what it leaves in its arguments."""
+    real = [isinstance(v, np.ndarray) and v.dtype.kind == "f" for v in values]
+    given = [
+        xp.asarray(v.astype(np.float32).astype(dtype)) if r else v
+        for v, r in zip(values, real, strict=True)
+    ]
+    returned = function(*given)
+    outputs = returned if isinstance(returned, tuple) else [] if returned is None else [returned]
+    return [to_host(x) for x in (*outputs, *(v for v, r in zip(given, real, strict=True) if r))]
+
+
+def check_kernel(name: str, d: Draw) -> Check:
+    """The float32 kernel on the device, against its op in float64 on the host."""
+    xp, values = load_device(d.device), arguments(name, d)
+    found = _results(kernels_for(xp)[name], values, xp, np.float32)
+    with use_kernels(False):
+        wanted = _results(OPS[name], values, np, np.float64)
+    if name == "adamw" and not values[4][0]:  # a skipped step promises only the weights
+        found, wanted = found[:1], wanted[:1]
+    errors = [
+        np.abs(a - b).max(initial=0) / np.abs(b).max(initial=1)
+        if a.shape == b.shape and a.dtype in (np.float32, np.int64)
+        else np.inf
+        for a, b in zip(found, wanted, strict=True)
+    ]
+    worst = int(np.argmax(errors))
+    return Check(f"{name} kernel", float(errors[worst]), "kernel", f"result {worst + 1}")

@@ -1,0 +1,126 @@
+"""Cases for whole models, and for each objective on top of one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...backend import Array, to_host
+from ...layers import Backward, Layer, Run
+from ...models import Model, ModelConfig, Vocabulary, build_model
+from ...packing import Batch
+from ...text.codec import Codec
+from ...text.tokenizers import fit_tokenizer
+from ...training import objectives as O
+from .draw import Draw
+from .layers import Case
+
+SYMBOLS = 7
+
+
+def small_model(d: Draw, pairs: bool = True, **fixed: Any) -> Model:
+    """Whatever is not fixed is drawn."""
+    config = ModelConfig(
+        width=d.size(4, 6),
+        layers=1,
+        dropout=d.choice([0.0, 0.2]),
+        heads=d.size(1, 3),
+        head_width=2,
+        ff_width=d.size(2, 5),
+        activation=d.choice(["relu", "gelu"]),
+        norm=d.choice(["layer", "rms"]),
+        norm_position=d.choice(["pre", "post"]),
+        positions=d.choice(["sinusoidal", "learned", "rotary"]),
+        max_positions=64,
+        tie_embeddings=d.flag(),
+        kernel=d.size(2, 3),
+        unfold_ratio=d.choice([0.5, 1.2]),
+        canvas_ratio=1.5,
+        canvas_extra=1,
+        length_range=3,
+        coverage=d.flag(),
+    ).changed(**fixed)
+    shared = pairs and (config.copy or d.flag())
+    return build_model(config, Vocabulary(SYMBOLS, SYMBOLS if pairs else None, shared))
+
+
+def small_batch(d: Draw, model: Model) -> Batch:
+    target = d.sentences(SYMBOLS)
+    if model.encoder is None:
+        return Batch.of_text(target)
+    return Batch.of_pairs(d.sentences(SYMBOLS + 2 * model.config.copy, len(target)), target)
+
+
+class WithLoss(Layer):
+    """A model and an objective as one layer, from a batch to a number."""
+
+    def __init__(self, model: Model, objective: O.Objective) -> None:
+        self.model, self.objective = model, objective
+
+    def forward(self, batch: Batch, run: Run) -> tuple[Array, Backward]:
+        loss, backward = self.objective(self.model, batch, run, 0.9)
+        return loss, lambda dloss: backward(float(to_host(dloss)))
+
+
+def _case(
+    objective: O.Objective | None = None, pairs: bool = True, **fixed: Any
+) -> Callable[[Draw], Case]:
+    def case(d: Draw) -> Case:
+        model = small_model(d, pairs, **fixed)
+        return WithLoss(model, objective) if objective else model, small_batch(d, model), None, None
+
+    return case
+
+
+def _metric(method: str) -> Callable[[Draw], Case]:
+    """Which translations get sampled has no gradient, so they are drawn once and held."""
+
+    def case(d: Draw) -> Case:
+        model = small_model(d)
+        batch, tokenizer = small_batch(d, model), fit_tokenizer("chars", ["abcd"])
+        training = O.MetricTraining(
+            _PLAIN, Codec(tokenizer, tokenizer), lambda h, r: len(h) / 9, method, 2, 0.5
+        )
+        source, target = batch.pair()
+        held = training.candidates(model.initialize(d.seed, float), source, target, d.seed)
+
+        def objective(model: Any, batch: Batch, run: Run, progress: float = 0.0) -> Any:
+            return training.loss(model, source, *held, run)
+
+        return WithLoss(model, objective), batch, None, None
+
+    return case
+
+
+_PLAIN = O.TeacherForcing(0.1)
+
+MODEL_CASES: dict[str, Callable[[Draw], Case]] = {
+    "Transformer": _case(),
+    "Transformer lm": _case(pairs=False, layers=2),
+    "Transformer copy": _case(copy=True),
+    "Transformer wired": _case(wiring="adaptive", layers=2),
+    "Transformer power_v": _case(norm="power_v"),
+    "ByteNet": _case(arch="bytenet", layers=2),
+    "ByteNet lm": _case(pairs=False, arch="bytenet", block="multiplicative"),
+    "NAT": _case(arch="nat"),
+    "NAT bytenet": _case(arch="nat", nat_encoder="bytenet"),
+    "RNN": _case(arch="rnn", attention="location"),
+    "RNN copy": _case(arch="rnn", copy=True),
+    "RNN lm": _case(pairs=False, arch="rnn"),
+}
+LOSS_CASES: dict[str, Callable[[Draw], Case]] = {
+    "TeacherForcing": _case(_PLAIN),
+    "GuidedAttention": _case(O.GuidedAttention(_PLAIN)),
+    "CoverageLoss": _case(O.CoverageLoss(_PLAIN), arch="rnn"),
+    "ScheduledSampling": _case(O.ScheduledSampling(_PLAIN, 0.5, rounds=2), pairs=False),
+    "TokenNoise": _case(O.TokenNoise(_PLAIN, 0.5), pairs=False),
+    "HideWords": _case(O.HideWords(O.TeacherForcing(), np.arange(SYMBOLS) < 3, 1.0), copy=True),
+    **{
+        f"ParallelLoss {method}": _case(
+            O.ParallelLoss(0.1, method == "length"), arch="nat", nat_method=method
+        )
+        for method in ("ctc", "length", "canvas", "mask_predict")
+    },
+    "MetricTraining risk": _metric("risk"),
+    "MetricTraining self_critical": _metric("self_critical"),
+}

@@ -1,0 +1,41 @@
+"""From settings to an objective."""
+
+from ...settings import Settings
+from ...text.batching import Examples, PairExamples
+from ...text.codec import Codec
+from .alignment import CoverageLoss, GuidedAttention
+from .inputs import HideWords, ScheduledSampling, TokenNoise, common_words
+from .metric import MetricTraining
+from .parallel import ParallelLoss
+from .rewards import Reward, find_reward
+from .teacher import Objective, TeacherForcing
+
+
+def choose_objective(
+    settings: Settings, codec: Codec, examples: Examples, reward: Reward | None = None
+) -> Objective:
+    """Each method that is on wraps the ones before it."""
+    c = settings.train
+    objective: Objective = TeacherForcing(c.label_smoothing)
+    if settings.model.arch == "nat":
+        objective = ParallelLoss(c.label_smoothing, c.glancing)
+    if c.guided_attention:
+        objective = GuidedAttention(objective, c.guided_attention, c.guided_spread)
+    if c.coverage_loss:
+        objective = CoverageLoss(objective, c.coverage_loss)
+    if c.token_noise:
+        objective = TokenNoise(objective, c.token_noise)
+    if c.scheduled_sampling:
+        objective = ScheduledSampling(
+            objective, c.scheduled_sampling, c.sampling_schedule, c.sampling_rounds
+        )
+    if c.objective != "likelihood":
+        reward = reward or find_reward(c.reward, codec.target.kind in ("words", "bpe"))
+        objective = MetricTraining(
+            objective, codec, reward, c.objective, c.samples, c.sharpness, c.reward_from
+        )
+    if settings.model.copy and c.hide_words and isinstance(examples, PairExamples):
+        objective = HideWords(
+            objective, common_words(examples.source, codec.target.size), c.hide_words
+        )
+    return objective

@@ -1,0 +1,105 @@
+"""Changes to a batch's inputs, made before another objective scores it. They have no gradient."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...backend import Ids, to_host
+from ...layers import Run
+from ...models import Model
+from ...packing import Batch, Sequences
+from ...text.tokenizers import FIRST
+from .teacher import Loss, Objective
+
+_MIX, _NOISE, _TOKEN, _RATE, _HIDE = 1000, 2000, 2001, 3000, 3001  # sites of the random numbers
+
+
+def gold_share(schedule: str, progress: float, final: float, k: float = 100.0) -> float:
+    """The chance that an input is the true token. It falls from about 1 to `final`."""
+    if schedule == "linear":
+        return 1 - (1 - final) * progress
+    if schedule == "exponential":
+        return math.pow(final, progress)
+    growth = k * (1 - final) / max(final, 1e-9)  # exp(i / k) at the last step i
+    return k / (k + math.pow(growth, progress)) if growth > 1 else final
+
+
+@dataclass(frozen=True)
+class ScheduledSampling:
+    """A first pass predicts every token at once. Some of its predictions then become inputs."""
+
+    inner: Objective
+    rate: float = 0.25  # the share of inputs that are the model's own by the end
+    schedule: str = "linear"
+    rounds: int = 1
+
+    def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
+        mixed = self.mix(model, batch, run, gold_share(self.schedule, progress, 1 - self.rate))
+        return self.inner(model, replace(batch, inputs=mixed), run, progress)
+
+    def mix(self, model: Model, batch: Batch, run: Run, gold: float) -> Sequences:
+        inputs, packing, run = batch.inputs, batch.inputs.packing, run.without_grads()
+        memory, _ = model.encode(batch.source, run)
+        for k in range(self.rounds):
+            logits, _ = model.decode(inputs, memory, run)
+            guesses = np.roll(to_host(logits.real.argmax(axis=1)), 1)  # output t is input t + 1
+            own = run.uniform(_MIX + k, packing.first_row, packing.tokens) >= gold
+            mixed = np.where(own, guesses, batch.inputs.ids)
+            inputs = Sequences(np.where(packing.places > k, mixed, inputs.ids), packing)
+        return inputs
+
+
+@dataclass(frozen=True)
+class TokenNoise:
+    """Each of the decoder's inputs but the first becomes a random token with chance `rate`."""
+
+    inner: Objective
+    rate: float = 0.1
+
+    def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
+        packing = batch.inputs.packing
+        coin, pick = (run.uniform(s, packing.first_row, packing.tokens) for s in (_NOISE, _TOKEN))
+        random = (FIRST + pick * (model.vocabulary.target - FIRST)).astype(np.int64)
+        ids = np.where((coin < self.rate) & (packing.places > 0), random, batch.inputs.ids)
+        return self.inner(model, replace(batch, inputs=Sequences(ids, packing)), run, progress)
+
+
+@dataclass(frozen=True)
+class HideWords:
+    """Treat some known source words as unknown, so that a model must learn to copy them.
+
+    Without this it learns the training set's names by heart. In a `share` of the pairs, a rate is
+    drawn from 0 to 1, and each word that is not `common` (a mask over ids) is hidden at that rate.
+    """
+
+    inner: Objective
+    common: Ids
+    share: float = 0.5
+
+    def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
+        return self.inner(model, self.hide(batch, run), run, progress)
+
+    def hide(self, batch: Batch, run: Run) -> Batch:
+        (source, target), size = batch.pair(), len(self.common)
+        packing, span = source.packing, size + source.packing.longest
+        words, first = np.unique(packing.owners * span + source.ids, return_index=True)
+        owners, ids = np.divmod(words, span)  # each sentence's distinct words
+        rates = 1 - run.uniform(_RATE, len(packing.before), len(packing)) / self.share
+        coins = run.uniform(_HIDE, packing.first_row, packing.tokens)[first]
+        unknown = (ids >= size) | ((coins < rates[owners]) & ~self.common[ids % size])
+        order = np.flatnonzero(unknown)[np.argsort(first[unknown])]  # numbered as they first come
+        ids[order] = size + np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
+
+        def renamed(side: Sequences) -> Sequences:
+            keys = side.packing.owners * span + side.ids
+            at = np.minimum(np.searchsorted(words, keys), len(words) - 1)
+            return Sequences(np.where(words[at] == keys, ids[at], side.ids), side.packing)
+
+        return Batch(renamed(source), renamed(batch.inputs), renamed(target).ids)
+
+
+def common_words(source: Sequences, size: int) -> Ids:
+    """(size,) the special symbols, and the words that a tenth of the sources hold"""
+    distinct = np.unique(source.packing.owners * size + np.minimum(source.ids, size - 1)) % size
+    return (np.bincount(distinct, minlength=size) > len(source) / 10) | (np.arange(size) < FIRST)

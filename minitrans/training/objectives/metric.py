@@ -1,0 +1,139 @@
+"""Training on a metric that has no gradient: sample translations, and favour the good ones."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ... import ops
+from ...backend import Array, Ids, array_module, like
+from ...decoding import Rules, Search, decode
+from ...errors import InputError
+from ...layers import Run
+from ...models import Model
+from ...ops.dropout import mix_keys
+from ...packing import Batch, Packing, Sequences
+from ...text.codec import Codec
+from .rewards import Reward
+from .teacher import Loss, Objective
+
+
+def log_likelihoods(
+    model: Model, source: Sequences, candidates: Sequences, owners: Ids, run: Run
+) -> tuple[Array, Callable[[Array], None]]:
+    """(candidates,) log P(candidate | source[owner]). Each source is encoded once."""
+    run = Run(run.grads, trace=run.trace)  # no dropout, as in sampling
+    memory, encoder_backward = model.encode(source, run)
+    assert memory is not None
+    memory.packing, tokens_of = memory.packing.select(owners), candidates.packing.owners
+    logits, decoder_backward = model.decode(candidates.shifted(0), memory, run)
+    losses = ops.cross_entropy(logits, candidates.ids)
+
+    def backward(dtotals: Array) -> None:
+        dlosses = -ops.gather_rows(dtotals[:, None], tokens_of)[:, 0]
+        decoder_backward(ops.cross_entropy_backward(dlosses, logits, candidates.ids))
+        encoder_backward()
+
+    return -ops.scatter_rows(losses[:, None], tokens_of, len(candidates))[:, 0], backward
+
+
+def risk(totals: Array, costs: Array, groups: Packing, sharpness: float) -> tuple[Array, Array]:
+    """R = sum(Q cost) with Q = softmax(sharpness l) in each group; dl = sharpness Q (cost - R)"""
+    xp, real = array_module(totals), groups.grid >= 0
+    grid = xp.asarray(groups.grid)
+    q = ops.softmax(xp.where(xp.asarray(real), sharpness * totals[grid], -np.inf))
+    dscores = ops.softmax_backward(costs[grid], q).ravel()[xp.asarray(np.flatnonzero(real))]
+    return (q * costs[grid]).sum(), sharpness * dscores
+
+
+@dataclass(frozen=True)
+class MetricTraining:
+    """Minimum risk training or self-critical REINFORCE, after `inner` has had the run up to `start`.
+
+    risk: the expected cost over the distinct samples and the reference.
+    self_critical: -(reward(sample) - reward(greedy)) log P(sample), averaged over the samples.
+    """
+
+    inner: Objective
+    codec: Codec
+    reward: Reward
+    method: str = "risk"
+    samples: int = 4
+    sharpness: float = 0.005
+    start: float = 0.0
+
+    def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
+        if progress < self.start:
+            return self.inner(model, batch, run, progress)
+        source, target = batch.pair()
+        return self.loss(model, source, *self.candidates(model, source, target, run.key), run)
+
+    def loss(
+        self,
+        model: Model,
+        source: Sequences,
+        found: Sequences,
+        groups: Packing,
+        costs: Array,
+        run: Run,
+    ) -> Loss:
+        totals, backward = log_likelihoods(model, source, found, groups.owners, run)
+        costs = like(costs, totals)
+        if self.method == "risk":
+            loss, dtotals = risk(totals, costs, groups, self.sharpness)
+        else:
+            loss, dtotals = (costs * totals).sum(), costs
+        return loss, lambda dloss: backward(dloss * dtotals)
+
+    def candidates(
+        self, model: Model, source: Sequences, target: Sequences, key: int
+    ) -> tuple[Sequences, Packing, Array]:
+        """The translations to score, how many belong to each source, and their costs.
+
+        Costs are multiplied by the reference's length, as the loss is later divided by tokens.
+        """
+        references, n = [ids[:-1] for ids in target.tolist()], self.samples
+        drawn = self._write(model, source, target, key, n, temperature=1.0)
+        groups = [drawn[i : i + n] for i in range(0, len(drawn), n)]
+        if self.method == "risk":
+            pools = (
+                [reference, *group] for reference, group in zip(references, groups, strict=True)
+            )
+            groups = [list(map(list, dict.fromkeys(map(tuple, pool)))) for pool in pools]
+            baselines, scale = [1.0] * len(groups), 1.0
+        else:
+            greedy = self._write(model, source, target, key, 1, temperature=0.0)
+            baselines, scale = list(map(self._rewarded, greedy, references)), 1 / n
+        costs = [
+            (baseline - self._rewarded(ids, reference)) * (len(reference) + 1) * scale
+            for group, reference, baseline in zip(groups, references, baselines, strict=True)
+            for ids in group
+        ]
+        found = Sequences.of(ids for group in groups for ids in group).ended(self.codec.target.end)
+        return found, Packing([len(group) for group in groups]), np.array(costs)
+
+    def _write(
+        self,
+        model: Model,
+        source: Sequences,
+        target: Sequences,
+        key: int,
+        n: int,
+        temperature: float,
+    ) -> list[list[int]]:
+        tokenizer, owners = self.codec.target, np.arange(len(source)).repeat(n)
+        longest = (model.config.position_limit or 2**31) - 1
+        caps = np.minimum(target.packing.lengths[owners] * 3 // 2 + 3, longest)
+        rules = Rules(
+            Search(temperature=temperature), tokenizer.end, np.array(tokenizer.unwritable), caps
+        )
+        keys = [mix_keys(key, len(source.packing.before) * n + i) for i in range(len(owners))]
+        start = np.full((len(owners), 1), tokenizer.start)
+        return [best[0].ids for best in decode(model, source.take(owners), start, rules, keys)]
+
+    def _rewarded(self, ids: list[int], reference: list[int]) -> float:
+        value = self.reward(self.codec.text(ids), self.codec.text(reference))
+        if not isinstance(value, int | float | np.number) or not math.isfinite(value):
+            raise InputError(f"the reward function must return a finite number, not {value!r}")
+        return float(value)
