@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, Self, get_args
 
 import msgspec
 import numpy as np
@@ -35,7 +35,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 plain = value.item() if isinstance(value, np.generic) else value
                 result[name] = msgspec.convert(plain, fields[name], strict=False)
             except msgspec.ValidationError as error:
-                choices = get_args(fields[name]) if get_origin(fields[name]) is Literal else ()
+                choices = [choice for choice in get_args(fields[name]) if isinstance(choice, str)]
                 problem = f"choose {', '.join(choices)}" if choices else str(error).replace("`", "")
                 raise InputError(f"bad setting {name}={value}: {problem}") from None
         return result

@@ -20,11 +20,23 @@ _MONTHS = "January February March April May June July August September October N
 _WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 _DIGITS = "〇一二三四五六七八九"
 _SPELLINGS = [
-    "{month} {d}, {y}", "{mon} {d} {y}", "{mon}. {nth}, {y}", "{d} {month} {y}", "{nth} {mon} {y}",
-    "the {nth} of {month}, {y}", "{weekday}, {month} {nth}, {y}", "{day} {d} {mon} {y}",
-    "{d:02}-{mon}-{y}", "{y}/{m}/{d}", "{y}.{m:02}.{d:02}", "{y}年{m}月{d}日", "{y}年{m:02}月{d:02}号",
-    "{year_zh}年{month_zh}月{day_zh}日", "{y}年{month_zh}月{day_zh}号", "{y}年{m}月{d}日 星期{weekday_zh}",
-]  # fmt: skip
+    "{month} {d}, {y}",
+    "{mon} {d} {y}",
+    "{mon}. {nth}, {y}",
+    "{d} {month} {y}",
+    "{nth} {mon} {y}",
+    "the {nth} of {month}, {y}",
+    "{weekday}, {month} {nth}, {y}",
+    "{day} {d} {mon} {y}",
+    "{d:02}-{mon}-{y}",
+    "{y}/{m}/{d}",
+    "{y}.{m:02}.{d:02}",
+    "{y}年{m}月{d}日",
+    "{y}年{m:02}月{d:02}号",
+    "{year_zh}年{month_zh}月{day_zh}日",
+    "{y}年{month_zh}月{day_zh}号",
+    "{y}年{m}月{d}日 星期{weekday_zh}",
+]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from .text.lines import read_lines, read_text
 from .trained import Trained, load, model_for
 
 _FILES = ["config.json", "model.safetensors", "tokenizer.json", "vocab.json", "merges.txt"]
-_ASSUMED = {
+_ASSUMED: dict[str, list[Any]] = {
     "model_type": ["gpt2"],
     "activation_function": ["gelu_new", "gelu_pytorch_tanh"],
     "layer_norm_epsilon": [1e-5],

@@ -13,9 +13,10 @@ from .errors import InputError
 
 def _whole_numbers(values: Any, name: str) -> Ids:
     array = np.asarray(values)
-    if array.ndim != 1 or (array.size and (array.dtype.kind not in "iu" or array.min() < 0)):
-        raise InputError(f"{name} must be a list of whole numbers, none negative")
-    array = array.astype(np.int64)
+    whole = array.ndim == 1 and (array.dtype.kind in "iu" or not array.size)
+    array = array.astype(np.int64) if whole else array
+    if not whole or np.bitwise_or.reduce(array) >> 31:  # one pass finds the negative and the huge
+        raise InputError(f"{name} must be a list of whole numbers, from 0 to 2^31 - 1")
     array.flags.writeable = False  # kernels rely on what was checked here
     return array
 

@@ -27,7 +27,7 @@ DEFAULT_BEAM = 4
 
 def model_for(settings: Settings, codec: Codec) -> Model:
     """The model that these settings and tokenisers call for, without weights."""
-    source = codec.source and codec.source.size
+    source = codec.source.size if codec.source else None
     vocabulary = Vocabulary(codec.target.size, source, codec.source is codec.target)
     return build_model(settings.model, vocabulary)
 
@@ -54,9 +54,8 @@ class Trained:
     threads: int | None = None
 
     def __repr__(self) -> str:
-        return (
-            f"<{self.settings.model.arch} of {self.model.parameter_count():,} weights in {self.folder.path}>"
-        )
+        count = self.model.parameter_count()
+        return f"<{self.settings.model.arch} of {count:,} weights in {self.folder.path}>"
 
     def _workers(self) -> Workers:
         return Workers(self.threads, self.device)
@@ -72,7 +71,7 @@ class Trained:
         return Translator(self.model, self.codec, self.settings.text, search, batch_size)
 
     @overload
-    def translate(self, sentences: str, **options: Any) -> str: ...  # type: ignore[overload-overlap]
+    def translate(self, sentences: str, **options: Any) -> str: ...
     @overload
     def translate(self, sentences: Sequence[str], **options: Any) -> list[str]: ...
     def translate(self, sentences: str | Sequence[str], **options: Any) -> str | list[str]:
@@ -84,7 +83,7 @@ class Trained:
     def hypotheses(
         self, sentences: Sequence[str], prefix: str | Sequence[str] | None = None, **options: Any
     ) -> list[list[Translation]]:
-        """Each sentence's `n_best` translations with scores. They are made to start with `prefix`."""
+        """Each sentence's `n_best` translations with scores. They all start with `prefix`."""
         found = []
         for result in next(self.stream([sentences], prefix, **options)):
             if isinstance(result, InputError):

@@ -20,7 +20,8 @@ from .backend import Ids
 from .errors import InputError
 from .limits import MAX_THREADS
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -100,7 +101,7 @@ def _blas() -> Any:
 
 @cache
 def _keep_freed_memory() -> None:
-    """Stop glibc from handing each step's arrays back to the system, only to fault them in again."""
+    """Stop glibc from giving a step's arrays back to the system, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         mallopt = ctypes.CDLL(None).mallopt

@@ -1,7 +1,7 @@
 """The benchmark's models and batches. Peers are built from the same descriptions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,6 +41,11 @@ class Training:
 
         target = side()
         return Batch(side() if self.pairs else None, target.shifted(0), target.ids)
+
+    def bucketed(self) -> Batch:
+        """For peers: the same mean length with no padding, which is bucketing at its best."""
+        mean = sum(self.lengths) // 2
+        return replace(self, lengths=(mean, mean)).batch()
 
     def prepare(self, workers: Workers, device: str = "cpu") -> Callable[[], float]:
         config = TrainConfig(label_smoothing=self.smoothing)

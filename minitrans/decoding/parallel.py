@@ -26,17 +26,17 @@ def remask_counts(lengths: Ids, iteration: int, iterations: int) -> Ids:
 
 
 def decode_parallel(model: NAT, source: Sequences, rules: Rules) -> list[list[Hypothesis]]:
-    """The beam is the number of lengths to try. They are ranked by mean log-probability."""
+    """The beam is the number of lengths to try. They are ranked by log-probability a slot."""
     memory, _ = model.encode(source, Run())
     assert memory is not None
     method, search = model.config.nat_method, rules.search
     if model.config.predicts_length:
-        slots = _likely_lengths(model, memory, rules)
+        slots, length_log_p = _likely_lengths(model, memory, rules)
         memory.packing = memory.packing.select(
             np.arange(len(source)).repeat(len(slots) // len(source))
         )
     else:
-        slots = model.canvas(source.packing)
+        slots, length_log_p = model.canvas(source.packing), 0
     banned = rules.unwritable[rules.unwritable != BLANK] if method == "ctc" else rules.unwritable
 
     def predict(inputs: Sequences) -> tuple[Ids, Array]:
@@ -57,17 +57,18 @@ def decode_parallel(model: NAT, source: Sequences, rules: Rules) -> list[list[Hy
     if method == "ctc":
         kept &= (ids != BLANK) & ((ids != np.roll(ids, 1)) | (slots.places == 0))
     texts = Sequences(ids[kept], Packing(np.bincount(slots.owners[kept], minlength=len(slots))))
-    scores = np.bincount(slots.owners, log_p) / slots.lengths
+    scores = (np.bincount(slots.owners, log_p) + length_log_p) / slots.lengths
     found = list(map(Hypothesis, texts.tolist(), scores.tolist()))
     tries = len(slots) // len(source)
     return [_best(found[i : i + tries], search.n_best) for i in range(0, len(found), tries)]
 
 
-def _likely_lengths(model: NAT, memory: Memory, rules: Rules) -> Packing:
+def _likely_lengths(model: NAT, memory: Memory, rules: Rules) -> tuple[Packing, Array]:
     logits, _ = model.length_logits(memory, Run())
-    classes = to_host(ops.top_k(logits, min(rules.search.beam, logits.shape[1]))[1])
+    k = min(rules.search.beam, logits.shape[1])
+    log_p, classes = map(to_host, ops.top_k(ops.log_softmax(logits), k))
     lengths = memory.packing.lengths[:, None] + classes - model.config.length_range
-    return Packing(np.clip(lengths, 1, rules.caps[:, None] + 1).ravel())
+    return Packing(np.clip(lengths, 1, rules.caps[:, None] + 1).ravel()), log_p.ravel()
 
 
 def _best(found: list[Hypothesis], count: int) -> list[Hypothesis]:

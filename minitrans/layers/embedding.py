@@ -94,7 +94,7 @@ class RotaryPositions(Layer):
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         packing = run.packing_of(x)
         cos, sin = packing.remember(
-            ("rotary", self.head_width, x.dtype, type(x)),
+            ("rotary", self.head_width, x.dtype, type(x).__module__),
             lambda: ops.rotary_angles(packing.positions, self.head_width, x),
         )
         return ops.rotate(x, cos, sin), lambda dy: ops.rotate_backward(dy, cos, sin)

@@ -40,7 +40,7 @@ class PowerNorm(Layer):
         xp, gain, eps, new = array_module(raw), self.gain.value, self.eps, 1 - self.decay
         ones, learning = xp.ones_like(gain), run.training and run.grads is not None
         x = ops.rms_norm(raw, ones, eps) if self.layer_scale else raw
-        batch_power = (x * x).sum(axis=0) / max(len(x), 1) if learning else None
+        batch_power: Array = (x * x).sum(axis=0) / max(len(x), 1) if learning else None
         power = batch_power if learning and not self.running else self.power.value.copy()
 
         def backward(dy: Array) -> Array:

@@ -15,7 +15,7 @@ from .run import Run
 
 
 class EveryOutput(Layer):
-    """Run the blocks in turn, and give all their outputs, each normalised: (blocks, tokens, width)"""
+    """Run the blocks in turn, and give all their outputs, normalised: (blocks, tokens, width)"""
 
     def __init__(self, blocks: Sequence[Layer], norms: Sequence[Layer]) -> None:
         self.blocks, self.norms = list(blocks), list(norms)

@@ -36,12 +36,14 @@ class NAT(Model):
             self.encoder = bytenet.encoder(c, vocabulary.source or 0)
         elif source_embed is not None:
             self.encoder = transformer.encoder(c, source_embed)
+        # Empty slots are all alike, so they need absolute positions even beside rotary ones.
+        placed = c.changed(positions="sinusoidal") if c.positions == "rotary" else c
         self.decoder = with_head(
             c,
             vocabulary,
             embed,
             source=AddStretchedSource(),
-            **transformer.entrance(c),
+            **transformer.entrance(placed),
             **transformer.decoder_stack(c, causal=False, cross=True),
         )
         classes = 2 * c.length_range + 1 if self.config.predicts_length else 0

@@ -10,7 +10,7 @@ import numpy as np
 from ..backend import Array, array_module
 from .contract import op
 
-_GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+_GELU_SLOPE, _GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
 
 
 @op(x="...")
@@ -27,16 +27,16 @@ def relu_backward(dy: Array, y: Array) -> Array:
 
 @op(x="...")
 def gelu(x: Array) -> Array:
-    """y = x (1 + tanh(u)) / 2 with u = sqrt(2 / pi) (x + 0.044715 x^3), as in GPT-2"""
-    return x * (1 + array_module(x).tanh(_GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))) / 2
+    """y = x sigmoid(u) with u = sqrt(8 / pi) (x + 0.044715 x^3). This is GPT-2's tanh form."""
+    return x * sigmoid(_GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
 
 
 @op(dy="...", x="...")
 def gelu_backward(dy: Array, x: Array) -> Array:
-    """dx = dy ((1 + t) / 2 + x (1 - t^2) u' / 2) with t = tanh(u)"""
-    t = array_module(x).tanh(_GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
+    """dx = dy (s + x s (1 - s) u') with s = sigmoid(u)"""
+    s = sigmoid(_GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
     du = _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x)
-    return dy * (1 + t + x * (1 - t * t) * du) / 2
+    return dy * (s + x * s * (1 - s) * du)
 
 
 @op(x="...")
@@ -53,8 +53,10 @@ def tanh_backward(dy: Array, y: Array) -> Array:
 
 @op(x="...")
 def sigmoid(x: Array) -> Array:
-    """y = 1 / (1 + e^-x), written with tanh so that it cannot overflow"""
-    return (1 + array_module(x).tanh(x / 2)) / 2
+    """y = 1 / (1 + e^-x), or e^x / (1 + e^x) below 0, so that nothing overflows"""
+    xp, negative = array_module(x), x.real < 0
+    small = xp.exp(xp.where(negative, x, -x))
+    return xp.where(negative, small, 1) / (1 + small)
 
 
 @op(dy="...", y="...")

@@ -45,7 +45,7 @@ def op(check: Callable[..., None] | None = None, **shapes: str) -> Callable[[Fun
                 bound.apply_defaults()
                 arguments = bound.args
             try:
-                arrays = [
+                arrays: list[Any] = [
                     None if (a := arguments[i]) is None
                     else (a.shape, a.dtype, type(a), a.flags.c_contiguous)
                     for i in places
@@ -70,7 +70,7 @@ def _check_arrays(name: str, shapes: dict[str, str], arrays: tuple[Any, ...]) ->
         if array is None:
             if declared.endswith("?"):
                 continue
-            raise InputError(f"{name}: {argument} must be an array")
+            raise InputError(f"{name}: {argument} is None; a layer needs initialize() first")
         shape, dtype, kind, _ = array
         on_host = issubclass(kind, np.ndarray)
         first = first or (argument, dtype, on_host)

@@ -82,5 +82,5 @@ def ctc(log_probs: Array, slots: Packing, targets: Sequences) -> tuple[Array, Ar
 
 @op(logits="n v", posterior="n v")
 def ctc_backward(logits: Array, posterior: Array) -> Array:
-    """d(the summed loss) / dlogits = p - posterior: cross-entropy with the posterior as its target"""
+    """d(the summed loss) / dlogits = p - posterior: cross-entropy towards the posterior"""
     return softmax(logits) - posterior

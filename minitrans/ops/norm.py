@@ -49,7 +49,7 @@ def layer_norm_backward(
 
 @op(x="n d", gain="d", bias="d", power="d")
 def power_norm(x: Array, gain: Array, bias: Array, power: Array, eps: float) -> Array:
-    """z = x / s with s = sqrt(power + eps), where power is each feature's mean square over tokens"""
+    """z = x / s with s = sqrt(power + eps), where power is a feature's mean square over tokens"""
     return x * (gain / array_module(x).sqrt(power + float(eps))) + bias
 
 

@@ -92,13 +92,13 @@ def inspect(trained: Trained, source: str, target: str | None = None) -> Report:
         ),
         "saliency": (
             "Gradient saliency",
-            "How much each output (row) depends on each input (column): the norm of the gradient of "
-            "its log-probability at that input's embedding, over the row's largest.",
+            "How much each output (row) depends on each input (column): the norm of the gradient "
+            "of its log-probability at that input's embedding, over the row's largest.",
             heat_map("", relative, outputs, sources),
         ),
         "attention": (
             "Attention",
-            "Rows are queries and columns are keys. A decoder's row is named by the token it predicts.",
+            "Rows are queries and columns are keys. A decoder's row is named by what it predicts.",
             "".join(_attention(record, sources, inputs, outputs)),
         ),
         "receptive_field": (
@@ -118,7 +118,8 @@ def inspect(trained: Trained, source: str, target: str | None = None) -> Report:
         for name, (title, note, body) in sections.items()
         if body
     }
-    heading = f"<h1>{text(trained.folder.path.resolve().name)}</h1><p>{model.config.arch}, {model.parameter_count():,} weights</p>"
+    heading = f"<h1>{text(trained.folder.path.resolve().name)}</h1>"
+    heading += f"<p>{model.config.arch}, {model.parameter_count():,} weights</p>"
     return Report(heading + "".join(view.markup for view in views.values()), views)
 
 
@@ -173,7 +174,8 @@ def _attention(
         columns = sources if path in crossing or path.startswith("encoder") else inputs
         maps = (heat_map(f"head {h}", a, rows, columns) for h, a in enumerate(call.weights[0]))
         shown = " open" * (path in (crossing or list(layers)[:1]))
-        yield f"<details{shown}><summary>{text(path.removesuffix('.branch'))}</summary>{''.join(maps)}</details>"
+        name = text(path.removesuffix(".branch"))
+        yield f"<details{shown}><summary>{name}</summary>{''.join(maps)}</details>"
 
 
 def _fields(trained: Trained, sources: list[str], inputs: list[str]) -> Iterator[str]:

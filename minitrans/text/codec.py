@@ -58,6 +58,6 @@ class Codec:
             numbers = {
                 word: j for j, word in enumerate(self.unknown_words(sources[i]), tokenizer.size)
             }
-            for row, unit in enumerate(tokenizer.units(texts[i].strip()), offsets[i]):
+            for row, unit in enumerate(tokenizer.units(texts[i].strip()), int(offsets[i])):
                 ids[row] = numbers.get(unit, ids[row])
         return Sequences(ids, packing).ended(tokenizer.end)

@@ -3,7 +3,9 @@
 import msgspec
 
 from ..backend import Array, array_module
+from ..errors import InputError
 from ..folder import CHECKPOINT, MODEL, RunFolder
+from ..layers import Tensors
 from .optimizer import Optimizer
 
 
@@ -32,7 +34,7 @@ class Checkpoint:
         self.state.snapshots = len(self.snapshots)
         self.folder.save_tensors(CHECKPOINT, self._tensors(), self.state)
 
-    def restore(self) -> None:
+    def restore(self, weights_by_name: Tensors) -> None:
         """A run that stopped before its first checkpoint starts again from its first weights."""
         if (self.folder.path / CHECKPOINT).exists():
             self.state, weights = self.folder.notes(CHECKPOINT, State), self.optimizer.weights
@@ -40,6 +42,12 @@ class Checkpoint:
             self.snapshots = [xp.empty_like(weights) for _ in range(self.state.snapshots)]
             self.folder.load_tensors(CHECKPOINT, self._tensors())
             self.optimizer.steps = self.state.step
+        elif self.kept_score() is None:
+            self.folder.load_tensors(MODEL, weights_by_name)
+        else:
+            raise InputError(
+                f"{self.folder.path} has lost its checkpoint: start a new run with --init"
+            )
         self.folder.rewind_metrics(self.state.step)
 
     def kept_score(self) -> float | None:

@@ -6,6 +6,7 @@ import unicodedata
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -55,13 +56,13 @@ class RawPairs:
         self.pairs, self.read, self.teacher = pairs + valid, len(pairs), teacher
         self.held = np.arange(len(self.pairs)) >= len(pairs) if valid else _hold_out(pairs)
 
-    def _sides(self) -> tuple[list[str], list[str]]:
-        read = self.pairs[: self.read]
+    def _sides(self, pairs: Pairs) -> tuple[list[str], list[str]]:
+        read = pairs[: self.read]
         return [source for source, _ in read], [target for _, target in read]
 
     def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Kinds of token and, for BPE, a size at which most pieces are still seen often."""
-        sources, targets = self._sides()
+        sources, targets = self._sides(self.pairs)
         kinds = {
             "source_tokens": given.get("source_tokens") or suggest_kind(sources),
             "target_tokens": given.get("target_tokens") or suggest_kind(targets),
@@ -75,16 +76,19 @@ class RawPairs:
         return kinds | {"vocab_size": max(size, len(alphabet(sources + targets)) + 300)}
 
     def fit_codec(self, settings: Settings) -> Codec:
-        c, (sources, targets) = settings.text, self._sides()
+        c, (sources, targets) = settings.text, self._sides(self.taught)
         if c.shared_vocab and c.source_tokens == c.target_tokens:
             both = fit_tokenizer(c.target_tokens, sources + targets, c.vocab_size)
             return Codec(both, both, settings.model.copy)
         target = fit_tokenizer(c.target_tokens, targets, c.vocab_size)
         return Codec(target, fit_tokenizer(c.source_tokens, sources, c.vocab_size))
 
-    def _distilled(self, teacher: Trained) -> Pairs:
+    @cached_property
+    def taught(self) -> Pairs:
+        if self.teacher is None:
+            return self.pairs
         sources = list(dict.fromkeys(self.pairs[i][0] for i in np.flatnonzero(~self.held)))
-        found = zip(sources, next(teacher.stream([sources])), strict=True)
+        found = zip(sources, next(self.teacher.stream([sources])), strict=True)
         taught = {source: best[0].text for source, best in found if isinstance(best, list)}
         return [
             (source, target if held else taught.get(source) or target)
@@ -92,7 +96,7 @@ class RawPairs:
         ]
 
     def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus:
-        pairs = self._distilled(self.teacher) if self.teacher else self.pairs
+        pairs = self.taught
         (source, target), most = codec.pairs(pairs), settings.text.max_length
         n, m = source.packing.lengths, target.packing.lengths
         fits = np.maximum(n, m) - 1 <= most

@@ -62,7 +62,7 @@ def _shape(
         length = asked.text.context / 4
     return {
         "branch_gain": 0.0 if model.norm_position == "pre" else 1.0,
-        "positions": "sinusoidal" if head_width % 2 or model.arch == "nat" else "rotary",
+        "positions": "sinusoidal" if head_width % 2 else "rotary",
         "tie_embeddings": codec.target.size > _SMALL_VOCABULARY,
         "max_dilation": min(16, 2 ** max(1, round(math.log2(length / 3)))),
     }
@@ -84,13 +84,17 @@ def _size(
 ) -> dict[str, Any]:
     """The largest model that the time and the data can feed, with a batch and dropout to match."""
     asked, tokens = Settings.from_flat(chosen | dict(given)), _tokens(examples)
-    minutes, steps, best = asked.train.minutes, asked.train.steps, {}
+    minutes, steps = asked.train.minutes, asked.train.steps
+    best: dict[str, Any] = {}
+    seen: float
     # The tokens that a model should read for each weight. A large vocabulary needs width first.
     readings = 12 if codec.target.size <= _SMALL_VOCABULARY else 4
     most_batch = max(256, examples.tokens // 8)
     for width, layers in _SIZES[asked.model.arch]:
         size = _fit_heads(width, given) | {"layers": layers}
-        weights = model_for(Settings.from_flat(chosen | size | dict(given)), codec).parameter_count()
+        weights = model_for(
+            Settings.from_flat(chosen | size | dict(given)), codec
+        ).parameter_count()
         if minutes is None:
             batch = given.get("batch_tokens", min(1024, most_batch))
             seen = (steps or 0) * min(batch * asked.train.accumulate, examples.tokens)
@@ -109,7 +113,7 @@ def _size(
 
 
 def _fit_heads(width: int, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A width and a number of heads such that each head has an even width, where there is a choice."""
+    """A width and heads such that each head has an even width, where there is a choice."""
     if "head_width" in given:
         return {"width": width}
     if "heads" in given:

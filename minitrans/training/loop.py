@@ -66,6 +66,8 @@ class Loop:
         )
         stopwatch, saved_at, shown_at = Stopwatch(), state.seconds, 0.0
         with deferred_signals() as signals, self.reporter:
+            if not state.step:  # before the model file can change, so that step 0 is never lost
+                self.checkpoint.save()
             while not self.finished() and not signals:
                 batch, state.epoch, state.index = next(batches)
                 before = self.progress()
@@ -86,9 +88,7 @@ class Loop:
             if signals:
                 self.save()
                 self.reporter.say(f"Saved at step {state.step:,}. Go on with --resume.")
-            elif not self.progress() < 1:
-                return
-            else:
+            elif self.progress() < 1:
                 self.reporter.say(f"Stopped early: no new best in {state.stale} validations")
 
     def step(self, batch: Batch) -> tuple[float, float, float]:

@@ -9,7 +9,7 @@ import msgspec
 from ..backend import kernels_for, kernels_on, load_device
 from ..decoding import Search
 from ..decoding.translate import Translator
-from ..folder import CHECKPOINT, MODEL, RunFolder
+from ..folder import RunFolder
 from ..models import Model
 from ..ops.contract import require
 from ..settings import Settings, read_recipe
@@ -86,9 +86,7 @@ def train(
         trainer = Trainer(model, config, workers, objective)
         checkpoint = Checkpoint(folder, trainer.optimizer)
         if resuming:
-            if not (folder.path / CHECKPOINT).exists():
-                folder.load_tensors(MODEL, model.weights)
-            checkpoint.restore()
+            checkpoint.restore(model.weights)
             folder.save_manifest(msgspec.structs.replace(folder.manifest(), settings=plan.settings))
         else:
             folder.create(plan.settings, plan.codec, model, fingerprint)
@@ -124,10 +122,10 @@ def _summary(plan: Plan, model: Model, step: int) -> str:
     )
     length = f"{config.steps:,} steps" if config.steps else f"{config.minutes:g} minutes"
     return (
-        f"{shape.arch}: {model.parameter_count():,} weights, width {shape.width}, {shape.layers} layers, "
-        f"dropout {shape.dropout:g}; {kinds}, {plan.codec.target.size:,} ids; {config.optimizer} at "
-        f"{config.lr:g}, {config.batch_tokens:,} tokens a batch, {length}"
-        + (f", from step {step:,}" if step else "")
+        f"Model: {shape.arch}, {model.parameter_count():,} weights, width {shape.width}, "
+        f"{shape.layers} layers, dropout {shape.dropout:g}; {kinds}, {plan.codec.target.size:,} ids"
+        f"\nTraining: {length}, {config.optimizer} at {config.lr:g}, "
+        f"{config.batch_tokens:,} tokens a batch" + (f", from step {step:,}" if step else "")
     )
 
 

@@ -20,7 +20,7 @@ THREAD_VALUES = 1 << 14  # below this, a thread waits for the GIL more than it w
 
 
 class Trainer:
-    """Each thread has its own gradient buffer. They add in a fixed order, so steps repeat exactly."""
+    """Each thread has its own gradient buffer. They add in a fixed order, so steps repeat."""
 
     def __init__(
         self,

@@ -1,10 +1,12 @@
 """The CPU kernels, in Numba. Importing this package compiles them or loads them from the cache."""
 
-from . import attention, ctc, elementwise, linear, logits, norm, optimizer
+from inspect import isfunction
+
+from . import attention, ctc, elementwise, gru, linear, logits, norm, optimizer
 
 KERNELS = {
     name: function
-    for module in (attention, ctc, elementwise, linear, logits, norm, optimizer)
+    for module in (attention, ctc, elementwise, gru, linear, logits, norm, optimizer)
     for name, function in vars(module).items()
-    if getattr(function, "__module__", None) == module.__name__ and not name.startswith("_")
+    if isfunction(function) and function.__module__ == module.__name__ and name[0] != "_"
 }

@@ -7,21 +7,36 @@ import numpy as np
 from .jit import FLOAT, INT, ROW, ROW_OUT, ROWS, ROWS_OUT, Array, helper, kernel
 from .simd import LANES, below, exp, load, store
 
-_RELU, _GELU = range(2)
+_RELU, _GELU, _TANH, _SIGMOID = range(4)
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+
+
+@helper()
+def sigmoid_lanes(x: Array) -> Array:
+    return 1.0 / (1.0 + exp(0.0 - x))
+
+
+@helper()
+def tanh_lanes(x: Array) -> Array:
+    return 2.0 * sigmoid_lanes(x + x) - 1.0
 
 
 @helper()
 def _gelu_gate(x: Array) -> Array:
     """(1 + tanh(u)) / 2 is sigmoid(2 u)."""
-    return 1.0 / (1.0 + exp(x * (-_GELU_SLOPE - _GELU_SLOPE * 0.044715 * x * x)))
+    return sigmoid_lanes(x * (_GELU_SLOPE + _GELU_SLOPE * 0.044715 * x * x))
 
 
 @kernel(INT, ROWS, ROWS_OUT)
 def _activate(kind: int, x: Array, y: Array) -> None:
     for j in range(0, x.shape[1], LANES):
         v = load(x, 0, j)
-        store(y, 0, j, below(v, 0.0, 0.0, v) if kind == _RELU else v * _gelu_gate(v))
+        if kind == _RELU:
+            store(y, 0, j, below(v, 0.0, 0.0, v))
+        elif kind == _GELU:
+            store(y, 0, j, v * _gelu_gate(v))
+        else:
+            store(y, 0, j, tanh_lanes(v) if kind == _TANH else sigmoid_lanes(v))
 
 
 @kernel(INT, ROWS, ROWS, ROWS_OUT)
@@ -30,6 +45,8 @@ def _activate_backward(kind: int, dy: Array, x: Array, dx: Array) -> None:
         v, d = load(x, 0, j), load(dy, 0, j)
         if kind == _RELU:
             store(dx, 0, j, below(0.0, v, d, 0.0))
+        elif kind != _GELU:
+            store(dx, 0, j, d * (1.0 - v) * (1.0 + v if kind == _TANH else v))
         else:
             gate, slope = _gelu_gate(v), _GELU_SLOPE + _GELU_SLOPE * 3 * 0.044715 * v * v
             store(dx, 0, j, d * gate * (1.0 + v * (1.0 - gate) * slope))
@@ -61,6 +78,22 @@ def gelu(x: Array) -> Array:
 
 def gelu_backward(dy: Array, x: Array) -> Array:
     return _backward(_GELU, dy, x)
+
+
+def tanh(x: Array) -> Array:
+    return _forward(_TANH, x)
+
+
+def tanh_backward(dy: Array, y: Array) -> Array:
+    return _backward(_TANH, dy, y)
+
+
+def sigmoid(x: Array) -> Array:
+    return _forward(_SIGMOID, x)
+
+
+def sigmoid_backward(dy: Array, y: Array) -> Array:
+    return _backward(_SIGMOID, dy, y)
 
 
 @kernel(ROW, ROW, INT, FLOAT, INT, INT, ROW_OUT)

@@ -22,9 +22,9 @@ INDEX = types.Array(types.int64, 1, "C", readonly=True)
 INDEX_OUT = types.Array(types.int64, 2, "C")
 FLOAT, INT, BOOL = types.float32, types.int64, types.boolean
 
-# Sums may be reordered, but NaN and infinity keep their meaning, so divergence stays visible.
+# The only liberty is the fused multiply-add. NaN keeps its meaning, so divergence stays visible.
 _OPTIONS = {
-    "fastmath": {"contract", "reassoc", "nsz"},
+    "fastmath": {"contract"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
     "_nrt": False,  # no reference counts on array views

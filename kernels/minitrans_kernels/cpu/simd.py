@@ -28,7 +28,7 @@ class Vector(types.Type):  # type: ignore[misc]
 VECTOR = Vector("Vector")
 
 
-@register_model(Vector)  # type: ignore[untyped-decorator]
+@register_model(Vector)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: Any) -> None:
         super().__init__(manager, vector, FLOATS)

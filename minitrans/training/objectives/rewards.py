@@ -23,7 +23,8 @@ def find_reward(name: str, by_words: bool = True) -> Reward:
             units(hypothesis), units(reference)
         )
     if name in NAMED:
-        from sacrebleu.metrics import BLEU, CHRF
+        from sacrebleu.metrics.bleu import BLEU
+        from sacrebleu.metrics.chrf import CHRF
 
         bleu = {kind: BLEU(tokenize=kind, effective_order=True) for kind in ("13a", "zh")}
         chrf = CHRF()

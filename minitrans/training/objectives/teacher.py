@@ -20,7 +20,7 @@ class Objective(Protocol):
 
 
 def token_loss(logits: Array, targets: Ids, smoothing: float, weights: Any = None) -> Loss:
-    """The cross-entropy summed over rows, with host `weights`. Its backward pass returns dlogits."""
+    """The cross-entropy summed over rows, with host `weights`. Backward gives dlogits."""
     weights = like(np.ones(len(logits)) if weights is None else weights, logits)
     loss = (weights * ops.cross_entropy(logits, targets, smoothing)).sum()
     return loss, lambda dloss: ops.cross_entropy_backward(

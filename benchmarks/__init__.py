@@ -1,0 +1,1 @@
+"""Comparisons and recipe runs. `python -m benchmarks --help` lists them."""

@@ -1,0 +1,80 @@
+"""The public data sets, under one folder. docs/recipes.md says where each comes from."""
+
+import re
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from minitrans.text.data import load_pairs
+from minitrans.text.lines import read_text
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Any
+    valid: Any  # None: held out by `train`
+    test: Any
+    scoring: dict = field(default_factory=dict)
+
+
+def cmudict(data, scratch):
+    parts = ("train-dev-20-21", "train-dev-1-21", "test")
+    return Split(*(data / f"cmudict/cmudict-0.7b.{part}" for part in parts))
+
+
+def multi30k(data, scratch):
+    parts = ("train", "val", "test_2016_flickr")
+    files = (
+        [data / f"multi30k/tok/{part}.lc.norm.tok.{side}" for side in ("en", "de")]
+        for part in parts
+    )
+    return Split(*files, {"bleu_tokenizer": "none"})
+
+
+def shakespeare(data, scratch):
+    """`train` holds out the last tenth by itself. The published figures are on that same tenth."""
+    text = read_text(path := data / "tinyshakespeare/input.txt")
+    (scratch / "last-tenth.txt").write_text(text[len(text) * 9 // 10 :], "utf-8")
+    return Split(path, None, scratch / "last-tenth.txt")
+
+
+def _by_hash(pairs, key, parts):
+    tested = [zlib.crc32(key(pair).encode(), 1) % parts == 0 for pair in pairs]
+    train, test = (
+        [p for p, t in zip(pairs, tested, strict=True) if t == want] for want in (False, True)
+    )
+    return Split(train, None, test)
+
+
+def tatoeba(data, scratch):
+    """Chinese to English. No English sentence, and no Chinese one, is on both sides."""
+    split = _by_hash(load_pairs(data / "tatoeba/cmn.txt", "2,1"), lambda pair: pair[1], 25)
+    tested = {source for source, _ in split.test}
+    return Split([pair for pair in split.train if pair[0] not in tested], None, split.test)
+
+
+def sentiment(data, scratch):
+    files = sorted((data / "sentiment").glob("*_labelled.txt"))
+    return _by_hash([pair for path in files for pair in load_pairs(path)], lambda pair: pair[0], 5)
+
+
+def game_name(meaning):
+    found = re.search(r"name\[(.*?)\]", meaning)
+    return found[1] if found else ""
+
+
+def viggo(data, scratch):
+    """All three files, split again so that no test game is named anywhere in training."""
+    pairs = [
+        pair
+        for part in ("train", "valid", "test")
+        for pair in load_pairs(data / f"viggo/{part}.csv")
+    ]
+    names = sorted({game_name(meaning) for meaning, _ in pairs} - {""})
+    tested, checked = names[::8], names[4::16]
+
+    def about(games):
+        return [pair for pair in pairs if game_name(pair[0]) in games]
+
+    train = [pair for pair in pairs if not any(name in " ".join(pair) for name in tested + checked)]
+    return Split(train, about(checked), about(tested))

@@ -1,0 +1,158 @@
+"""The training workloads in PyTorch: one QKV product, fused attention, fused AdamW."""
+
+import math
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from minitrans import ops
+from minitrans.models.bytenet import dilations
+
+
+class Attention(nn.Module):
+    def __init__(self, c, cross=False, causal=False):
+        super().__init__()
+        self.heads, self.causal = c.heads, causal
+        self.norm, self.out = nn.LayerNorm(c.width), nn.Linear(c.width, c.width)
+        self.own = nn.Linear(c.width, (1 if cross else 3) * c.width)
+        self.other = nn.Linear(c.width, 2 * c.width) if cross else None
+
+    def forward(self, x, memory=None, mask=None):
+        own = self.own(self.norm(x))
+        parts = own.chunk(3, -1) if self.other is None else (own, *self.other(memory).chunk(2, -1))
+        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=self.causal)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+class Block(nn.Module):
+    def __init__(self, c, causal, cross):
+        super().__init__()
+        hidden = c.ff_width or 4 * c.width
+        self.attention, self.dropout = Attention(c, causal=causal), nn.Dropout(c.dropout)
+        self.cross = Attention(c, cross=True) if cross else None
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(c.width),
+            nn.Linear(c.width, hidden),
+            nn.ReLU(True),
+            nn.Linear(hidden, c.width),
+        )
+
+    def forward(self, x, memory, mask):
+        x = x + self.dropout(self.attention(x, mask=None if self.attention.causal else mask))
+        if self.cross is not None:
+            x = x + self.dropout(self.cross(x, memory, mask))
+        return x + self.dropout(self.feed_forward(x))
+
+
+class Stack(nn.Module):
+    def __init__(self, c, causal, cross):
+        super().__init__()
+        self.blocks = nn.ModuleList(Block(c, causal, cross) for _ in range(c.layers))
+        self.dropout, self.norm = nn.Dropout(c.dropout), nn.LayerNorm(c.width)
+        table = ops.sinusoids(np.arange(1024), c.width, np.zeros(0))
+        self.register_buffer("positions", torch.from_numpy(table), persistent=False)
+
+    def forward(self, x, memory=None, mask=None):
+        x = self.dropout(x * math.sqrt(x.shape[-1]) + self.positions[: x.shape[1]])
+        for block in self.blocks:
+            x = block(x, memory, mask)
+        return self.norm(x)
+
+
+class Transformer(nn.Module):
+    def __init__(self, c, symbols, pairs):
+        super().__init__()
+        self.embed = nn.Embedding(symbols, c.width)
+        nn.init.normal_(self.embed.weight, std=c.width**-0.5)
+        self.encoder, self.decoder = (
+            Stack(c, False, False) if pairs else None,
+            Stack(c, True, pairs),
+        )
+
+    def forward(self, inputs, source=None, mask=None):
+        memory = None if source is None else self.encoder(self.embed(source), mask=mask)
+        return F.linear(self.decoder(self.embed(inputs), memory, mask), self.embed.weight)
+
+
+class ByteNetBlock(nn.Module):
+    """Channels stay last, and the convolution is one product over shifted copies."""
+
+    def __init__(self, d, kernel, dilation):
+        super().__init__()
+        self.shifts = [j * dilation for j in range(kernel)]
+        self.before = nn.Sequential(
+            nn.LayerNorm(2 * d), nn.ReLU(True), nn.Linear(2 * d, d), nn.LayerNorm(d), nn.ReLU(True)
+        )
+        self.after = nn.Sequential(
+            nn.Linear(kernel * d, d), nn.LayerNorm(d), nn.ReLU(True), nn.Linear(d, 2 * d)
+        )
+
+    def forward(self, x):
+        padded = F.pad(self.before(x), (0, 0, self.shifts[-1], 0))
+        return x + self.after(torch.cat([padded[:, s : s + x.shape[1]] for s in self.shifts], -1))
+
+
+class ConvolvingBlock(ByteNetBlock):
+    """The same block through oneDNN's or cuDNN's convolution."""
+
+    def forward(self, x):
+        padded = F.pad(self.before(x), (0, 0, self.shifts[-1], 0)).transpose(1, 2)[:, :, None]
+        wide, dilation = self.after[0], (1, self.shifts[1])
+        weight = wide.weight.unflatten(1, (1, len(self.shifts), -1)).permute(0, 3, 1, 2)
+        y = F.conv2d(padded, weight, wide.bias, dilation=dilation)[:, :, 0].transpose(1, 2)
+        for layer in list(self.after)[1:]:
+            y = layer(y)
+        return x + y
+
+
+def build(workload, block=ByteNetBlock):
+    c, symbols = workload.config, workload.symbols
+    if c.arch != "bytenet":
+        return Transformer(c, symbols, workload.pairs)
+    wide = 2 * c.width
+    blocks = (block(c.width, c.kernel, rate) for rate in dilations(c.layers, c.max_dilation))
+    head = nn.LayerNorm(wide), nn.Linear(wide, wide), nn.ReLU(True), nn.Linear(wide, symbols, False)
+    return nn.Sequential(nn.Embedding(symbols, wide), *blocks, *head)
+
+
+def padded(batch):
+    """(arguments, targets) as NumPy arrays. Padding has the target -100."""
+    grid = batch.inputs.packing.grid
+    arguments = [batch.inputs.ids[grid]]
+    if batch.source is not None:
+        rows = batch.source.packing.grid
+        arguments += [
+            batch.source.ids[rows],
+            None if (rows >= 0).all() else rows[:, None, None] >= 0,
+        ]
+    return arguments, np.where(grid >= 0, batch.targets[grid], -100)
+
+
+def prepare(workload, mode=None, device="cpu", block=ByteNetBlock):
+    """One training step. `mode` is torch.compile's, or None for eager."""
+    torch.manual_seed(0)
+    model = build(workload, block).to(device, torch.float32)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, (0.9, 0.98), fused=True)
+    arguments, targets = padded(workload.bucketed())
+    arguments = [None if a is None else torch.from_numpy(a).to(device) for a in arguments]
+    targets = torch.from_numpy(targets).flatten().to(device)
+
+    def loss_of():
+        logits = model(*arguments).flatten(0, 1)
+        return F.cross_entropy(logits, targets, label_smoothing=workload.smoothing)
+
+    if mode:
+        loss_of = torch.compile(loss_of, mode=mode, dynamic=False)
+
+    def step():
+        optimizer.zero_grad()
+        loss = loss_of()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+        optimizer.step()
+        return loss.item()
+
+    return step

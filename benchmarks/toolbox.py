@@ -1,0 +1,114 @@
+"""Each method beside the plain model at equal time. A run has one thread, and runs go side by side."""
+
+import json
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import minitrans
+from minitrans.text.data import load_pairs
+from minitrans.workers import thread_count
+
+from . import datasets
+from .common import print_table
+
+MINUTES = 2
+SHAPE = {"width": 64, "layers": 3}  # the same for every Transformer
+
+# name: (seeds, settings)
+METHODS = {
+    "plain": (3, SHAPE),
+    "nat ctc": (1, SHAPE | {"arch": "nat"}),
+    "nat ctc, glancing": (1, SHAPE | {"arch": "nat", "glancing": True}),
+    "nat ctc, ByteNet encoder": (
+        1,
+        SHAPE | {"arch": "nat", "nat_encoder": "bytenet", "encoder_layers": 6},
+    ),
+    "nat length": (1, SHAPE | {"arch": "nat", "nat_method": "length"}),
+    "nat length, glancing": (1, SHAPE | {"arch": "nat", "nat_method": "length", "glancing": True}),
+    "nat canvas": (1, SHAPE | {"arch": "nat", "nat_method": "canvas"}),
+    "nat mask_predict": (1, SHAPE | {"arch": "nat", "nat_method": "mask_predict"}),
+    "nat ctc, distilled": (1, SHAPE | {"arch": "nat", "teacher": "plain"}),
+    **{
+        f"rnn {kind}": (1, {"arch": "rnn", "attention": kind})
+        for kind in ("none", "additive", "location", "monotonic")
+    },
+    "rnn additive, coverage": (1, {"arch": "rnn", "coverage": True, "coverage_loss": 0.1}),
+    "guided attention": (2, SHAPE | {"guided_attention": 1}),
+    "scheduled sampling": (2, SHAPE | {"scheduled_sampling": 0.25}),
+    "token noise": (2, SHAPE | {"token_noise": 0.05}),
+    "minimum risk": (2, SHAPE | {"objective": "risk", "reward": "edit"}),
+    "self-critical": (2, SHAPE | {"objective": "self_critical", "reward": "edit"}),
+    "averaging, choice by metric": (
+        2,
+        SHAPE | {"average": 3, "select_by": "sequence_error", "valid_tokens": 8192},
+    ),
+    "PowerNorm PN": (2, SHAPE | {"norm": "power"}),
+    "PowerNorm PN-V": (2, SHAPE | {"norm": "power_v"}),
+    **{
+        f"wiring {kind}": (2, SHAPE | {"wiring": kind})
+        for kind in ("consistent", "parallel", "fine", "full", "adaptive")
+    },
+    "ViGGO plain": (1, {"source_tokens": "bare_words", "target_tokens": "bare_words"}),
+    "ViGGO copy": (1, {"copy": True}),
+}
+
+
+def _folder(options, name, seed):
+    return options.out / "toolbox" / f"{name.replace(',', '').replace(' ', '-')}-{seed}"
+
+
+def _measure(options, name, seed):
+    """A finished run is not trained again, so the benchmark can be stopped and started."""
+    out, settings = _folder(options, name, seed), dict(METHODS[name][1])
+    if (saved := out.with_suffix(".json")).exists():
+        return json.loads(saved.read_text())
+    split = (datasets.viggo if "ViGGO" in name else datasets.cmudict)(options.data, None)
+    if "teacher" in settings:
+        settings["teacher"] = _folder(options, settings["teacher"], seed)
+    settings |= {"minutes": MINUTES, "seed": seed, "threads": 1, "quiet": True, "resume": True}
+    trained = minitrans.train(split.train, out, valid=split.valid, **settings)
+    sources = list(dict.fromkeys(source for source, _ in load_pairs(split.test)))
+    start = time.perf_counter()
+    outputs = trained.translate(sources)
+    result = {
+        "steps": trained.folder.metrics()[-1]["step"],
+        "lines/s": len(sources) / (time.perf_counter() - start),
+    }
+    if "ViGGO" in name:
+        copied = [
+            datasets.game_name(s) in output for s, output in zip(sources, outputs, strict=True)
+        ]
+        result |= {
+            "names copied %": 100 * statistics.mean(copied),
+            "BLEU": trained.evaluate(split.test).bleu,
+        }
+    else:
+        result["validation error %"] = trained.evaluate(split.valid).sequence_error
+        result["word error %"] = trained.evaluate(split.test).sequence_error
+    saved.write_text(json.dumps(result))
+    return result
+
+
+def run(options):
+    names = options.only or METHODS
+    with ProcessPoolExecutor(thread_count(options.threads), get_context("spawn")) as pool:
+        futures = {}
+        for name in sorted(names, key=lambda name: "teacher" in METHODS[name][1]):
+            for teacher in futures.get(METHODS[name][1].get("teacher"), []):
+                teacher.result()
+            futures[name] = [
+                pool.submit(_measure, options, name, seed) for seed in range(METHODS[name][0])
+            ]
+        rows = []
+        for name in names:
+            results = [future.result() for future in futures[name]]
+            row = {"method": name} | {
+                key: statistics.fmean(r[key] for r in results) for key in results[0]
+            }
+            if len(results) > 1:
+                row["by seed"] = ", ".join(f"{r['word error %']:.1f}" for r in results)
+            rows.append(row)
+    print_table(rows)
+    return rows

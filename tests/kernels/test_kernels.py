@@ -1,0 +1,87 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from minitrans import Packing, ops, use_kernels
+from minitrans.backend import kernels_for
+from minitrans.layers import Run
+from minitrans.ops.contract import OPS
+from minitrans.study import trace
+from minitrans.study.cases import run_check
+from minitrans.study.cases.models import small_batch, small_model
+from minitrans.training.objectives import TeacherForcing
+from tests.support.toys import choosers, draws
+
+KERNELS = kernels_for(np)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+@given(choosers)
+def test_kernel_equals_its_op(name, chooser):
+    assert name in OPS
+    check = run_check(f"{name} kernel", chooser)
+    assert check.passed, str(check)
+
+
+@pytest.mark.parametrize(
+    "environment",
+    [{"NUMBA_BOUNDSCHECK": "1"}, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}],
+    ids=["bounds checked", "without wide registers"],
+)
+def test_kernels_in_other_builds(environment, tmp_path):
+    test = f"{__file__}::test_kernel_equals_its_op"
+    environment = os.environ | environment | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "pytest", "-n0", "-p", "no:cacheprovider", test]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize("arch", ["transformer", "bytenet", "rnn"])
+@settings(max_examples=5)
+@given(draws)
+def test_a_model_is_the_same_with_kernels_off(arch, d):
+    model = small_model(d, arch=arch, width=16, activation="gelu").initialize(d.seed)
+    batch, results = small_batch(d, model), []
+    for on in (True, False):
+        with use_kernels(on):
+            run = Run(model.weights.zeros_like(), training=True, key=d.seed)
+            loss, backward = TeacherForcing(0.1)(model, batch, run)
+            backward(1.0)
+            assert loss.dtype == np.float32
+            assert all(call.output.dtype == np.float32 for call in trace(model, batch).values())
+            results.append(np.append(run.grads.flat, loss))
+    np.testing.assert_allclose(*results, atol=1e-4 * np.abs(results[1]).max())
+
+
+def test_kernels_are_on_by_default_and_can_be_turned_off(monkeypatch):
+    calls, x = [], np.ones((3, 71), np.float32)
+    monkeypatch.setitem(KERNELS, "gelu", lambda x: calls.append(x))
+    with use_kernels(False):
+        ops.gelu(x)
+    ops.gelu(x.astype(np.float64))
+    assert not calls
+    ops.gelu(x)
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        ops.relu,
+        ops.gelu,
+        ops.tanh,
+        ops.sigmoid,
+        ops.log_sum_exp,
+        lambda x: ops.layer_norm(x, x[0], x[0], 1e-5),
+        lambda x: ops.cross_entropy(x, np.zeros(3, int)),
+        lambda x: ops.attention(x, x, x, Packing([3]), Packing([3]), 2, True),
+    ],
+)
+def test_kernels_do_not_swallow_nan(compute):
+    x = np.ones((3, 40), np.float32)
+    x[1, 17] = np.nan
+    assert np.isnan(compute(x)).any()

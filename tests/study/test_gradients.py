@@ -1,0 +1,98 @@
+"""The hypothesis gradient check of every op, layer, model and loss."""
+
+import importlib
+import pkgutil
+import random
+
+import pytest
+from hypothesis import given, settings
+
+import minitrans
+from minitrans import layers, ops
+from minitrans.study.cases import LAYER_CASES, LOSS_CASES, MODEL_CASES, OP_CASES, run_check
+from minitrans.study.cases.draw import Draw
+from minitrans.study.cases.models import WithLoss
+from minitrans.training import objectives
+from tests.support.toys import choosers
+
+
+def passes(name, chooser):
+    check = run_check(name, chooser)
+    assert check.method == "complex"
+    assert check.relative_error <= 1e-11, str(check)
+
+
+@pytest.mark.parametrize("name", OP_CASES)
+@given(choosers)
+def test_op(name, chooser):
+    passes(name, chooser)
+
+
+@pytest.mark.parametrize("name", LAYER_CASES)
+@settings(max_examples=15)
+@given(choosers)
+def test_layer(name, chooser):
+    passes(name, chooser)
+
+
+@pytest.mark.parametrize("name", MODEL_CASES | LOSS_CASES)
+@settings(max_examples=6)
+@given(choosers)
+def test_whole_model(name, chooser):
+    passes(name, chooser)
+
+
+def package_modules(package):
+    found = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
+    return [importlib.import_module(m.name) for m in found if not m.name.endswith("__main__")]
+
+
+def layers_without_a_check():
+    """A layer with a forward pass of its own must be the subject of a case."""
+    package_modules(minitrans)
+    cases = LAYER_CASES | MODEL_CASES | LOSS_CASES
+    checked = {
+        type(case(Draw(random.Random(seed)))[0]) for case in cases.values() for seed in range(4)
+    }
+    covered = {
+        parent
+        for kind in checked
+        for parent in kind.__mro__
+        if parent.__dict__.get("forward") is kind.forward
+    }
+    waiting, missing = [layers.Layer], set()
+    while waiting:
+        kind = waiting.pop()
+        waiting += kind.__subclasses__()
+        if kind.__module__.startswith("minitrans.") and "forward" in vars(kind):
+            missing |= {kind} - covered - {layers.Layer, WithLoss}
+    return sorted(kind.__name__ for kind in missing)
+
+
+def test_every_layer_has_a_check():
+    assert layers_without_a_check() == []
+
+
+def test_a_layer_without_a_check_is_found():
+    class Forgotten(layers.Linear):
+        __module__ = "minitrans.layers.forgotten"
+
+        def forward(self, x, run):
+            return x, lambda dy: dy
+
+    try:
+        assert layers_without_a_check() == ["Forgotten"]
+    finally:
+        Forgotten.__module__ = __name__
+
+
+def test_every_backward_op_has_a_check():
+    names = {name for module in package_modules(ops) for name in vars(module)}
+    backward = {name.removesuffix("_backward") for name in names if name.endswith("_backward")}
+    assert backward
+    assert backward <= set(OP_CASES)
+
+
+def test_every_objective_has_a_check():
+    kinds = {name for name in objectives.__all__ if name[0].isupper()} - {"Objective"}
+    assert kinds == {name.split()[0] for name in LOSS_CASES}

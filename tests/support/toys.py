@@ -1,0 +1,48 @@
+"""Small data and models that tests share."""
+
+import random
+import sys
+
+import numpy as np
+from hypothesis import strategies as st
+
+from minitrans.study.cases.draw import Draw
+from minitrans.study.cases.models import small_model
+
+ARCHS = ["transformer", "bytenet", "nat", "rnn"]
+_rng = random.Random(0)
+WORDS = sorted({"".join(_rng.sample("abcdef", _rng.randint(3, 4))) for _ in range(900)})
+PAIRS = [(word, word[::-1].upper()) for word in WORDS]
+TEXT = "the quick brown fox jumps over the lazy dog.\n" * 80
+TINY = {"width": 16, "layers": 1, "steps": 4, "batch_tokens": 128, "validations": 2, "quiet": True}
+COMMAND = [sys.executable, "-m", "minitrans"]
+
+choosers = st.randoms(use_true_random=False)
+draws = choosers.map(Draw)
+
+# Every kind of model that writes token by token.
+STEPWISE = {
+    "transformer": {"layers": 2},
+    "transformer lm": {"pairs": False, "layers": 2},
+    "power lm": {"pairs": False, "norm": "power"},
+    "wired": {"wiring": "full", "layers": 2},
+    "copy": {"copy": True},
+    "bytenet": {"arch": "bytenet", "layers": 3},
+    "bytenet lm": {"pairs": False, "arch": "bytenet", "layers": 2, "block": "multiplicative"},
+    "rnn none": {"arch": "rnn", "attention": "none", "layers": 2},
+    "rnn location": {"arch": "rnn", "attention": "location"},
+    "rnn monotonic": {"arch": "rnn", "attention": "monotonic"},
+    "rnn lm": {"pairs": False, "arch": "rnn"},
+}
+
+
+def random_model(d, **fixed):
+    """In float64, with no weight left at 0 or 1."""
+    model = small_model(d, **fixed).initialize(d.seed, np.float64)
+    model.weights.flat[:] += 0.1 * d.normal(len(model.weights.flat))
+    return model
+
+
+def write_tsv(path, pairs=PAIRS):
+    path.write_text("".join(f"{source}\t{target}\n" for source, target in pairs), "utf-8")
+    return path
