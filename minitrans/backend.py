@@ -19,7 +19,7 @@ from .errors import InputError
 Array: TypeAlias = Any  # a NumPy or CuPy array of real numbers
 Ids: TypeAlias = Any  # a NumPy array of integers
 
-_KERNEL_PACKAGES = {"numpy": "minitrans_kernels.cpu"}
+_KERNEL_PACKAGES = {"numpy": "minitrans_kernels.cpu", "cupy": "minitrans_kernels.cuda"}
 kernels_on = ContextVar("kernels_on", default=os.environ.get("MINITRANS_KERNELS") != "0")
 
 
@@ -69,5 +69,4 @@ def use_kernels(on: bool) -> Iterator[None]:
 @cache
 def kernels_for(xp: Any) -> dict[str, Callable[..., Any]]:
     """The kernels of an array module, by the name of the op that each replaces."""
-    package = _KERNEL_PACKAGES.get(xp.__name__)
-    return dict(importlib.import_module(package).KERNELS) if package else {}
+    return dict(importlib.import_module(_KERNEL_PACKAGES[xp.__name__]).KERNELS)

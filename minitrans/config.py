@@ -1,50 +1,93 @@
-"""Groups of settings, whose types and ranges are declared once and checked by msgspec."""
+"""Groups of settings. Each field's type and range are declared once, and checked on creation."""
 
 import difflib
+import math
+import numbers
 from collections.abc import Collection, Iterable, Mapping
-from typing import Annotated, Any, Self, get_args
-
-import msgspec
-import numpy as np
-from msgspec import Meta
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any, Self, dataclass_transform, get_args
 
 from .errors import InputError
 
-Size = Annotated[int, Meta(ge=1, le=65_536)]
-Count = Annotated[int, Meta(ge=0, le=2**62)]
-Positive = Annotated[int, Meta(ge=1, le=2**62)]
-Rate = Annotated[float, Meta(ge=0, lt=1)]
-Share = Annotated[float, Meta(ge=0, le=1)]
-Weight = Annotated[float, Meta(ge=0, le=1e30)]
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float = math.inf
+    ends: str = "[]"  # a round bracket leaves that end out
+
+    def __contains__(self, value: float) -> bool:
+        above = value > self.low if self.ends[0] == "(" else value >= self.low
+        return above and (value < self.high if self.ends[1] == ")" else value <= self.high)
+
+    def __str__(self) -> str:
+        low = f"{'above' if self.ends[0] == '(' else 'from'} {self.low:,}"
+        high = f" {'and below' if self.ends[1] == ')' else 'up to'} {self.high:,}"
+        return low + high * (self.high < 2**62)
 
 
-class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+Size = Annotated[int, Range(1, 65_536)]
+Count = Annotated[int, Range(0, 2**62)]
+Positive = Annotated[int, Range(1, 2**62)]
+Rate = Annotated[float, Range(0, 1, "[)")]
+Share = Annotated[float, Range(0, 1)]
+Weight = Annotated[float, Range(0, 1e30)]
+
+
+def _convert(name: str, value: Any, kind: Any) -> Any:
+    """The value as that kind. It may come as a string, from a command line."""
+    parts, word = get_args(kind), value.lower() if isinstance(value, str) else value
+    if type(None) in parts:
+        return None if word in (None, "none", "null") else _convert(name, value, parts[0])
+    if parts and isinstance(parts[-1], Range):
+        with suppress(ValueError, OverflowError):
+            given = float(value) if isinstance(value, str) and not value.isdigit() else value
+            given = int(given) if isinstance(given, str) else given
+            real = isinstance(given, numbers.Real) and not isinstance(given, bool)
+            if real and parts[0](given) == given and given in parts[-1]:
+                return parts[0](given)
+        wanted = f"a {'whole ' * (parts[0] is int)}number {parts[-1]}"
+    elif kind is bool:
+        if word in (True, False, "true", "false", "1", "0"):
+            return word in (True, "true", "1")
+        wanted = "true or false"
+    elif isinstance(value, str) and (not parts or value in parts):
+        return value
+    else:
+        wanted = ", ".join(parts) or "a name"
+    raise InputError(f"bad setting {name}={value}: choose {wanted}")
+
+
+@dataclass_transform(frozen_default=True)
+class Config:
+    """Subclasses are frozen dataclasses."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
+    def __post_init__(self) -> None:
+        vars(self).update(self.typed(vars(self)))
+
     @classmethod
-    def read(cls, values: Mapping[str, Any]) -> Self:
-        """From plain values, or from strings as they are typed on a command line."""
-        return cls(**cls.typed(values))
+    def names(cls) -> list[str]:
+        return list(cls.__annotations__)
 
     @classmethod
     def typed(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Some of the fields, each checked on its own and converted to its type."""
-        fields = cls.__annotations__
-        refuse_unknown(values, fields)
-        result = {}
-        for name, value in values.items():
-            try:
-                plain = value.item() if isinstance(value, np.generic) else value
-                result[name] = msgspec.convert(plain, fields[name], strict=False)
-            except msgspec.ValidationError as error:
-                choices = [choice for choice in get_args(fields[name]) if isinstance(choice, str)]
-                problem = f"choose {', '.join(choices)}" if choices else str(error).replace("`", "")
-                raise InputError(f"bad setting {name}={value}: {problem}") from None
-        return result
+        """Some of the fields, each checked on its own."""
+        refuse_unknown(values, cls.names())
+        return {name: _convert(name, v, cls.__annotations__[name]) for name, v in values.items()}
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any]) -> Self:
+        refuse_unknown(values, cls.names())
+        return cls(**values)
 
     def values(self) -> dict[str, Any]:
-        return msgspec.structs.asdict(self)
+        return dict(vars(self))
 
     def changed(self, **changes: Any) -> Self:
-        """A checked copy. With no changes, this only checks."""
         return self.read(self.values() | changes)
 
 

@@ -1,13 +1,14 @@
 """The run folder. Every file is replaced whole or not at all, and none holds a pickle."""
 
+import json
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
@@ -25,7 +26,8 @@ MODEL, CHECKPOINT, METRICS = "model.safetensors", "checkpoint.safetensors", "met
 _MANIFEST, _LOCK, _PARTIAL = "run.json", ".lock", ".partial"
 
 
-class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+@dataclass(frozen=True)
+class Manifest:
     format: int
     settings: Settings
     data: str  # a hash of the training and validation text
@@ -78,19 +80,22 @@ class RunFolder:
         self.save_manifest(Manifest(FORMAT, settings, data, checksums))
 
     def save_manifest(self, manifest: Manifest) -> None:
-        self._write(_MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+        self._write(_MANIFEST, json.dumps(asdict(manifest), indent=2).encode() + b"\n")
 
     def manifest(self) -> Manifest:
         path = self.path / _MANIFEST
         if not path.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no {_MANIFEST}")
         try:
-            fields = msgspec.json.decode(path.read_text("utf-8-sig"), type=dict)
-            if (found := fields.get("format", FORMAT)) != FORMAT:
-                raise InputError(f"{path} has format {found}, not {FORMAT}: upgrade minitrans")
-            return msgspec.convert(fields, Manifest)
-        except (msgspec.DecodeError, UnicodeError) as error:
+            saved = json.loads(path.read_bytes())
+            if saved["format"] == FORMAT:
+                flat = {k: v for group in saved["settings"].values() for k, v in group.items()}
+                return Manifest(
+                    FORMAT, Settings.from_flat(flat), saved["data"], dict(saved["tokenizers"])
+                )
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is damaged: {error}") from None
+        raise InputError(f"{path} has format {saved['format']}, not {FORMAT}: upgrade minitrans")
 
     def codec(self, manifest: Manifest) -> Codec:
         def read(name: str, kind: str) -> Tokenizer:
@@ -110,7 +115,7 @@ class RunFolder:
 
     def save_tensors(self, name: str, tensors: Mapping[str, Array], notes: Any = None) -> None:
         arrays = {key: to_host(value) for key, value in tensors.items()}
-        metadata = {"minitrans": msgspec.json.encode(notes).decode()}
+        metadata = {"minitrans": json.dumps(notes)}
         self._write(name, safetensors.numpy.save(arrays, metadata))
 
     @contextmanager
@@ -118,15 +123,15 @@ class RunFolder:
         try:
             with safe_open(self.path / name, "np") as file:
                 yield file
-        except (SafetensorError, FileNotFoundError, TypeError, msgspec.DecodeError) as error:
+        except (SafetensorError, FileNotFoundError, TypeError, json.JSONDecodeError) as error:
             raise InputError(
                 f"{self.path / name} is missing, cut off or foreign: {error}"
             ) from None
 
-    def notes(self, name: str, kind: Any) -> Any:
+    def notes(self, name: str, read: Callable[[Any], Any]) -> Any:
         """What was saved beside a file's tensors."""
         with self._open(name) as file:
-            return msgspec.json.decode((file.metadata() or {}).get("minitrans", "null"), type=kind)
+            return read(json.loads((file.metadata() or {}).get("minitrans", "null")))
 
     def load_tensors(self, name: str, into: Mapping[str, Array]) -> None:
         """Fill the arrays of `into`, on whichever device they are, from a file of just those."""
@@ -142,21 +147,21 @@ class RunFolder:
 
     def log(self, record: Mapping[str, Any]) -> None:
         with (self.path / METRICS).open("ab") as file:
-            file.write(msgspec.json.encode(record) + b"\n")
+            file.write(_line(record))
 
     def metrics(self) -> list[dict[str, Any]]:
         """The log's records, without a last line that a crash cut short."""
         path = self.path / METRICS
         lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
         try:
-            return [msgspec.json.decode(line, type=dict) for line in lines]
-        except msgspec.DecodeError as error:
+            return [dict(json.loads(line)) for line in lines]
+        except (ValueError, TypeError) as error:
             raise InputError(f"{path} is damaged: {error}") from None
 
     def rewind_metrics(self, step: int) -> None:
         """Forget what was logged after the checkpoint: those steps are about to be taken again."""
         kept = [record for record in self.metrics() if record.get("step", 0) <= step]
-        self._write(METRICS, msgspec.json.Encoder().encode_lines(kept))
+        self._write(METRICS, b"".join(map(_line, kept)))
 
     def _write(self, name: str, content: bytes) -> None:
         partial = self.path / (name + _PARTIAL)
@@ -170,3 +175,7 @@ class RunFolder:
                 partial.unlink(missing_ok=True)
             raise OSError(error.errno, error.strerror, str(self.path / name)) from None
         partial.replace(self.path / name)
+
+
+def _line(record: Mapping[str, Any]) -> bytes:
+    return json.dumps(record, separators=(",", ":")).encode() + b"\n"

@@ -43,6 +43,8 @@ def import_gpt2(name_or_folder: str | Path, out: str | Path) -> Trained:
         model.bind(np.empty(model.parameter_count(), np.float32))
         with safe_open(source / "model.safetensors", "np") as file:
             stored = {name.removeprefix("transformer."): name for name in file.keys()}  # noqa: SIM118
+            if f"h.{settings.model.layers}.ln_1.weight" in stored:
+                raise InputError("its weights have more layers than its config.json")
             for theirs, ours in counterparts(model.weights, settings.model.layers).items():
                 tensor = file.get_tensor(stored[theirs])
                 for view, part in zip(ours, np.split(tensor, len(ours), axis=-1), strict=True):

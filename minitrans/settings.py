@@ -2,12 +2,11 @@
 
 import tomllib
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
-
-from .config import Config, Count, Positive, Rate, Share, Size, Weight, refuse_unknown
+from .config import Config, Count, Positive, Range, Rate, Share, Size, Weight, refuse_unknown
 from .errors import InputError
 from .limits import MAX_BEAM, MAX_CONTEXT, MAX_LINE_TOKENS
 from .models.config import ModelConfig
@@ -18,23 +17,23 @@ Kind = Literal["chars", "bytes", "words", "bpe", "bare_words", "gpt2"]
 Metric = Literal["loss", "bleu", "chrf", "sequence_error", "token_error"]
 
 
-class TextConfig(Config, frozen=True):
+class TextConfig(Config):
     task: Literal["translate", "lm"] = "translate"
     source_tokens: Kind = "chars"
     target_tokens: Kind = "chars"
-    vocab_size: Annotated[int, Meta(ge=4, le=1_000_000)] = 8000  # a ceiling, for words and bpe
+    vocab_size: Annotated[int, Range(4, 1_000_000)] = 8000  # a ceiling, for words and bpe
     shared_vocab: bool = True  # if both sides have the same kind of token
-    max_length: Annotated[int, Meta(ge=1, le=MAX_LINE_TOKENS)] = 1024  # of a side, to train on
-    context: Annotated[int, Meta(ge=1, le=MAX_CONTEXT)] = 128  # of a language model
-    cap_ratio: Annotated[float, Meta(ge=0, le=1e4)] = 2.0  # a translation has at most
+    max_length: Annotated[int, Range(1, MAX_LINE_TOKENS)] = 1024  # of a side, to train on
+    context: Annotated[int, Range(1, MAX_CONTEXT)] = 128  # of a language model
+    cap_ratio: Annotated[float, Range(0, 10_000)] = 2.0  # a translation has at most
     cap_extra: Count = 10  # cap_ratio * source tokens + cap_extra tokens
 
 
-class TrainConfig(Config, frozen=True):
+class TrainConfig(Config):
     steps: Positive | None = None
-    minutes: Annotated[float, Meta(gt=0, le=1e7)] | None = None
+    minutes: Annotated[float, Range(0, 10**7, "(]")] | None = None
     seed: Count = 0
-    batch_tokens: Annotated[int, Meta(ge=1, le=2**24)] = 2048  # on the target side
+    batch_tokens: Annotated[int, Range(1, 2**24)] = 2048  # on the target side
     accumulate: Size = 1
     label_smoothing: Rate = 0.0
 
@@ -51,7 +50,7 @@ class TrainConfig(Config, frozen=True):
     # Methods of training
     glancing: bool = False
     guided_attention: Weight = 0.0
-    guided_spread: Annotated[float, Meta(ge=1e-3, le=100)] = 0.2
+    guided_spread: Annotated[float, Range(1e-3, 100)] = 0.2
     coverage_loss: Weight = 0.0
     scheduled_sampling: Share = 0.0
     sampling_schedule: Literal["linear", "exponential", "inverse_sigmoid"] = "linear"
@@ -61,30 +60,31 @@ class TrainConfig(Config, frozen=True):
     objective: Literal["likelihood", "risk", "self_critical"] = "likelihood"
     reward: str = "bleu"
     reward_from: Rate = 0.0
-    samples: Annotated[int, Meta(ge=1, le=MAX_BEAM)] = 4
+    samples: Annotated[int, Range(1, MAX_BEAM)] = 4
     sharpness: Weight = 0.005
 
     validations: Size = 10
     valid_tokens: Positive = 32_768  # the most that each validation reads
     select_by: Metric = "loss"
     patience: Count = 0  # stop after this many validations without a new best; 0: never
-    average: Annotated[int, Meta(ge=1, le=100)] = 1  # the weights of the last validations
+    average: Annotated[int, Range(1, 100)] = 1  # the weights of the last validations
     save_seconds: Weight = 60.0
 
 
 GROUPS: dict[str, type[Config]] = {"text": TextConfig, "model": ModelConfig, "train": TrainConfig}
 
 
-class Settings(Config, frozen=True):
-    text: TextConfig = TextConfig()
-    model: ModelConfig = ModelConfig()
-    train: TrainConfig = TrainConfig()
+@dataclass(frozen=True)
+class Settings:
+    text: TextConfig = field(default_factory=TextConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
 
     @classmethod
     def from_flat(cls, values: Mapping[str, Any]) -> "Settings":
-        refuse_unknown(values, cls().flat())
+        refuse_unknown(values, [name for kind in GROUPS.values() for name in kind.names()])
         groups: dict[str, Any] = {
-            group: kind.read({k: v for k, v in values.items() if k in kind.__struct_fields__})
+            group: kind.read({k: v for k, v in values.items() if k in kind.names()})
             for group, kind in GROUPS.items()
         }
         return cls(**groups)

@@ -4,34 +4,34 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
-from msgspec import Meta
 
 from ..backend import Array, Ids, array_module
-from ..config import Config, Count, Weight
+from ..config import Config, Count, Range, Weight
 from ..errors import InputError
 from ..limits import MAX_BEAM
 
-Beam = Annotated[int, Meta(ge=1, le=MAX_BEAM)]
+Beam = Annotated[int, Range(1, MAX_BEAM)]
 
 
-class Search(Config, frozen=True):
+class Search(Config):
     """Greedy by default; beam search if `beam` > 1; sampling if `temperature` > 0."""
 
     beam: Beam = 1
     n_best: Beam = 1
-    length_penalty: Annotated[float, Meta(ge=0, le=10)] = 1.0
+    length_penalty: Annotated[float, Range(0, 10)] = 1.0
     penalty_form: Literal["power", "gnmt"] = "power"
     temperature: Weight = 0.0
     top_k: Count = 0  # 0: no limit
-    top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    top_p: Annotated[float, Range(0, 1, "(]")] = 1.0
     seed: Count = 0
     min_length: Count = 0  # lengths count tokens, without the end symbol
     max_length: Count | None = None  # None: a cap that follows each source's length
     no_repeat: Count = 0  # no run of this many tokens comes twice
-    iterations: Annotated[int, Meta(ge=1, le=1000)] = 10  # of Mask-Predict
+    iterations: Annotated[int, Range(1, 1000)] = 10  # of Mask-Predict
     noise: bool = False  # keep dropout on
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.beam > 1 and self.temperature:
             raise InputError("beam and temperature do not combine: search or sample")
         if self.n_best > self.beam:

@@ -86,8 +86,25 @@ class FeedForward(Sequential):
         self, width: int, hidden: int, activation: str = "relu", out_gain: float = 1.0
     ) -> None:
         require(activation in ("relu", "gelu"), "the activation is relu or gelu")
-        super().__init__(
-            up=Linear(width, hidden),
-            activation=ReLU() if activation == "relu" else GELU(),
-            down=Linear(hidden, width, out_gain),
+        self.kind, self.up, self.down = (
+            activation,
+            Linear(width, hidden),
+            Linear(hidden, width, out_gain),
         )
+        super().__init__(
+            up=self.up, activation=ReLU() if activation == "relu" else GELU(), down=self.down
+        )
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        if run.trace is not None:  # a step at a time, so that the trace sees each
+            return super().forward(x, run)
+        weight, bias = self.up.weight, self.up.bias
+        hidden, saved = ops.linear_activation(x, weight.value, bias.value, self.kind)
+        y, down_backward = self.down(hidden, run)
+
+        def backward(dy: Array) -> Array:
+            activation_backward = ops.relu_backward if self.kind == "relu" else ops.gelu_backward
+            dbefore = activation_backward(down_backward(dy), saved)
+            return ops.linear_backward(dbefore, x, weight.value, run.grad(weight), run.grad(bias))
+
+        return y, backward

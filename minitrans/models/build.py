@@ -17,5 +17,4 @@ ARCHITECTURES: dict[str, type[Model]] = {
 
 def build_model(config: ModelConfig, vocabulary: Vocabulary) -> Model:
     """A model without weights: call its `initialize` next."""
-    config = config.changed()
     return ARCHITECTURES[config.arch](config, vocabulary)

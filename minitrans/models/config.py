@@ -2,23 +2,21 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
-
-from ..config import Config, Rate, Size, Weight
+from ..config import Config, Positive, Range, Rate, Size, Weight
 from ..limits import MAX_CONTEXT, MAX_LAYERS
 
-Depth = Annotated[int, Meta(ge=1, le=MAX_LAYERS)]
+Depth = Annotated[int, Range(1, MAX_LAYERS)]
 
 
-class Vocabulary(Config, frozen=True):
+class Vocabulary(Config):
     """The number of ids on each side. A language model has no source."""
 
-    target: int
-    source: int | None = None
+    target: Positive
+    source: Positive | None = None
     shared: bool = False  # both sides use the same ids, and so one embedding
 
 
-class ModelConfig(Config, frozen=True):
+class ModelConfig(Config):
     arch: Literal["transformer", "bytenet", "nat", "rnn"] = "transformer"
     width: Size = 128
     layers: Depth = 4
@@ -34,7 +32,7 @@ class ModelConfig(Config, frozen=True):
     norm: Literal["layer", "rms", "power", "power_v"] = "layer"
     norm_position: Literal["pre", "post"] = "pre"
     positions: Literal["sinusoidal", "learned", "rotary"] = "sinusoidal"
-    max_positions: Annotated[int, Meta(ge=2, le=MAX_CONTEXT)] = 1024  # of the learned kind
+    max_positions: Annotated[int, Range(2, MAX_CONTEXT)] = 1024  # of the learned kind
     tie_embeddings: bool = True
     scale_embeddings: bool = True  # by sqrt(width)
     wiring: Literal["last", "consistent", "parallel", "fine", "full", "adaptive"] = "last"
@@ -43,17 +41,17 @@ class ModelConfig(Config, frozen=True):
 
     # ByteNet
     block: Literal["relu", "multiplicative"] = "relu"
-    kernel: Annotated[int, Meta(ge=1, le=64)] = 3
-    max_dilation: Annotated[int, Meta(ge=1, le=4096)] = 16
-    unfold_ratio: Annotated[float, Meta(ge=0, le=16)] = 1.2
-    unfold_extra: Annotated[int, Meta(ge=0, le=4096)] = 0
+    kernel: Annotated[int, Range(1, 64)] = 3
+    max_dilation: Annotated[int, Range(1, 4096)] = 16
+    unfold_ratio: Annotated[float, Range(0, 16)] = 1.2
+    unfold_extra: Annotated[int, Range(0, 4096)] = 0
 
     # Non-autoregressive
     nat_method: Literal["ctc", "length", "canvas", "mask_predict"] = "ctc"
     nat_encoder: Literal["transformer", "bytenet"] = "transformer"
-    canvas_ratio: Annotated[float, Meta(ge=0, le=16)] = 2.0
-    canvas_extra: Annotated[int, Meta(ge=0, le=8192)] = 4
-    length_range: Annotated[int, Meta(ge=0, le=4096)] = 128
+    canvas_ratio: Annotated[float, Range(0, 16)] = 2.0
+    canvas_extra: Annotated[int, Range(0, 8192)] = 4
+    length_range: Annotated[int, Range(0, 4096)] = 128
 
     # Recurrent
     attention: Literal["additive", "none", "location", "monotonic"] = "additive"

@@ -23,7 +23,7 @@ from .attention import (
 from .convolution import Window, convolve, convolve_backward
 from .ctc import ctc, ctc_backward
 from .dropout import add_dropout, dropout
-from .linear import dot_rows, dot_rows_backward, linear, linear_backward
+from .linear import dot_rows, dot_rows_backward, linear, linear_activation, linear_backward
 from .loss import cross_entropy, cross_entropy_backward, log_softmax, log_sum_exp, top_k
 from .norm import (
     layer_norm,
@@ -64,6 +64,7 @@ __all__ = [
     "layer_norm",
     "layer_norm_backward",
     "linear",
+    "linear_activation",
     "linear_backward",
     "log_softmax",
     "log_sum_exp",

@@ -4,8 +4,11 @@ The rule for every backward op: the gradient of an input is returned, and the gr
 parameter is added to the array that is passed for it.
 """
 
+from typing import Any
+
 from ..backend import Array
-from .contract import op
+from .activations import gelu, relu
+from .contract import op, require
 
 
 @op(x="n i", weight="i o", bias="o?")
@@ -24,6 +27,17 @@ def linear_backward(
     if dbias is not None:
         dbias += dy.sum(axis=0)
     return dy @ weight.T
+
+
+def _check_activation(*arguments: Any) -> None:
+    require(arguments[-1] in ("relu", "gelu"), "the activation is relu or gelu")
+
+
+@op(_check_activation, x="n i", weight="i o", bias="o")
+def linear_activation(x: Array, weight: Array, bias: Array, activation: str) -> tuple[Array, Array]:
+    """y = activation(x W + b), and what the activation's backward op reads: y, or GELU's input"""
+    before = linear(x, weight, bias)
+    return (gelu(before), before) if activation == "gelu" else (y := relu(before), y)
 
 
 @op(x="n d", table="v d")

@@ -22,7 +22,10 @@ def gather_rows_backward(dy: Array, index: Ids, dx: Array) -> None:
     `dx[index] += dy` would keep only one of them.
     """
     xp, found = array_module(dy), np.flatnonzero(index >= 0)
-    xp.add.at(dx, xp.asarray(index[found]), dy[xp.asarray(found)])
+    rows, dy = xp.asarray(index[found]), dy[xp.asarray(found)]
+    xp.add.at(dx.real, rows, dy.real)
+    if dx.dtype.kind == "c":  # in a gradient check; CuPy adds only real numbers this way
+        xp.add.at(dx.imag, rows, dy.imag)
 
 
 def scatter_rows(dy: Array, index: Ids, rows: int) -> Array:

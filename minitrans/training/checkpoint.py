@@ -1,6 +1,6 @@
 """All that a run needs to go on as if it had never stopped."""
 
-import msgspec
+from dataclasses import asdict, dataclass
 
 from ..backend import Array, array_module
 from ..errors import InputError
@@ -9,7 +9,8 @@ from ..layers import Tensors
 from .optimizer import Optimizer
 
 
-class State(msgspec.Struct, forbid_unknown_fields=True):
+@dataclass
+class State:
     step: int = 0
     seconds: float = 0.0
     epoch: int = 0
@@ -32,12 +33,15 @@ class Checkpoint:
 
     def save(self) -> None:
         self.state.snapshots = len(self.snapshots)
-        self.folder.save_tensors(CHECKPOINT, self._tensors(), self.state)
+        self.folder.save_tensors(CHECKPOINT, self._tensors(), asdict(self.state))
 
     def restore(self, weights_by_name: Tensors) -> None:
         """A run that stopped before its first checkpoint starts again from its first weights."""
         if (self.folder.path / CHECKPOINT).exists():
-            self.state, weights = self.folder.notes(CHECKPOINT, State), self.optimizer.weights
+            self.state, weights = (
+                self.folder.notes(CHECKPOINT, lambda saved: State(**saved)),
+                self.optimizer.weights,
+            )
             xp = array_module(weights)
             self.snapshots = [xp.empty_like(weights) for _ in range(self.state.snapshots)]
             self.folder.load_tensors(CHECKPOINT, self._tensors())
@@ -52,5 +56,5 @@ class Checkpoint:
 
     def kept_score(self) -> float | None:
         """The score of the weights in the model file. They may be newer than the checkpoint."""
-        score: float | None = self.folder.notes(MODEL, float | None)
+        score: float | None = self.folder.notes(MODEL, lambda saved: saved and float(saved))
         return score

@@ -24,7 +24,7 @@ class Optimizer:
     """Muon takes the hidden matrices and leaves embeddings, gains and biases to AdamW."""
 
     def __init__(self, model: Layer, config: TrainConfig | None = None) -> None:
-        self.weights, self.config = model.weights.flat, (config or TrainConfig()).changed()
+        self.weights, self.config = model.weights.flat, config or TrainConfig()
         xp = array_module(self.weights)
         moments = 1 if self.config.optimizer == "sgd" else 2
         self.moments = xp.zeros((moments, len(self.weights)), self.weights.dtype)

@@ -28,7 +28,7 @@ class Plan:
 
 def inherited(start: Trained, given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that come with another run's weights and tokenisers."""
-    fields = {*ModelConfig.__struct_fields__, *TextConfig.__struct_fields__} - _FREE
+    fields = {*ModelConfig.names(), *TextConfig.names()} - _FREE
     fixed = {name: value for name, value in start.settings.flat().items() if name in fields}
     _refuse_changes(fixed, given, f"the run in {start.folder.path}")
     context = {"context": min(start.settings.text.context, 256)}

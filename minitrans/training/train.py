@@ -1,10 +1,9 @@
 """`train`: from files to a run folder."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from ..backend import kernels_for, kernels_on, load_device
 from ..decoding import Search
@@ -87,7 +86,7 @@ def train(
         checkpoint = Checkpoint(folder, trainer.optimizer)
         if resuming:
             checkpoint.restore(model.weights)
-            folder.save_manifest(msgspec.structs.replace(folder.manifest(), settings=plan.settings))
+            folder.save_manifest(replace(folder.manifest(), settings=plan.settings))
         else:
             folder.create(plan.settings, plan.codec, model, fingerprint)
         for line in [*plan.corpus.notes, _summary(plan, model, checkpoint.state.step)]:

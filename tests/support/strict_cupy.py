@@ -6,6 +6,8 @@ methods, reductions give 0-d arrays, and it counts the calls that would wait for
 
 import numpy as np
 
+from .cuda_shim import RawModule as RawModule
+
 waits = 0
 
 
@@ -153,7 +155,11 @@ for _name in [
 
 
 class add:
-    at = staticmethod(_on_device(np.add.at))
+    @staticmethod
+    def at(into, index, values):
+        if into.dtype.kind == "c":
+            raise TypeError("add.at takes no complex numbers")
+        np.add.at(*_unwrap((into, index, values)))
 
 
 def asarray(values, dtype=None):

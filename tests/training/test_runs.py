@@ -136,9 +136,9 @@ def test_signals_and_a_second_writer(name, status, tmp_path, cli):
 
 def test_divergence_names_the_step_and_tensor_and_keeps_good_weights(tmp_path, monkeypatch):
     before_step(
-        monkeypatch, 6, lambda: monkeypatch.setattr(ops, "relu", lambda x: x * np.float32("nan"))
+        monkeypatch, 6, lambda: monkeypatch.setattr(ops, "rotate", lambda x, *_: x * np.nan)
     )
-    where = "step 6: the output of encoder.blocks.0.feed_forward.branch.activation is not finite"
+    where = "step 6: the output of encoder.blocks.0.attention.branch.query.rotary is not finite"
     with pytest.raises(DivergenceError, match=where):
         train(PAIRS, tmp_path, **RUN)
     monkeypatch.undo()

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from .jit import FLOAT, INT, ROW, ROW_OUT, ROWS, ROWS_OUT, Array, helper, kernel
+from .linear import linear
 from .simd import LANES, below, exp, load, store
 
 _RELU, _GELU, _TANH, _SIGMOID = range(4)
@@ -66,6 +67,14 @@ def _backward(kind: int, dy: Array, x: Array) -> Array:
 
 def relu(x: Array) -> Array:
     return _forward(_RELU, x)
+
+
+def linear_activation(x: Array, weight: Array, bias: Array, activation: str) -> tuple[Array, Array]:
+    before = linear(x, weight, bias)
+    if activation == "gelu":
+        return gelu(before), before
+    _activate(_RELU, before.reshape(1, -1), before.reshape(1, -1))
+    return before, before
 
 
 def relu_backward(dy: Array, y: Array) -> Array:

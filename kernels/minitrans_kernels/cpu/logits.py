@@ -2,27 +2,39 @@
 
 import numpy as np
 
-from .jit import FLOAT, INDEX, INDEX_OUT, ROW, ROW_OUT, ROWS, ROWS_OUT, Array, kernel
+from .jit import FLOAT, INDEX, INDEX_OUT, ROW, ROWS, ROWS_OUT, Array, helper, kernel
 from .simd import LANES, exp, lane_max, lane_sum, load, maximum, splat, store
 
 
-@kernel(ROWS, ROW_OUT, ROW_OUT)
-def _summarise(logits: Array, log_totals: Array, means: Array) -> None:
-    size = logits.shape[1]
+@helper()
+def _powers(logits: Array, i: int, out: Array) -> tuple[float, float, float]:
+    """Row i's maximum, the sum of e^(logit - maximum), and its mean. `out` may take the powers."""
+    size, top, plain, total = logits.shape[1], splat(-np.inf), splat(0.0), 0.0
+    for j in range(0, size, LANES):
+        top = maximum(top, load(logits, i, j, -np.inf))
+        plain += load(logits, i, j)
+    largest = lane_max(top)
+    for first in range(0, size, 32 * LANES):  # short float32 sums into one float64 sum
+        part = splat(0.0)
+        for j in range(first, min(first + 32 * LANES, size), LANES):
+            power = exp(load(logits, i, j, -np.inf) - largest)
+            part += power
+            if len(out):
+                store(out, i, j, power)
+        total += lane_sum(part)
+    return largest, total, lane_sum(plain) / size
+
+
+@kernel(ROWS, ROWS_OUT)
+def _summarise(logits: Array, out: Array) -> None:
     for i in range(len(logits)):
-        top, plain, total = splat(-np.inf), splat(0.0), splat(0.0)
-        for j in range(0, size, LANES):
-            top = maximum(top, load(logits, i, j, -np.inf))
-            plain += load(logits, i, j)
-        largest = lane_max(top)
-        for j in range(0, size, LANES):
-            total += exp(load(logits, i, j, -np.inf) - largest)
-        log_totals[i], means[i] = largest + np.log(lane_sum(total)), lane_sum(plain) / size
+        largest, total, mean = _powers(logits, i, out[:0])
+        out[0, i], out[1, i] = largest + np.log(total), mean
 
 
 def _log_totals_and_means(logits: Array) -> Array:
     both = np.empty((2, len(logits)), np.float32)
-    _summarise(logits, both[0], both[1])
+    _summarise(logits, both)
     return both
 
 
@@ -40,15 +52,8 @@ def cross_entropy(logits: Array, targets: Array, smoothing: float) -> Array:
 def _backward(dlosses: Array, logits: Array, targets: Array, smoothing: float, out: Array) -> None:
     size = logits.shape[1]
     for i in range(len(logits)):
-        top, total = splat(-np.inf), splat(0.0)
-        for j in range(0, size, LANES):
-            top = maximum(top, load(logits, i, j, -np.inf))
-        largest = lane_max(top)
-        for j in range(0, size, LANES):
-            weight = exp(load(logits, i, j, -np.inf) - largest)
-            store(out, i, j, weight)
-            total += weight
-        scale, floor = dlosses[i] / lane_sum(total), dlosses[i] * smoothing / size
+        total = _powers(logits, i, out)[1]
+        scale, floor = dlosses[i] / total, dlosses[i] * smoothing / size
         for j in range(0, size, LANES):
             store(out, i, j, load(out, i, j) * scale - floor)
         out[i, targets[i]] -= dlosses[i] * (1 - smoothing)

@@ -58,9 +58,6 @@ def _sweep(rows: int, vectors: int) -> Any:
             ]
             for _, _, total in tile:
                 builder.store(FLOATS(None), total)
-            with builder.if_then(builder.icmp_signed(">", start.rows, I64(0))):
-                for i, j, total in tile:
-                    builder.store(start.load(least(builder, i, last_start), j, FLOATS(None)), total)
             with cgutils.for_range(builder, a.columns) as loop:
                 a.prefetch(builder.add(top, I64(24)), loop.index)
                 right = [b.load_whole(loop.index, j) for j in columns]
@@ -71,6 +68,11 @@ def _sweep(rows: int, vectors: int) -> Any:
                         builder.store(call(builder, f"fmuladd.v{LANES}f32", FLOATS, *terms), total)
                 body = builder.block
             _keep_rolled(body)
+            # Added last, a large start does not swallow the small terms one by one.
+            with builder.if_then(builder.icmp_signed(">", start.rows, I64(0))):
+                for i, j, total in tile:
+                    before = start.load(least(builder, i, last_start), j, FLOATS(None))
+                    builder.store(builder.fadd(builder.load(total), before), total)
             for i, j, total in tile:
                 c.store(i, j, builder.load(total))
 

@@ -49,6 +49,7 @@ def arguments(name: str, d: Draw) -> list[Any]:
     table: dict[str, Callable[[], list[Any]]] = {
         "linear": lambda: [r(n, i), r(i, o), d.choice([r(o), None])],
         "linear_backward": lambda: [r(n, o), r(n, i), r(i, o), r(i, o), d.choice([r(o), None])],
+        "linear_activation": lambda: [r(n, i), r(i, o), r(o), d.choice(["relu", "gelu"])],
         "dot_rows": lambda: [r(n, i), r(o, i)],
         "dot_rows_backward": lambda: [r(n, o), r(n, i), r(o, i), r(o, i)],
         "gather_rows": lambda: [r(o, i), d.ids(n, o, -1)],
