@@ -14,7 +14,7 @@ from .text.lines import read_text
 
 RECIPES = Path(__file__).parent / "recipes"
 Kind = Literal["chars", "bytes", "words", "bpe", "bare_words", "gpt2"]
-Metric = Literal["loss", "bleu", "chrf", "sequence_error", "token_error"]
+Metric = Literal["loss", "bleu", "chrf", "sequence_error", "token_error", "reward"]
 
 
 class TextConfig(Config):

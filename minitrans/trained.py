@@ -9,7 +9,7 @@ import numpy as np
 
 from .backend import load_device
 from .decoding import Rules, Search, decode
-from .decoding.translate import Translation, Translator
+from .decoding.translate import Translation, Translator, accepted
 from .errors import InputError
 from .folder import MODEL, RunFolder
 from .limits import MAX_BEAM_TOKENS, MAX_GENERATED_TOKENS
@@ -84,12 +84,7 @@ class Trained:
         self, sentences: Sequence[str], prefix: str | Sequence[str] | None = None, **options: Any
     ) -> list[list[Translation]]:
         """Each sentence's `n_best` translations with scores. They all start with `prefix`."""
-        found = []
-        for result in next(self.stream([sentences], prefix, **options)):
-            if isinstance(result, InputError):
-                raise result
-            found.append(result)
-        return found
+        return accepted(next(self.stream([sentences], prefix, **options)))
 
     def stream(
         self,

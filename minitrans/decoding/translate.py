@@ -104,6 +104,14 @@ class Translator:
         return Rules(self.search, tokenizer.end, np.array(tokenizer.unwritable), caps, prefixes)
 
 
+def accepted(results: list[list[Translation] | InputError]) -> list[list[Translation]]:
+    """All the translations, or the error of the first line that was refused."""
+    for result in results:
+        if isinstance(result, InputError):
+            raise result
+    return [result for result in results if isinstance(result, list)]
+
+
 def line_limit(model: Model) -> int:
     """The most tokens of a sentence, without its end symbol."""
     return min(MAX_LINE_TOKENS, (model.config.position_limit or 2**31) - 1)

@@ -1,6 +1,6 @@
 """`inspect`: what a trained model does with one sentence, as a page that needs nothing else."""
 
-import re
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from .. import ops
 from ..backend import Array, Ids, to_host
 from ..decoding.translate import too_long
 from ..errors import InputError
-from ..layers import Run, SelfAttention
+from ..layers import PostNormResidual, PreNormResidual, Run, SelfAttention
 from ..models import NAT, ByteNet
 from ..packing import Batch, Sequences
 from ..text.tokenizers import Tokenizer
@@ -189,7 +189,7 @@ def _fields(trained: Trained, sources: list[str], inputs: list[str]) -> Iterator
             position = len(tokens) // 2 if name == "encoder" else len(tokens) - 1
             levels = field.levels(position, len(tokens))
             kept = [0] + [i + 1 for i, window in enumerate(field.windows) if window.reach]
-            names = ["input", *(f"dilation {field.windows[i - 1].dilation}" for i in kept[1:])]
+            names = ["input", *(f"dilation\xa0{field.windows[i - 1].dilation}" for i in kept[1:])]
             grid = np.array([np.isin(np.arange(len(tokens)), levels[i]) for i in kept], float)
             caption = f"The {name} spans {field.size} positions. This is output {position}."
             yield heat_map(caption, grid, names, tokens)
@@ -199,20 +199,14 @@ def _depths(record: Trace) -> str:
     flowing: dict[str, list[tuple[float, float]]] = {}
     weights: dict[str, list[tuple[float, float]]] = {}
     for path, call in record.items():
-        found = re.fullmatch(r"(\w+)\.(?:\w+\.)?blocks\.(\d+)", path)
-        if found and call.dinput is not None:
-            stack, depth = found[1], int(found[2])
-            own = sum(
-                float((g**2).sum())
-                for name, g in record.grads.items()
-                if name.startswith(f"{path}.")
-            )
-            flowing.setdefault(stack, []).append((depth, float(np.linalg.norm(call.dinput))))
-            weights.setdefault(stack, []).append((depth, own**0.5))
-    charts = {"At each block's input": flowing, "Of each block's weights": weights}
-    return "".join(
-        line_chart(caption, "block", lines, log=True) for caption, lines in charts.items()
-    )
+        if isinstance(call.layer, PreNormResidual | PostNormResidual) and call.dinput is not None:
+            stack = path.split(".")[0]
+            own = (g for name, g in record.grads.items() if name.startswith(f"{path}."))
+            depth = len(flowing.setdefault(stack, []))
+            flowing[stack].append((depth, float(np.linalg.norm(call.dinput))))
+            weights.setdefault(stack, []).append((depth, math.hypot(*map(np.linalg.norm, own))))
+    charts = {"At each residual branch's input": flowing, "Of each branch's weights": weights}
+    return "".join(line_chart(title, "depth", lines, log=True) for title, lines in charts.items())
 
 
 def _curves(records: list[dict[str, float]]) -> str:

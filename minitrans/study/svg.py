@@ -42,10 +42,9 @@ def _figure(caption: str, width: float, height: float, font: float, parts: list[
 def heat_map(caption: str, values: Array, rows: Sequence[str], columns: Sequence[str]) -> str:
     """Values from 0 (white) to 1 (blue). A small map shows a cell's value under the pointer."""
     cell, font = (17, 12) if max(values.shape) <= 40 else (11, 9)
-    upright = all(len(token) == 1 for token in columns[:-1])
     left, top = (
         _extent(rows, font),
-        max(_extent(columns[-1:] if upright else columns, font), cell + 2),
+        max(_extent(columns, font), cell + 2),
     )
     width, height = cell * len(columns), cell * len(rows)
     parts = [
@@ -57,7 +56,7 @@ def heat_map(caption: str, values: Array, rows: Sequence[str], columns: Sequence
             f'<text x="{left - 4:.0f}" y="{y:.0f}" text-anchor="end">{label(token)}</text>'
         )
     for j, token in enumerate(columns):
-        if upright and len(token) == 1:
+        if len(token) == 1:
             place = f'x="{left + cell * (j + 0.5):.0f}" y="{top - 5:.0f}" text-anchor="middle"'
         else:
             place = (
@@ -80,10 +79,18 @@ def _ticks(low: float, high: float, whole: bool = False) -> Array:
     return np.arange(math.floor(low / step), math.ceil(high / step) + 1) * step
 
 
+def _log_ticks(low: float, high: float) -> Array:
+    powers = 10.0 ** np.arange(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    ticks = np.outer(powers, [1, 2, 5] if len(powers) < 5 else [1]).ravel()
+    return ticks[
+        max(np.searchsorted(ticks, low, "right") - 1, 0) : np.searchsorted(ticks, high) + 1
+    ]
+
+
 def line_chart(
     caption: str, x_name: str, lines: Mapping[str, Sequence[tuple[float, float]]], log: bool = False
 ) -> str:
-    """Lines of (x, y) points, with whole numbers for x."""
+    """Lines of (x, y) points, with whole numbers for x. `log` applies to a wide range of y."""
     series = {name: np.array(points, float).reshape(-1, 2) for name, points in lines.items()}
     series = {
         name: p[np.isfinite(p[:, 1]) & ((p[:, 1] > 0) | (not log))] for name, p in series.items()
@@ -91,23 +98,24 @@ def line_chart(
     series = {name: points for name, points in series.items() if len(points)}
     if not series:
         return ""
-    for points in series.values() if log else ():
-        points[:, 1] = np.log10(points[:, 1])
     both = np.vstack(list(series.values()))
     (x0, y0), (x1, y1) = both.min(axis=0), both.max(axis=0)
     xs, ys = _ticks(x0, max(x1, x0 + 1), whole=True), _ticks(y0, y1 if y1 > y0 else y0 + 1)
+
+    if log := log and y1 > 5 * y0:
+        ys = _log_ticks(y0, y1)
+    scale = np.log if log else np.asarray
 
     def across(x: Array) -> Array:
         return 62 + 340 * (x - xs[0]) / (xs[-1] - xs[0])
 
     def up(y: Array) -> Array:
-        return 210 - 180 * (y - ys[0]) / (ys[-1] - ys[0])
+        return 210 - 180 * (scale(y) - scale(ys[0])) / (scale(ys[-1]) - scale(ys[0]))
 
     parts = [f'<text x="232" y="244" text-anchor="middle">{text(x_name)}</text>']
     for y in ys:
         parts.append(f'<path d="M62 {up(y):.1f}H402" stroke="#8884"/>')
-        shown = f"{10**y:.3g}" if log else f"{y:.4g}"
-        parts.append(f'<text x="56" y="{up(y) + 4:.1f}" text-anchor="end">{shown}</text>')
+        parts.append(f'<text x="56" y="{up(y) + 4:.1f}" text-anchor="end">{y:.4g}</text>')
     parts += [f'<text x="{across(x):.1f}" y="227" text-anchor="middle">{x:,.0f}</text>' for x in xs]
     for i, (name, points) in enumerate(series.items()):
         colour, spots = (

@@ -23,6 +23,11 @@ class Codec:
     source: Tokenizer | None = None
     copy: bool = False
 
+    @property
+    def in_words(self) -> bool:
+        """Whether errors in the output are counted in words, and not in characters."""
+        return self.target.kind not in ("chars", "bytes")
+
     def sources(self, texts: Sequence[str]) -> Sequences:
         """Sentences as the encoder reads them, each with its end symbol."""
         if self.source is None:

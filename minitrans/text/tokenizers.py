@@ -210,6 +210,9 @@ class BpeTokenizer(Tokenizer):
     def to_bytes(self) -> bytes:
         return self._proto
 
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return BpeTokenizer, (self._proto,)
+
     def _prepare(self, text: str) -> str:
         """A leading space gives a sentence's first word the pieces it has anywhere else."""
         return super()._prepare(text if self.multiline or not text else " " + text)

@@ -68,8 +68,11 @@ class RawPairs:
             "target_tokens": given.get("target_tokens") or suggest_kind(targets),
         }
         if given.get("copy"):
-            kind = given.get("source_tokens") or given.get("target_tokens") or "words"
-            return dict.fromkeys(kinds, kind)
+            kinds = dict.fromkeys(
+                kinds, given.get("source_tokens") or given.get("target_tokens") or "words"
+            )
+        if self.teacher:  # a student grows sure of one answer, so its loss on the truth rises
+            kinds["select_by"] = "token_error"
         if "bpe" not in kinds.values() or "words" in kinds.values():
             return kinds
         size = min(16_000, 100 * round(math.sqrt(sum(map(len, sources + targets))) / 40))

@@ -14,6 +14,7 @@ from ..text.batching import Examples, PairExamples
 from ..text.codec import Codec
 from ..trained import model_for
 from .corpus import Corpus
+from .objectives.rewards import NAMED
 
 _FLOPS = {"cpu": 1.3e11, "cuda": 1e12}  # a second, for each thread
 _STEP_SECONDS = 0.003  # what a step costs however small it is
@@ -70,11 +71,13 @@ def _shape(
 
 def _method(asked: Settings, given: Mapping[str, Any], tuning: bool) -> dict[str, Any]:
     optimizer = given.get("optimizer", "adamw" if tuning else "muon")
+    on_metric = asked.train.objective != "likelihood"  # and then the loss is expected to rise
     smooths = asked.text.task == "translate" and not asked.model.copy
     return {
         "optimizer": optimizer,
         "lr": {"muon": 8e-3, "adamw": 3e-3, "sgd": 0.03}[optimizer] / (30 if tuning else 1),
         "label_smoothing": 0.1 if smooths else 0.0,
+        "select_by": NAMED.get(asked.train.reward, "reward") if on_metric else "loss",
         "reward_from": 0.0 if tuning else 0.8,
     }
 

@@ -1,13 +1,14 @@
 """How good a model is on held-out data."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from typing import Literal
 
 import numpy as np
 
 from ..backend import Array
-from ..decoding.translate import Translator, line_limit, too_long
+from ..decoding.translate import Translator, accepted, line_limit, too_long
 from ..errors import InputError
 from ..models import Model
 from ..text import metrics
@@ -57,22 +58,29 @@ def pair_examples(model: Model, codec: Codec, pairs: Pairs) -> PairExamples:
     return PairExamples(source, target, codec.target.start)
 
 
+def _translated(
+    translator: Translator, pairs: Pairs, workers: Workers
+) -> tuple[list[str], list[list[str]]]:
+    """Each distinct source's translation, and all of its references."""
+    references = metrics.group_references(pairs)
+    outputs = [best[0].text for best in accepted(translator(list(references), workers))]
+    return outputs, list(references.values())
+
+
 def translation_scores(
     translator: Translator, pairs: Pairs, workers: Workers, bleu_tokenizer: str | None = None
 ) -> metrics.Scores:
-    """Each distinct source is translated once, and scored against all of its references."""
-    references = metrics.group_references(pairs)
-    outputs = []
-    for result in translator(list(references), workers):
-        if isinstance(result, InputError):
-            raise result
-        outputs.append(result[0].text)
-    return metrics.score(
-        outputs,
-        list(references.values()),
-        tokens="chars" if translator.codec.target.kind in ("chars", "bytes") else "words",
-        bleu_tokenizer=bleu_tokenizer,
-    )
+    outputs, references = _translated(translator, pairs, workers)
+    unit: Literal["words", "chars"] = "words" if translator.codec.in_words else "chars"
+    return metrics.score(outputs, references, tokens=unit, bleu_tokenizer=bleu_tokenizer)
+
+
+def mean_reward(
+    translator: Translator, pairs: Pairs, workers: Workers, reward: Callable[[str, str], float]
+) -> float:
+    """Each translation counts with the reference that rewards it most."""
+    found = zip(*_translated(translator, pairs, workers), strict=True)
+    return float(np.mean([max(reward(text, r) for r in references) for text, references in found]))
 
 
 def evaluate_pairs(

@@ -137,7 +137,7 @@ class Loop:
         scores, metric, step = self.validate(), self.config.select_by, self.state.step
         if not math.isfinite(scores["loss"]):
             raise self.diverged("the validation loss")
-        score = -scores[metric] if metric in ("bleu", "chrf") else scores[metric]
+        score = -scores[metric] if metric in ("bleu", "chrf", "reward") else scores[metric]
         if best := self.kept is None or score < self.kept:
             self.folder.save_tensors(MODEL, self.trainer.model.weights, score)
             self.kept = score

@@ -1,9 +1,10 @@
 """From data and wishes to the settings, tokenisers and first weights of a run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..backend import Array
 from ..errors import InputError
 from ..folder import RunFolder
 from ..models import ModelConfig
@@ -18,12 +19,17 @@ from .objectives.rewards import NAMED
 # Settings that may differ from those of the run whose weights a new run starts from.
 _FREE = {"dropout", "context", "max_length", "cap_ratio", "cap_extra"}
 
+Reader = Callable[[bool], RawPairs | RawText]  # is told whether the task is a language model
+
 
 @dataclass(frozen=True)
 class Plan:
     settings: Settings
     codec: Codec
     corpus: Corpus
+    fingerprint: str
+    resumes: bool = False
+    weights: Array = None  # to start from, if not random ones
 
 
 def inherited(start: Trained, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -36,12 +42,13 @@ def inherited(start: Trained, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def plan_new(
-    raw: RawPairs | RawText,
+    read: Reader,
     given: Mapping[str, Any],
     start: Trained | None,
     device: str,
     threads: int,
 ) -> Plan:
+    raw = read(given.get("task", start and start.settings.text.task) == "lm")
     wanted = (inherited(start, given) if start else raw.suggested(given)) | dict(given)
     if wanted.get("copy"):  # a word must be the same token with and without its punctuation
         sides = ("source_tokens", "target_tokens")
@@ -56,12 +63,15 @@ def plan_new(
     corpus = raw.encode(codec, asked, wanted)
     settings = choose_settings(wanted, corpus, codec, device, threads, start is not None)
     refuse_nonsense(settings, given)
-    return Plan(settings, codec, corpus)
+    return Plan(
+        settings, codec, corpus, raw.fingerprint, weights=start and start.model.weights.flat
+    )
 
 
-def plan_resumed(raw: RawPairs | RawText, given: Mapping[str, Any], folder: RunFolder) -> Plan:
+def plan_resumed(read: Reader, given: Mapping[str, Any], folder: RunFolder) -> Plan:
     """Only the length of the run may change."""
     manifest = folder.manifest()
+    raw = read(manifest.settings.text.task == "lm")
     if manifest.data != raw.fingerprint:
         raise InputError(f"the run in {folder.path} was trained on other data; use another --out")
     saved = manifest.settings.flat()
@@ -72,7 +82,7 @@ def plan_resumed(raw: RawPairs | RawText, given: Mapping[str, Any], folder: RunF
         raise InputError(f"give reward={saved['reward']} again to go on with this run")
     settings, codec = Settings.from_flat(saved), folder.codec(manifest)
     refuse_nonsense(settings, given)
-    return Plan(settings, codec, raw.encode(codec, settings, saved))
+    return Plan(settings, codec, raw.encode(codec, settings, saved), raw.fingerprint, True)
 
 
 def _refuse_changes(saved: Mapping[str, Any], given: Mapping[str, Any], where: str) -> None:

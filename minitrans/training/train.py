@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,13 @@ from ..trained import Trained, load, model_for
 from ..workers import Workers
 from .checkpoint import Checkpoint
 from .corpus import RawPairs, RawText
-from .evaluation import surprises, translation_scores
+from .evaluation import mean_reward, surprises, translation_scores
 from .loop import Loop
 from .objectives import choose_objective
+from .objectives.rewards import Reward, find_reward
 from .plan import Plan, plan_new, plan_resumed
 from .progress import Reporter
+from .ranks import RankTrainer, cores_for_a_rank, follow, mpi_job
 from .trainer import Trainer
 
 
@@ -48,59 +51,72 @@ def train(
     run whose weights and tokenisers are the starting point. `teacher` names a run whose
     translations replace the training targets. The `reward` setting may be a function.
     """
-    xp, folder, reporter = load_device(device), RunFolder(out), Reporter(quiet)
+    load_device(device)
     reward = settings["reward"] if callable(settings.get("reward")) else None
     if reward:
         settings["reward"] = f"{reward.__module__}:{getattr(reward, '__qualname__', 'function')}"
-    workers, given = Workers(threads, device), _given(recipe, settings)
-    resuming = resume and folder.holds_run()
-    if not resuming:
-        folder.refuse_if_taken()
-    start = load(init) if init and not resuming else None
-    known = folder.manifest().settings if resuming else start.settings if start else Settings()
-    lm = given.get("task", known.text.task) == "lm"
-    require(not (lm and teacher), "a teacher needs task=translate")
-    raw: RawText | RawPairs
-    if lm:
-        raw = RawText(load_text(data, encoding), load_text(valid, encoding) if valid else "")
-    else:
-        given_valid = load_pairs(valid, columns, encoding) if valid else []
-        taught_by = load(teacher, device, threads) if teacher else None
-        raw = RawPairs(load_pairs(data, columns, encoding), given_valid, taught_by)
-    if resuming:
-        plan = plan_resumed(raw, given, folder)
-    else:
-        plan = plan_new(raw, given, start, device, workers.threads)
-    fingerprint, config = raw.fingerprint, plan.settings.train
-    del raw
-    model = model_for(plan.settings, plan.codec)
-    if start:
-        model.bind(xp.asarray(start.model.weights.flat))
-    else:
-        model.initialize(config.seed, device=device)
 
-    objective = choose_objective(plan.settings, plan.codec, plan.corpus.train, reward)
+    def read(lm: bool) -> RawText | RawPairs:
+        if lm:
+            require(not teacher, "a teacher needs task=translate")
+            return RawText(load_text(data, encoding), load_text(valid, encoding) if valid else "")
+        pairs = load_pairs(data, columns, encoding)
+        valid_pairs = load_pairs(valid, columns, encoding) if valid else []
+        return RawPairs(pairs, valid_pairs, load(teacher, device, threads) if teacher else None)
 
-    with folder.locked(), workers:
-        trainer = Trainer(model, config, workers, objective)
-        checkpoint = Checkpoint(folder, trainer.optimizer)
-        if resuming:
-            checkpoint.restore(model.weights)
-            folder.save_manifest(replace(folder.manifest(), settings=plan.settings))
+    with mpi_job() as world:
+        own_cores = world and cores_for_a_rank(world)
+        workers, folder = Workers(own_cores if threads is None else threads, device), RunFolder(out)
+        if world and world.rank:
+            follow(world, workers, device)
+            trained: Trained = world.bcast(None)
+            return replace(trained, model=trained.model.copy(device=device), device=device)
+        given, cores = _given(recipe, settings), workers.threads * (world.size if world else 1)
+        if resume and folder.holds_run():
+            plan = plan_resumed(read, given, folder)
         else:
-            folder.create(plan.settings, plan.codec, model, fingerprint)
+            folder.refuse_if_taken()
+            plan = plan_new(read, given, load(init) if init else None, device, cores)
+        _carry_out(plan, folder, reward, workers, device, world, Reporter(quiet))
+        if world:
+            world.bcast(None)
+            world.bcast(load(out))
+    return load(out, device, threads)
+
+
+def _carry_out(
+    plan: Plan,
+    folder: RunFolder,
+    reward: Reward | None,
+    workers: Workers,
+    device: str,
+    world: Any,
+    reporter: Reporter,
+) -> None:
+    settings, xp = plan.settings, load_device(device)
+    model = model_for(settings, plan.codec)
+    if plan.weights is None:
+        model.initialize(settings.train.seed, device=device)
+    else:
+        model.bind(xp.asarray(plan.weights))
+    objective = choose_objective(settings, plan.codec, plan.corpus.train, reward)
+    trainer = (RankTrainer if world else Trainer)(model, settings.train, workers, objective)
+    require(not (world and trainer.whole_batch), "PowerNorm needs the whole batch in one process")
+    with folder.locked(), workers:
+        checkpoint = Checkpoint(folder, trainer.optimizer)
+        if plan.resumes:
+            checkpoint.restore(model.weights)
+            folder.save_manifest(replace(folder.manifest(), settings=settings))
+        else:
+            folder.create(settings, plan.codec, model, plan.fingerprint)
         for line in [*plan.corpus.notes, _summary(plan, model, checkpoint.state.step)]:
             reporter.say(line)
+        if isinstance(trainer, RankTrainer):
+            trainer.lead(world)
         if kernels_on.get():
             kernels_for(xp)  # compiling is not training time
-        Loop(
-            trainer,
-            plan.corpus.train,
-            lambda: _validate(plan, model, workers),
-            checkpoint,
-            reporter,
-        ).run()
-    return load(out, device, threads)
+        validate = partial(_validate, plan, model, workers, reward)
+        Loop(trainer, plan.corpus.train, validate, checkpoint, reporter).run()
 
 
 def _given(recipe: str | Path | None, settings: dict[str, Any]) -> dict[str, Any]:
@@ -128,7 +144,9 @@ def _summary(plan: Plan, model: Model, step: int) -> str:
     )
 
 
-def _validate(plan: Plan, model: Model, workers: Workers) -> dict[str, float]:
+def _validate(
+    plan: Plan, model: Model, workers: Workers, reward: Reward | None
+) -> dict[str, float]:
     config, corpus = plan.settings.train, plan.corpus
     nats, tokens = surprises(model, corpus.valid, workers, config.valid_tokens).sum(axis=1)
     scores = {"loss": float(nats / tokens)}
@@ -137,6 +155,14 @@ def _validate(plan: Plan, model: Model, workers: Workers) -> dict[str, float]:
         sources = list(dict.fromkeys(source for source, _ in corpus.valid_pairs))
         sample = set(sources[:: -(-corpus.valid.tokens // config.valid_tokens)])
         pairs = [pair for pair in corpus.valid_pairs if pair[0] in sample]
-        found = translation_scores(translator, pairs, workers)
-        scores[config.select_by] = getattr(found, config.select_by)
+        if config.select_by == "reward":
+            found = mean_reward(
+                translator,
+                pairs,
+                workers,
+                reward or find_reward(config.reward, plan.codec.in_words),
+            )
+        else:
+            found = getattr(translation_scores(translator, pairs, workers), config.select_by)
+        scores[config.select_by] = found
     return scores

@@ -34,19 +34,25 @@ class Trainer:
         self.optimizer = Optimizer(model, config)
         self.buffers = [model.weights.zeros_like() for _ in range(workers.threads)]
         self.grads = self.buffers[0]
-        self._whole = any(layer.whole_batch for layer in model.layers().values())
+        self.whole_batch = any(layer.whole_batch for layer in model.layers().values())
 
     def step(self, batch: Batch, lr: float, progress: float = 0.0) -> tuple[Array, Array]:
         """Returns the loss a token and the gradient's norm, still on the device."""
-        loss, norm = self.gradients(batch, progress)
+        return self.update(*self.gradients(batch, progress), lr)
+
+    def update(self, loss: Array, norm: Array, lr: float) -> tuple[Array, Array]:
         self.optimizer.step(self.grads.flat, lr, norm + 0 * loss, self.workers)  # NaN spreads
         return loss, norm
 
     def gradients(
-        self, batch: Batch, progress: float = 0.0, trace: Any = None
+        self,
+        batch: Batch,
+        progress: float = 0.0,
+        trace: Any = None,
+        part: tuple[int, int] | None = None,
     ) -> tuple[Array, Array]:
-        """Fill `self.grads` with the gradient of the loss a token."""
-        threads, shards = self._shards(batch)
+        """Fill `self.grads` with the gradient of the loss a token, or with one part's share."""
+        threads, shards = self._shards(batch, *part or (0, len(batch)))
         share = 1 / max(len(batch.targets), 1)  # of the whole batch, not of the shard
         key = mix_keys(self.config.seed, self.optimizer.steps)
 
@@ -75,13 +81,14 @@ class Trainer:
         squares = sum(self.workers.map(add_up, range(threads)))
         return loss, array_module(squares).sqrt(squares)
 
-    def _shards(self, batch: Batch) -> tuple[int, list[Batch]]:
-        if self._whole:
+    def _shards(self, batch: Batch, first: int, stop: int) -> tuple[int, list[Batch]]:
+        if self.whole_batch:
             return 1, [batch]
-        sizes, width = batch.sizes, self.model.config.width
+        sizes, width = batch.sizes[first:stop], self.model.config.width
         total = int(sizes.sum())
-        threads = max(1, min(self.workers.threads, len(batch), total * width // THREAD_VALUES))
+        threads = max(1, min(self.workers.threads, len(sizes), total * width // THREAD_VALUES))
         most = -(-total // self.config.accumulate)
         if isinstance(self.grads.flat, np.ndarray):
             most = min(most, max(SHARD_VALUES // width, 512))
-        return threads, [batch.shard(*cut) for cut in shard_cuts(sizes, threads, max(most, 1))]
+        cuts = shard_cuts(sizes, threads, max(most, 1))
+        return threads, [batch.shard(first + a, first + b) for a, b in cuts]

@@ -79,7 +79,7 @@ def test_hidden_words_are_numbered_alike_on_both_sides():
     batch = Batch.of_pairs(
         Sequences.of([[6, 3, 7, 5, 6, 1], [5, 1]]), Sequences.of([[5, 4, 7, 6, 1], [6, 5, 1]])
     )
-    hidden = HideWords(None, np.arange(7) < 4, share=1e9).hide(batch, Run())
+    hidden = HideWords(None, np.arange(7) < 4, share=1e9, swap=0).hide(batch, Run())
     assert hidden.source.tolist() == [[7, 3, 8, 9, 7, 1], [7, 1]]
     assert hidden.pair()[1].tolist() == [[9, 4, 8, 7, 1], [6, 7, 1]]
     assert hidden.inputs.tolist() == [[0, 9, 4, 8, 7], [0, 6, 7]]

@@ -30,7 +30,7 @@ def choose_objective(
             objective, c.scheduled_sampling, c.sampling_schedule, c.sampling_rounds
         )
     if c.objective != "likelihood":
-        reward = reward or find_reward(c.reward, codec.target.kind in ("words", "bpe"))
+        reward = reward or find_reward(c.reward, codec.in_words)
         objective = MetricTraining(
             objective, codec, reward, c.objective, c.samples, c.sharpness, c.reward_from
         )

@@ -12,7 +12,8 @@ from ...packing import Batch, Sequences
 from ...text.tokenizers import FIRST
 from .teacher import Loss, Objective
 
-_MIX, _NOISE, _TOKEN, _RATE, _HIDE = 1000, 2000, 2001, 3000, 3001  # sites of the random numbers
+# Sites of the random numbers. Each round of mixing takes the next after _MIX.
+_NOISE, _TOKEN, _RATE, _HIDE, _WAY, _MIX = range(1000, 1006)
 
 
 def gold_share(schedule: str, progress: float, final: float, k: float = 100.0) -> float:
@@ -67,15 +68,17 @@ class TokenNoise:
 
 @dataclass(frozen=True)
 class HideWords:
-    """Treat some known source words as unknown, so that a model must learn to copy them.
+    """Disguise words that a source and its target share, so that a model must copy them.
 
     Without this it learns the training set's names by heart. In a `share` of the pairs, a rate is
-    drawn from 0 to 1, and each word that is not `common` (a mask over ids) is hidden at that rate.
+    drawn from 0 to 1, and each shared word that is not `common` (a mask over ids) is disguised at
+    that rate, on both sides: it becomes an unknown word or, with chance `swap`, a random known one.
     """
 
     inner: Objective
     common: Ids
     share: float = 0.5
+    swap: float = 0.5
 
     def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
         return self.inner(model, self.hide(batch, run), run, progress)
@@ -83,18 +86,31 @@ class HideWords:
     def hide(self, batch: Batch, run: Run) -> Batch:
         (source, target), size = batch.pair(), len(self.common)
         packing, span = source.packing, size + source.packing.longest
-        words, first = np.unique(packing.owners * span + source.ids, return_index=True)
+
+        def keys(side: Sequences) -> Ids:
+            return side.packing.owners * span + side.ids
+
+        words, first = np.unique(keys(source), return_index=True)
         owners, ids = np.divmod(words, span)  # each sentence's distinct words
         rates = 1 - run.uniform(_RATE, len(packing.before), len(packing)) / self.share
-        coins = run.uniform(_HIDE, packing.first_row, packing.tokens)[first]
-        unknown = (ids >= size) | ((coins < rates[owners]) & ~self.common[ids % size])
-        order = np.flatnonzero(unknown)[np.argsort(first[unknown])]  # numbered as they first come
+        coin, way = (
+            run.uniform(s, packing.first_row, packing.tokens)[first] for s in (_HIDE, _WAY)
+        )
+        disguised = (
+            (coin < rates[owners])
+            & (ids < size)
+            & ~self.common[ids % size]
+            & np.isin(words, keys(target))
+        )
+        swapped, rare = disguised & (way < self.swap), np.flatnonzero(~self.common)
+        ids[swapped] = rare[(way[swapped] / self.swap * len(rare)).astype(int)]
+        unknown = np.flatnonzero((ids >= size) | (disguised & ~swapped))
+        order = unknown[np.argsort(first[unknown])]  # numbered as they first come
         ids[order] = size + np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
 
         def renamed(side: Sequences) -> Sequences:
-            keys = side.packing.owners * span + side.ids
-            at = np.minimum(np.searchsorted(words, keys), len(words) - 1)
-            return Sequences(np.where(words[at] == keys, ids[at], side.ids), side.packing)
+            at = np.minimum(np.searchsorted(words, keys(side)), len(words) - 1)
+            return Sequences(np.where(words[at] == keys(side), ids[at], side.ids), side.packing)
 
         return Batch(renamed(source), renamed(batch.inputs), renamed(target).ids)
 

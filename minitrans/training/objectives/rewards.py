@@ -4,36 +4,44 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable
-from typing import TypeAlias
+from functools import cache, partial
+from typing import Any, TypeAlias
 
 from ...errors import InputError
 from ...text.metrics import bleu_tokenizer_for
 
 Reward: TypeAlias = Callable[[str, str], float]
-NAMED = ("bleu", "chrf", "edit")
+NAMED = {"bleu": "bleu", "chrf": "chrf", "edit": "token_error"}  # and the metric that each serves
 
 
-def find_reward(name: str, by_words: bool = True) -> Reward:
+def _edit_similarity(in_words: bool, hypothesis: str, reference: str) -> float:
+    from rapidfuzz.distance.Levenshtein import normalized_similarity
+
+    units = str.split if in_words else str
+    return normalized_similarity(units(hypothesis), units(reference))
+
+
+@cache
+def _metric(name: str, tokenizer: str) -> Any:
+    from sacrebleu.metrics.bleu import BLEU
+    from sacrebleu.metrics.chrf import CHRF
+
+    return CHRF() if name == "chrf" else BLEU(tokenize=tokenizer, effective_order=True)
+
+
+def _sentence_score(name: str, hypothesis: str, reference: str) -> float:
+    metric = _metric(name, bleu_tokenizer_for([reference]))
+    return float(metric.sentence_score(hypothesis, [reference]).score) / 100
+
+
+def find_reward(name: str, in_words: bool = True) -> Reward:
     """One of NAMED, or "module:function". The module may lie in the working folder."""
-    if name == "edit":
-        from rapidfuzz.distance.Levenshtein import normalized_similarity
-
-        units = str.split if by_words else str
-        return lambda hypothesis, reference: normalized_similarity(
-            units(hypothesis), units(reference)
-        )
     if name in NAMED:
-        from sacrebleu.metrics.bleu import BLEU
-        from sacrebleu.metrics.chrf import CHRF
-
-        bleu = {kind: BLEU(tokenize=kind, effective_order=True) for kind in ("13a", "zh")}
-        chrf = CHRF()
-
-        def reward(hypothesis: str, reference: str) -> float:
-            metric = chrf if name == "chrf" else bleu[bleu_tokenizer_for([reference])]
-            return float(metric.sentence_score(hypothesis, [reference]).score) / 100
-
-        return reward
+        return (
+            partial(_edit_similarity, in_words)
+            if name == "edit"
+            else partial(_sentence_score, name)
+        )
     sys.path.append(os.getcwd())
     try:
         found: Reward = pkgutil.resolve_name(name if ":" in name else "")

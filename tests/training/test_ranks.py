@@ -1,0 +1,86 @@
+"""Two MPI ranks on this machine."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from minitrans import load, train
+from minitrans.folder import RunFolder
+from tests.support.toys import COMMAND, PAIRS, write_tsv
+
+pytest.importorskip("mpi4py")
+MPIEXEC = shutil.which(
+    "mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+)
+pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs mpiexec")
+SETTINGS = {
+    "width": 16,
+    "layers": 1,
+    "dropout": 0.1,
+    "optimizer": "sgd",
+    "branch_gain": 1,
+    "validations": 2,
+}
+
+
+def job(tmp_path, *more, **settings):
+    options = [f"--set={name}={value}" for name, value in (SETTINGS | settings).items()]
+    data = write_tsv(tmp_path / "a.tsv")
+    return [MPIEXEC, "-n", "2", *COMMAND, "train", data, "--out", tmp_path / "run", *options, *more]
+
+
+@pytest.mark.parametrize(
+    "method",
+    [{"batch_tokens": 1}, {"objective": "risk", "target_tokens": "bpe", "reward": "edit"}],
+    ids=str,
+)
+def test_two_ranks_give_one_process_s_weights(method, tmp_path):
+    result = subprocess.run(
+        job(tmp_path, steps=10, **method), capture_output=True, text=True, timeout=120
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("First pair") == 1
+    alone = train(PAIRS, tmp_path / "alone", steps=10, quiet=True, **SETTINGS | method)
+    np.testing.assert_allclose(
+        load(tmp_path / "run").model.weights.flat, alone.model.weights.flat, atol=1e-5
+    )
+
+
+def test_a_dead_rank_ends_the_job_and_leaves_it_resumable(tmp_path):
+    """Rank 1 dies when told to."""
+    command, flag = job(tmp_path, minutes=5, save_seconds=0), tmp_path / "die"
+    code = (
+        "import os, threading, time\n"
+        "def watch():\n"
+        f"    while not os.path.exists({str(flag)!r}): time.sleep(0.01)\n"
+        "    os.kill(os.getpid(), 9)\n"
+        "from mpi4py import MPI\n"
+        "if MPI.COMM_WORLD.rank: threading.Thread(target=watch, daemon=True).start()\n"
+        "from minitrans.cli import main; main()"
+    )
+    command[4:6] = "-c", code
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not RunFolder(tmp_path / "run").metrics():
+            time.sleep(0.02)
+        flag.touch()
+        assert process.wait(30) != 0
+    step = RunFolder(tmp_path / "run").notes("checkpoint.safetensors", dict)["step"]
+    assert step > 0
+    subprocess.run(
+        job(tmp_path, "--resume", steps=step + 3), check=True, capture_output=True, timeout=120
+    )
+    assert RunFolder(tmp_path / "run").metrics()[-1]["step"] == step + 3
+
+
+def test_an_error_on_one_rank_ends_the_job(tmp_path):
+    result = subprocess.run(
+        job(tmp_path, norm="power"), capture_output=True, text=True, timeout=120
+    )
+    assert result.returncode != 0
+    assert not (tmp_path / "run").exists()
