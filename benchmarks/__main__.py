@@ -4,11 +4,12 @@ import argparse
 import json
 from pathlib import Path
 
-from . import decoding, faults, length, recipes, scale, toolbox, training
+from . import decoding, faults, length, recipes, scale, shapes, toolbox, training
 
 SUITES = {
     "training": training.run,
     "decoding": decoding.run,
+    "shapes": shapes.run,
     "length": length.run,
     "faults": faults.run,
 }

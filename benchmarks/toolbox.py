@@ -13,7 +13,7 @@ from minitrans.workers import thread_count
 from . import datasets
 from .common import print_table
 
-MINUTES = 2
+MINUTES = 2  # unless a method sets its own
 SHAPE = {"width": 64, "layers": 3}  # the same for every Transformer
 
 # name: (seeds, settings)
@@ -50,8 +50,11 @@ METHODS = {
         f"wiring {kind}": (2, SHAPE | {"wiring": kind})
         for kind in ("consistent", "parallel", "fine", "full", "adaptive")
     },
-    "ViGGO plain": (1, {"source_tokens": "bare_words", "target_tokens": "bare_words"}),
-    "ViGGO copy": (1, {"copy": True}),
+    "ViGGO plain": (
+        1,
+        {"source_tokens": "bare_words", "target_tokens": "bare_words", "minutes": 3},
+    ),
+    "ViGGO copy": (1, {"copy": True, "minutes": 3}),
 }
 
 
@@ -67,7 +70,11 @@ def _measure(options, name, seed):
     split = (datasets.viggo if "ViGGO" in name else datasets.cmudict)(options.data, None)
     if "teacher" in settings:
         settings["teacher"] = _folder(options, settings["teacher"], seed)
-    settings |= {"minutes": MINUTES, "seed": seed, "threads": 1, "quiet": True, "resume": True}
+    settings = (
+        {"minutes": MINUTES}
+        | settings
+        | {"seed": seed, "threads": 1, "quiet": True, "resume": True}
+    )
     trained = minitrans.train(split.train, out, valid=split.valid, **settings)
     sources = list(dict.fromkeys(source for source, _ in load_pairs(split.test)))
     start = time.perf_counter()

@@ -56,7 +56,7 @@ class TrainConfig(Config):
     sampling_schedule: Literal["linear", "exponential", "inverse_sigmoid"] = "linear"
     sampling_rounds: Size = 1
     token_noise: Rate = 0.0
-    hide_words: Share = 0.5
+    hide_words: Share = 0.8
     objective: Literal["likelihood", "risk", "self_critical"] = "likelihood"
     reward: str = "bleu"
     reward_from: Rate = 0.0

@@ -11,18 +11,35 @@ from minitrans import ops
 from minitrans.models.bytenet import dilations
 
 
+def norm(c):
+    return nn.RMSNorm(c.width, 1e-5) if c.norm == "rms" else nn.LayerNorm(c.width)
+
+
+def sinusoids(width):
+    return torch.from_numpy(ops.sinusoids(np.arange(4096), width, np.zeros(0)))
+
+
 class Attention(nn.Module):
     def __init__(self, c, cross=False, causal=False):
         super().__init__()
         self.heads, self.causal = c.heads, causal
-        self.norm, self.out = nn.LayerNorm(c.width), nn.Linear(c.width, c.width)
+        self.norm, self.out = norm(c), nn.Linear(c.width, c.width)
         self.own = nn.Linear(c.width, (1 if cross else 3) * c.width)
         self.other = nn.Linear(c.width, 2 * c.width) if cross else None
+        turns = c.positions == "rotary" and not cross
+        self.register_buffer("angles", sinusoids(c.width // c.heads) if turns else None, False)
+
+    def rotate(self, x):
+        (a, b), angles = x.chunk(2, -1), self.angles[: x.shape[2]]
+        cos, sin = angles[:, 1::2], angles[:, 0::2]
+        return torch.cat([a * cos - b * sin, a * sin + b * cos], -1)
 
     def forward(self, x, memory=None, mask=None):
         own = self.own(self.norm(x))
         parts = own.chunk(3, -1) if self.other is None else (own, *self.other(memory).chunk(2, -1))
         q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+        if self.angles is not None:
+            q, k = self.rotate(q), self.rotate(k)
         mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=self.causal)
         return self.out(mixed.transpose(1, 2).flatten(2))
 
@@ -34,9 +51,9 @@ class Block(nn.Module):
         self.attention, self.dropout = Attention(c, causal=causal), nn.Dropout(c.dropout)
         self.cross = Attention(c, cross=True) if cross else None
         self.feed_forward = nn.Sequential(
-            nn.LayerNorm(c.width),
+            norm(c),
             nn.Linear(c.width, hidden),
-            nn.ReLU(True),
+            nn.ReLU(True) if c.activation == "relu" else nn.GELU("tanh"),
             nn.Linear(hidden, c.width),
         )
 
@@ -51,12 +68,17 @@ class Stack(nn.Module):
     def __init__(self, c, causal, cross):
         super().__init__()
         self.blocks = nn.ModuleList(Block(c, causal, cross) for _ in range(c.layers))
-        self.dropout, self.norm = nn.Dropout(c.dropout), nn.LayerNorm(c.width)
-        table = ops.sinusoids(np.arange(1024), c.width, np.zeros(0))
-        self.register_buffer("positions", torch.from_numpy(table), persistent=False)
+        self.dropout, self.norm = nn.Dropout(c.dropout), norm(c)
+        if c.positions == "learned":
+            self.positions = nn.Parameter(torch.randn(c.max_positions, c.width))
+        else:
+            self.register_buffer(
+                "positions", sinusoids(c.width) if c.positions == "sinusoidal" else None
+            )
 
     def forward(self, x, memory=None, mask=None):
-        x = self.dropout(x * math.sqrt(x.shape[-1]) + self.positions[: x.shape[1]])
+        x = x * math.sqrt(x.shape[-1])
+        x = self.dropout(x if self.positions is None else x + self.positions[: x.shape[1]])
         for block in self.blocks:
             x = block(x, memory, mask)
         return self.norm(x)

@@ -15,6 +15,7 @@ class Cache:
     def __init__(self) -> None:
         self.states: dict[Hashable, Array] = {}  # (sequences, ...), so they follow the beams
         self.fixed: dict[Hashable, Array] = {}  # computed once from the source
+        self._lengths: dict[Hashable, int] = {}  # how much of each history is filled
 
     def append(self, key: Hashable, x: Array, packing: Packing) -> tuple[Array, Packing]:
         """Add x to a growing history. Returns all of its rows, and where each sequence lies."""
@@ -27,7 +28,7 @@ class Cache:
                 grown[:, :past] = history[:, :past]
             history = self.states[key] = grown
         history[:, past:length] = new
-        capacity = history.shape[1]
+        capacity, self._lengths[key] = history.shape[1], length
 
         def spans() -> Packing:
             return Packing(np.full(len(new), length), starts=np.arange(len(new)) * capacity)
@@ -45,8 +46,13 @@ class Cache:
 
     def select(self, sequences: Ids) -> None:
         """Keep these sequences, in this order. One may be kept more than once."""
+        moved = np.flatnonzero(sequences != np.arange(len(sequences)))
         for key, state in self.states.items():
-            self.states[key] = state[array_module(state).asarray(sequences)]
+            xp, used = array_module(state), slice(self._lengths.get(key))
+            if len(state) == len(sequences):
+                state[xp.asarray(moved), used] = state[xp.asarray(sequences[moved]), used]
+            else:
+                self.states[key] = state[xp.asarray(sequences)]
 
 
 def by_sequence(x: Array, packing: Packing) -> Array:

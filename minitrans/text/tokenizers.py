@@ -164,6 +164,8 @@ class WordTokenizer(Tokenizer):
         return array("i", map(self._id_of.get, words, repeat(UNKNOWN))).tobytes()
 
     def _join(self, texts: list[str]) -> str:
+        if not self.multiline:
+            return " ".join(filter(None, texts))
         parts: list[str] = []
         for text in filter(None, texts):
             if parts and not parts[-1].isspace() and not text.isspace():

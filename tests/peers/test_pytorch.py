@@ -63,6 +63,8 @@ def test_logits_loss_and_gradients(name, block):
     from benchmarks.peers import pytorch
 
     config = TRAINING[name].config.changed(width=16, layers=2, dropout=0)
+    if name == "lm":
+        config = config.changed(positions="rotary", activation="gelu")
     workload = replace(TRAINING[name], config=config, symbols=11, sequences=3, lengths=(2, 9))
     model, batch = workload.model().copy(np.float64), workload.batch()
     model.weights.flat[:] += np.random.default_rng(0).normal(0, 0.1, len(model.weights.flat))

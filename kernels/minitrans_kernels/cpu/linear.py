@@ -4,7 +4,7 @@ import numpy as np
 
 from .jit import INDEX, ROWS, ROWS_OUT, VIEW, Array, kernel
 from .product import product
-from .simd import LANES, load, store
+from .simd import LANES, lane_sum, load, splat, store
 
 _NOTHING = np.empty((0, 0), np.float32)
 
@@ -41,8 +41,21 @@ def linear_backward(
     return dx
 
 
+@kernel(ROWS, ROWS, ROWS_OUT)
+def _dots(x: Array, table: Array, y: Array) -> None:
+    for row in range(len(table)):
+        total = splat(0.0)
+        for j in range(0, x.shape[1], LANES):
+            total += load(x, 0, j) * load(table, row, j)
+        y[0, row] = lane_sum(total)
+
+
 def dot_rows(x: Array, table: Array) -> Array:
-    return linear(x, table.T, None)
+    if len(x) != 1:
+        return linear(x, table.T, None)
+    y = np.empty((1, len(table)), np.float32)  # one row does not repay transposing the table
+    _dots(x, table, y)
+    return y
 
 
 def dot_rows_backward(dy: Array, x: Array, table: Array, dtable: Array) -> Array:

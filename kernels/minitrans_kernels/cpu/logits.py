@@ -3,7 +3,7 @@
 import numpy as np
 
 from .jit import FLOAT, INDEX, INDEX_OUT, ROW, ROWS, ROWS_OUT, Array, helper, kernel
-from .simd import LANES, exp, lane_max, lane_sum, load, maximum, splat, store
+from .simd import LANES, below, exp, lane_max, lane_sum, load, maximum, splat, store
 
 
 @helper()
@@ -71,12 +71,19 @@ def cross_entropy_backward(
 def _top_k(scores: Array, values: Array, ids: Array) -> None:
     size, k = scores.shape[1], values.shape[1]
     for i in range(len(scores)):
+        # The k-th highest of the lanes' maxima is a floor under the k best scores.
+        top, floor, found = splat(-np.inf), np.float32(np.inf), 0
+        for j in range(0, size, LANES):
+            top = maximum(top, load(scores, i, j, -np.inf))
+        for _ in range(min(k, LANES + 1)):
+            floor = lane_max(below(top, floor, top, -np.inf))
         for first in range(0, size, LANES):
-            if first >= k and lane_max(load(scores, i, first, -np.inf)) <= values[i, k - 1]:
+            if lane_max(below(load(scores, i, first, -np.inf), floor, 0.0, 1.0)) == 0:
                 continue
             for j in range(first, min(first + LANES, size)):
-                score, place = scores[i, j], min(j, k - 1)
-                if j < k or score > values[i, place]:  # insertion sort
+                score, place = scores[i, j], min(found, k - 1)
+                if not score < floor and (found < k or score > values[i, place]):  # insertion sort
+                    found += 1
                     while place > 0 and score > values[i, place - 1]:
                         values[i, place], ids[i, place] = values[i, place - 1], ids[i, place - 1]
                         place -= 1

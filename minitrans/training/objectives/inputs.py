@@ -77,7 +77,7 @@ class HideWords:
 
     inner: Objective
     common: Ids
-    share: float = 0.5
+    share: float = 0.8
     swap: float = 0.5
 
     def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
