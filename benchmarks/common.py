@@ -32,7 +32,8 @@ def resident_mb(field="VmRSS", process="self"):
 def in_new_process(function, *arguments):
     """Memory is measured in a process that has done nothing else."""
     name = function.__name__
-    code = f"import json; from {function.__module__} import {name}; print(json.dumps({name}(*{arguments!r})))"
+    code = f"import json; from {function.__module__} import {name} as f; "
+    code += f"print(json.dumps(f(*{arguments!r})))"
     return json.loads(subprocess.check_output([sys.executable, "-c", code]).splitlines()[-1])
 
 

@@ -1,4 +1,4 @@
-"""Each method beside the plain model at equal time. A run has one thread, and runs go side by side."""
+"""Each method beside the plain model at equal time. Runs go side by side, a thread each."""
 
 import json
 import statistics

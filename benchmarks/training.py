@@ -83,7 +83,8 @@ def run(options):
     }
     print_table([*rows, {"workload": "geometric mean"} | means])
     print(
-        f"\nThe ceiling is {limit / 1e9:.0f} GFLOP/s. Memory is the process's peak (and its growth after imports)."
+        f"\nThe ceiling is {limit / 1e9:.0f} GFLOP/s. "
+        "Memory is the process's peak (and its growth after imports)."
     )
     return {"rows": rows, "geometric_mean": means, "ceiling_gflops": limit / 1e9}
 

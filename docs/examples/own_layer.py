@@ -34,7 +34,7 @@ class Atrous(Layer):
         y = sum(padded[tap].reshape(x.shape) @ weight[at] for at, tap in taps.items())
 
         def backward(dy):
-            """Each tap is a linear layer on a shifted picture. Its dx is shifted back, and added."""
+            """Each tap is a linear layer on a shifted picture. Its dx is shifted back."""
             dpadded = np.zeros_like(padded)
             for at, tap in taps.items():
                 run.grad(self.weight)[at] += padded[tap].reshape(x.shape).T @ dy

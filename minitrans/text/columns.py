@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from minitrans.errors import InputError
-from minitrans.text.tables import Row, Table
+from ..errors import InputError
+from .tables import Row, Table
 
 HEADER_DEPTH = 20  # a header is among the first rows, under any titles
 SOURCE_NAMES = "source src input question prompt mr 原文 源文 输入 问题"

@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from minitrans.errors import InputError
+from ..errors import InputError
 
 BLOCK_BYTES = 1 << 16
 LOOKAHEAD = 1 << 20  # characters without an LF after which a file is taken to have none

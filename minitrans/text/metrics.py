@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Literal
 
-from minitrans.errors import InputError
-from minitrans.text.corpus import han_share
+from ..errors import InputError
+from .corpus import han_share
 
 BLEU_TOKENIZERS = ("13a", "zh", "intl", "char", "none")
 

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from minitrans.errors import InputError
-from minitrans.text.columns import Layout, find_layout
-from minitrans.text.lines import read_text
-from minitrans.text.tables import Row, read_table
+from ..errors import InputError
+from .columns import Layout, find_layout
+from .lines import read_text
+from .tables import Row, read_table
 
 
 def read_pairs(

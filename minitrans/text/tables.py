@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from minitrans.errors import InputError
-from minitrans.text.lines import read_text
+from ..errors import InputError
+from .lines import read_text
 
 SAMPLE_ROWS = 200  # rows that decide a file's format
 QUOTED = r'"(?:[^"]++|"")*+"'

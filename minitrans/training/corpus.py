@@ -21,7 +21,7 @@ from ..settings import Settings
 from ..text.batching import Examples, PairExamples, TextExamples
 from ..text.codec import Codec
 from ..text.corpus import alphabet, chunks
-from ..text.tokenizers import fit_tokenizer, suggest_kind
+from ..text.fitting import fit_tokenizer, suggest_kind
 from ..trained import Trained
 
 Pairs = list[tuple[str, str]]

@@ -15,7 +15,7 @@ class RawModule:
     def __init__(self, code, options):
         self.parameters = dict(re.findall(r"^KERNEL (\w+)\((.*?)\)", code, re.M | re.S))
         entries = (
-            f'extern "C" void run_{name}(unsigned b, unsigned t, void** a) {{ run({name}, b, t, a); }}'
+            f'extern "C" void run_{name}(int b, int t, void** a) {{ run({name}, b, t, a); }}'
             for name in self.parameters
         )
         program = "\n".join([Path(__file__).with_suffix(".h").read_text(), code, *entries])

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from minitrans.errors import InputError
 from minitrans.text import bpe, corpus
-from minitrans.text.tokenizers import KINDS, fit_tokenizer, load_tokenizer, suggest_kind
+from minitrans.text.fitting import fit_tokenizer, suggest_kind
+from minitrans.text.tokenizers import KINDS, load_tokenizer
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 AWKWARD = ["<s>", "</s>", "<unk>", "<pad>", "▁", "▅", " ", "  ", "\t", "\n", "\r", "\0", "\u2000"]

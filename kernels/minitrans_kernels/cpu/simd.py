@@ -7,12 +7,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 AVX512 = "+avx512f" in _FEATURES
 LANES = 16 if AVX512 else 8
 

@@ -10,7 +10,7 @@ from ...layers import Backward, Layer, Run
 from ...models import Model, ModelConfig, Vocabulary, build_model
 from ...packing import Batch
 from ...text.codec import Codec
-from ...text.tokenizers import fit_tokenizer
+from ...text.fitting import fit_tokenizer
 from ...training import objectives as O
 from .draw import Draw
 from .layers import Case
