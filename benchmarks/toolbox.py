@@ -2,8 +2,8 @@
 
 import json
 import statistics
-import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 
 import minitrans
@@ -11,7 +11,7 @@ from minitrans.text.data import load_pairs
 from minitrans.workers import thread_count
 
 from . import datasets
-from .common import print_table
+from .common import interleaved, print_table
 
 MINUTES = 2  # unless a method sets its own
 SHAPE = {"width": 64, "layers": 3}  # the same for every Transformer
@@ -62,12 +62,28 @@ def _folder(options, name, seed):
     return options.out / "toolbox" / f"{name.replace(',', '').replace(' ', '-')}-{seed}"
 
 
+def _split(options, name):
+    return (datasets.viggo if "ViGGO" in name else datasets.cmudict)(options.data, None)
+
+
+def _sources(split):
+    return list(dict.fromkeys(source for source, _ in load_pairs(split.test)))
+
+
+def _speeds(options, names):
+    """Words a second with default decoding, text to text, on one thread of an idle machine."""
+    words = _sources(_split(options, "plain"))[::6]
+    runs = {name: minitrans.load(_folder(options, name, 0), threads=1) for name in names}
+    jobs = {name: partial(run.translate, words) for name, run in runs.items()}
+    return {name: len(words) / seconds for name, seconds in interleaved(jobs, 1, 0).items()}
+
+
 def _measure(options, name, seed):
     """A finished run is not trained again, so the benchmark can be stopped and started."""
     out, settings = _folder(options, name, seed), dict(METHODS[name][1])
     if (saved := out.with_suffix(".json")).exists():
         return json.loads(saved.read_text())
-    split = (datasets.viggo if "ViGGO" in name else datasets.cmudict)(options.data, None)
+    split = _split(options, name)
     if "teacher" in settings:
         settings["teacher"] = _folder(options, settings["teacher"], seed)
     settings = (
@@ -76,14 +92,10 @@ def _measure(options, name, seed):
         | {"seed": seed, "threads": 1, "quiet": True, "resume": True}
     )
     trained = minitrans.train(split.train, out, valid=split.valid, **settings)
-    sources = list(dict.fromkeys(source for source, _ in load_pairs(split.test)))
-    start = time.perf_counter()
-    outputs = trained.translate(sources)
-    result = {
-        "steps": trained.folder.metrics()[-1]["step"],
-        "lines/s": len(sources) / (time.perf_counter() - start),
-    }
+    result = {"steps": trained.folder.metrics()[-1]["step"]}
     if "ViGGO" in name:
+        sources = _sources(split)
+        outputs = trained.translate(sources)
         copied = [
             datasets.game_name(s) in output for s, output in zip(sources, outputs, strict=True)
         ]
@@ -117,5 +129,7 @@ def run(options):
             if len(results) > 1:
                 row["by seed"] = ", ".join(f"{r['word error %']:.1f}" for r in results)
             rows.append(row)
+    speeds = _speeds(options, [name for name in names if "ViGGO" not in name])
+    rows = [row | {"words/s": speeds.get(row["method"])} for row in rows]
     print_table(rows)
     return rows

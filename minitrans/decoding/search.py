@@ -1,7 +1,7 @@
 """The options of decoding, and the rules that they put on each step's logits."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
@@ -46,8 +46,7 @@ class Search(Config):
         return (length if self.penalty_form == "power" else (5 + length) / 6) ** self.length_penalty
 
 
-@dataclass(frozen=True)
-class Hypothesis:
+class Hypothesis(NamedTuple):
     ids: list[int]  # without the end symbol
     score: float  # the log-probability over the length penalty
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +21,7 @@ from .search import Rules, Search
 _BATCH_TOKENS = 32_768  # source tokens times the beam width; this bounds the cache
 
 
-@dataclass(frozen=True)
-class Translation:
+class Translation(NamedTuple):
     text: str
     score: float  # the log-probability over the length penalty
     ids: list[int]
@@ -65,19 +65,21 @@ class Translator:
         forced = None
         if prefixes is not None:
             forced = self.codec.pairs(list(zip(lines, prefixes, strict=True)))[1]
-        results: list[list[Translation] | InputError] = [[Translation("", 0.0, [])] for _ in lines]
+        results: list[list[Translation] | InputError] = [[] for _ in lines]
+        for i in np.flatnonzero(lengths == 0):
+            results[i] = [Translation("", 0.0, [])]
         for i in np.flatnonzero(lengths > self.limit):
             results[i] = too_long(f"line {first_line + i}", lengths[i], self.limit)
 
         def translate(chosen: Ids) -> None:
             rules = self._rules(lengths[chosen] + 1, forced and forced.take(chosen))
             start = np.full((len(chosen), 1), self.codec.target.start)
-            keys = [mix_keys(self.search.seed, first_line + i) for i in chosen.tolist()]
+            numbers, random = chosen.tolist(), self.search.temperature or self.search.noise
+            keys = [mix_keys(self.search.seed, first_line + i) for i in numbers if random]
             found = decode(self.model, source.take(chosen), start, rules, keys)
-            for i, best in zip(chosen, found, strict=True):
-                texts = [self.codec.text(h.ids, lines[i]) for h in best]
+            for i, best in zip(numbers, found, strict=True):
                 results[i] = [
-                    Translation(t, h.score, h.ids) for t, h in zip(texts, best, strict=True)
+                    Translation(self.codec.text(h.ids, lines[i]), h.score, h.ids) for h in best
                 ]
 
         wanted = np.flatnonzero((lengths > 0) & (lengths <= self.limit))

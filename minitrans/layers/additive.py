@@ -66,10 +66,7 @@ class AdditiveAttention(Layer):
         memory, queries, seen = run.require_memory(), run.packing_of(x), run.watch(self)
         source, keys = memory.views[0], memory.packing
         q, query_backward = self.query(x, run)
-        known = {} if run.cache is None else run.cache.fixed
-        if self not in known:
-            known[self] = self.key(source, run)
-        k, key_backward = known[self]
+        k, key_backward = run.once(self.key, source)
         weights, scan_backward = self._scan(q, k, queries, keys, run)
         seen.weights, seen.queries, seen.keys = weights, queries, keys
         y, out_backward = self.out(ops.attention_mix(weights, source, queries, keys), run)

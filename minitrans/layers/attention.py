@@ -110,11 +110,9 @@ class CrossAttention(Attention):
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         memory = run.require_memory()
         q, query_backward = self.query(x, run)  # (tokens, heads * head_width)
-        known = {} if run.cache is None else run.cache.fixed
-        if self not in known:
-            source = memory.views[self.view]  # (source tokens, width)
-            known[self] = self.key(source, run), self.value(source, run)
-        (k, key_backward), (v, value_backward) = known[self]
+        source = memory.views[self.view]  # (source tokens, width)
+        k, key_backward = run.once(self.key, source)
+        v, value_backward = run.once(self.value, source)
         mixed, attend_backward = self.attend(q, k, v, run.packing_of(x), memory.packing, run)
         y, out_backward = self.out(mixed, run)
 

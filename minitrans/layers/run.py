@@ -94,6 +94,14 @@ class Run:
         """The array to add a parameter's gradient to."""
         return self.require_grads()[parameter.name]
 
+    def once(self, layer: Any, source: Array) -> tuple[Array, Any]:
+        """`layer(source, run)`. The source does not change during decoding, so it is cached."""
+        if self.cache is None:
+            return layer(source, self)  # type: ignore[no-any-return]
+        if layer not in self.cache.fixed:
+            self.cache.fixed[layer] = layer(source, self)[0]
+        return self.cache.fixed[layer], None
+
     def watch(self, attention: Any) -> AttentionMap:
         """Ask an attention layer to show its weights in this pass."""
         return self.maps.setdefault(attention, AttentionMap())

@@ -9,6 +9,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ SPECIAL_LABELS = ("<s>", "</s>", "<unk>")
 FIRST = len(SPECIAL_LABELS)  # the id of the first ordinary token
 
 Ids = Sequence[int] | NDArray[np.integer]
+_WHOLE = int, np.integer
 
 
 class Tokenizer(ABC):
@@ -83,9 +85,9 @@ class Tokenizer(ABC):
         return self._join([self._texts[i] if i < size else extra[min(i - size, last)] for i in ids])
 
     def _checked(self, ids: Ids) -> list[int]:
-        values: list[int] = np.asarray(ids).tolist()
+        values: list[Any] = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
         for value in values:
-            if not isinstance(value, int) or not 0 <= value < self.size:
+            if not isinstance(value, _WHOLE) or not 0 <= value < self.size:
                 raise InputError(f"{value} is not a token id; ids run from 0 to {self.size - 1}")
         return values
 

@@ -39,7 +39,7 @@ def log_likelihoods(
 
 
 def risk(totals: Array, costs: Array, groups: Packing, sharpness: float) -> tuple[Array, Array]:
-    """R = sum(Q cost) with Q = softmax(sharpness l) by group; dl = sharpness Q (cost - R)"""
+    """R = sum(Q cost), Q = softmax(sharpness l) by group; dl = sharpness Q (cost - R)"""
     xp, real = array_module(totals), groups.grid >= 0
     grid = xp.asarray(groups.grid)
     q = ops.softmax(xp.where(xp.asarray(real), sharpness * totals[grid], -np.inf))
