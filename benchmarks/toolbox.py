@@ -14,22 +14,27 @@ from . import datasets
 from .common import interleaved, print_table
 
 MINUTES = 2  # unless a method sets its own
-SHAPE = {"width": 64, "layers": 3}  # the same for every Transformer
+SHAPE = {"width": 64, "layers": 3}  # for every Transformer, unless its name says otherwise
+NAT = SHAPE | {"arch": "nat", "nat_encoder": "transformer"}
 
 # name: (seeds, settings)
 METHODS = {
     "plain": (3, SHAPE),
-    "nat ctc": (1, SHAPE | {"arch": "nat"}),
-    "nat ctc, glancing": (1, SHAPE | {"arch": "nat", "glancing": True}),
+    "nat ctc": (1, NAT),
+    "nat ctc, glancing": (1, NAT | {"glancing": True}),
     "nat ctc, ByteNet encoder": (
         1,
-        SHAPE | {"arch": "nat", "nat_encoder": "bytenet", "encoder_layers": 6},
+        NAT | {"nat_encoder": "bytenet", "encoder_layers": 6},
     ),
-    "nat length": (1, SHAPE | {"arch": "nat", "nat_method": "length"}),
-    "nat length, glancing": (1, SHAPE | {"arch": "nat", "nat_method": "length", "glancing": True}),
-    "nat canvas": (1, SHAPE | {"arch": "nat", "nat_method": "canvas"}),
-    "nat mask_predict": (1, SHAPE | {"arch": "nat", "nat_method": "mask_predict"}),
-    "nat ctc, distilled": (1, SHAPE | {"arch": "nat", "teacher": "plain"}),
+    "nat ctc, ByteNet encoder, 1 decoder layer": (
+        2,
+        NAT | {"nat_encoder": "bytenet", "encoder_layers": 9, "layers": 1},
+    ),
+    "nat length": (1, NAT | {"nat_method": "length"}),
+    "nat length, glancing": (1, NAT | {"nat_method": "length", "glancing": True}),
+    "nat canvas": (1, NAT | {"nat_method": "canvas"}),
+    "nat mask_predict": (1, NAT | {"nat_method": "mask_predict"}),
+    "nat ctc, distilled": (1, NAT | {"teacher": "plain"}),
     **{
         f"rnn {kind}": (1, {"arch": "rnn", "attention": kind})
         for kind in ("none", "additive", "location", "monotonic")

@@ -48,7 +48,7 @@ class ModelConfig(Config):
 
     # Non-autoregressive
     nat_method: Literal["ctc", "length", "canvas", "mask_predict"] = "ctc"
-    nat_encoder: Literal["transformer", "bytenet"] = "transformer"
+    nat_encoder: Literal["bytenet", "transformer"] = "bytenet"
     canvas_ratio: Annotated[float, Range(0, 16)] = 2.0
     canvas_extra: Annotated[int, Range(0, 8192)] = 4
     length_range: Annotated[int, Range(0, 4096)] = 128

@@ -95,6 +95,11 @@ def _size(
     most_batch = max(256, examples.tokens // 8)
     for width, layers in _SIZES[asked.model.arch]:
         size = _fit_heads(width, given) | {"layers": layers}
+        if asked.model.arch == "nat" and asked.model.nat_encoder == "bytenet":
+            size |= {
+                "encoder_layers": 3 * layers,
+                "layers": (layers + 2) // 3,
+            }  # deep, then shallow
         weights = model_for(
             Settings.from_flat(chosen | size | dict(given)), codec
         ).parameter_count()

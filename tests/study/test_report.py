@@ -24,7 +24,7 @@ class Page(HTMLParser):
     ("name", "own"),
     [
         ("transformer", "attention"),
-        ("nat", "attention"),
+        ("nat", "attention receptive_field"),
         ("rnn", "attention"),
         ("lm", "attention"),
         ("bytenet", "receptive_field"),
@@ -33,8 +33,8 @@ class Page(HTMLParser):
 )
 def test_each_architecture_gets_its_views(runs, name, own):
     report = inspect(runs(name), "abc")
-    assert set(report.views) == {"translation", "saliency", own, "gradients", "training"}
-    assert "<svg" in report.views[own]._repr_html_()
+    assert set(report.views) == {"translation", "saliency", *own.split(), "gradients", "training"}
+    assert "<svg" in report.views[own.split()[0]]._repr_html_()
     assert "nan" not in report.markup
 
 

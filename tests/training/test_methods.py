@@ -138,7 +138,7 @@ def test_copying_writes_names_that_training_never_saw(tmp_path):
         {"nat_method": "length", "glancing": True},
         {"nat_method": "canvas"},
         {"nat_method": "mask_predict"},
-        {"nat_method": "ctc", "glancing": True, "nat_encoder": "bytenet"},
+        {"nat_method": "ctc", "glancing": True, "nat_encoder": "transformer"},
     ],
     ids=str,
 )

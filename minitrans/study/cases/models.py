@@ -102,7 +102,7 @@ MODEL_CASES: dict[str, Callable[[Draw], Case]] = {
     "Transformer power_v": _case(norm="power_v"),
     "ByteNet": _case(arch="bytenet", layers=2),
     "ByteNet lm": _case(pairs=False, arch="bytenet", block="multiplicative"),
-    "NAT": _case(arch="nat"),
+    "NAT": _case(arch="nat", nat_encoder="transformer"),
     "NAT bytenet": _case(arch="nat", nat_encoder="bytenet"),
     "RNN": _case(arch="rnn", attention="location"),
     "RNN copy": _case(arch="rnn", copy=True),
