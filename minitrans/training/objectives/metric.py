@@ -49,7 +49,7 @@ def risk(totals: Array, costs: Array, groups: Packing, sharpness: float) -> tupl
 
 @dataclass(frozen=True)
 class MetricTraining:
-    """Minimum risk training or self-critical REINFORCE, after `inner` has had the run up to `start`.
+    """Minimum risk training or self-critical REINFORCE, from `start` on. Before, it is `inner`.
 
     risk: the expected cost over the distinct samples and the reference.
     self_critical: -(reward(sample) - reward(greedy)) log P(sample), averaged over the samples.
