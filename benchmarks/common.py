@@ -1,11 +1,11 @@
 """Timing side by side, peak memory, and tables."""
 
 import json
-import os
 import statistics
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from minitrans.bench import median_seconds
@@ -39,12 +39,15 @@ def in_new_process(function, *arguments):
 
 def timed_process(command, **options):
     """(seconds, peak MB) of a command."""
-    start = time.perf_counter()
+    start, peak = time.perf_counter(), 0.0
     process = subprocess.Popen(list(map(str, command)), **options)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(status, command)
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    while process.poll() is None:  # wait4's figure would include the parent's memory
+        with suppress(StopIteration):  # it has just ended
+            peak = resident_mb("VmHWM", process.pid)
+        time.sleep(0.005)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - start, peak
 
 
 def print_table(rows):

@@ -36,8 +36,8 @@ def measure(name, task, length):
         start = time.perf_counter()
         job()
         seconds = time.perf_counter() - start
-        if seconds < 0.7:  # otherwise warming up is lost in the total
-            seconds = median_seconds(job, 0.3)
+        if seconds < 3:  # otherwise warming up is lost in the total
+            seconds = median_seconds(job, 0.5)
     return 1e6 * seconds / length, resident_mb("VmHWM") - before
 
 

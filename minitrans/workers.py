@@ -106,5 +106,5 @@ def _keep_freed_memory() -> None:
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(mmap_threshold, 32 << 20)
-        mallopt(trim_threshold, 256 << 20)
+        mallopt(trim_threshold, 1 << 30)
         mallopt(top_pad, 64 << 20)
