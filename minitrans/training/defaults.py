@@ -41,6 +41,8 @@ def choose_settings(
     if asked.train.steps is None and asked.train.minutes is None:
         chosen["minutes"] = round(min(10, max(0.1, _tokens(corpus.train) / 200_000)), 1)
     chosen |= _size(chosen, given, corpus.train, codec, _FLOPS[device] * min(threads, 8))
+    if tuning:  # more would undo what the weights have learnt
+        chosen["dropout"] = min(chosen["dropout"], 0.1)
     return Settings.from_flat(chosen | dict(given))
 
 

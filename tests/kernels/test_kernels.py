@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -27,15 +28,25 @@ def test_kernel_equals_its_op(name, chooser):
     assert check.passed, str(check)
 
 
+@pytest.mark.parametrize(("n", "i", "o"), list(itertools.product([0, 1, 20], repeat=3)))
+def test_products_with_empty_and_single_sides(n, i, o):
+    x, weight, dy = (np.ones(shape, np.float32) for shape in [(n, i), (i, o), (n, o)])
+    dweight = np.zeros_like(weight)
+    np.testing.assert_array_equal(ops.linear(x, weight, None), x @ weight)
+    np.testing.assert_array_equal(ops.dot_rows(dy, weight), dy @ weight.T)
+    np.testing.assert_array_equal(ops.linear_backward(dy, x, weight, dweight, None), dy @ weight.T)
+    np.testing.assert_array_equal(dweight, x.T @ dy)
+
+
 @pytest.mark.parametrize(
     "environment",
     [{"NUMBA_BOUNDSCHECK": "1"}, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}],
     ids=["bounds checked", "without wide registers"],
 )
 def test_kernels_in_other_builds(environment, tmp_path):
-    test = f"{__file__}::test_kernel_equals_its_op"
+    tests = [__file__, "-k", "equals_its_op or empty_and_single"]
     environment = os.environ | environment | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "pytest", "-n0", "-p", "no:cacheprovider", test]
+    command = [sys.executable, "-m", "pytest", "-n0", "-p", "no:cacheprovider", *tests]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 

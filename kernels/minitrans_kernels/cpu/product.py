@@ -151,7 +151,7 @@ def product(a: Array, b: Array, c: Array, start: Array) -> None:
     a has any strides, b has adjacent rows or adjacent columns, and c has adjacent columns.
     """
     (m, n), k = c.shape, b.shape[0]
-    if m <= BLOCK and n <= PANEL and k <= DEPTH:
+    if 0 < m <= BLOCK and 0 < n <= PANEL and k <= DEPTH:
         _panel_product(a, b, c, start)
         return
     for i in range(0, m, BLOCK):
