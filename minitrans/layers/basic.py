@@ -86,11 +86,8 @@ class FeedForward(Sequential):
         self, width: int, hidden: int, activation: str = "relu", out_gain: float = 1.0
     ) -> None:
         require(activation in ("relu", "gelu"), "the activation is relu or gelu")
-        self.kind, self.up, self.down = (
-            activation,
-            Linear(width, hidden),
-            Linear(hidden, width, out_gain),
-        )
+        self.kind = activation
+        self.up, self.down = Linear(width, hidden), Linear(hidden, width, out_gain)
         super().__init__(
             up=self.up, activation=ReLU() if activation == "relu" else GELU(), down=self.down
         )

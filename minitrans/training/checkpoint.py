@@ -38,10 +38,8 @@ class Checkpoint:
     def restore(self, weights_by_name: Tensors) -> None:
         """A run that stopped before its first checkpoint starts again from its first weights."""
         if (self.folder.path / CHECKPOINT).exists():
-            self.state, weights = (
-                self.folder.notes(CHECKPOINT, lambda saved: State(**saved)),
-                self.optimizer.weights,
-            )
+            self.state = self.folder.notes(CHECKPOINT, lambda saved: State(**saved))
+            weights = self.optimizer.weights
             xp = array_module(weights)
             self.snapshots = [xp.empty_like(weights) for _ in range(self.state.snapshots)]
             self.folder.load_tensors(CHECKPOINT, self._tensors())

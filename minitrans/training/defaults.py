@@ -98,10 +98,8 @@ def _size(
     for width, layers in _SIZES[asked.model.arch]:
         size = _fit_heads(width, given) | {"layers": layers}
         if asked.model.arch == "nat" and asked.model.nat_encoder == "bytenet":
-            size |= {
-                "encoder_layers": 3 * layers,
-                "layers": (layers + 2) // 3,
-            }  # deep, then shallow
+            # A deep encoder under a shallow decoder.
+            size |= {"encoder_layers": 3 * layers, "layers": (layers + 2) // 3}
         weights = model_for(
             Settings.from_flat(chosen | size | dict(given)), codec
         ).parameter_count()

@@ -99,6 +99,7 @@ def _carry_out(
         model.initialize(settings.train.seed, device=device)
     else:
         model.bind(xp.asarray(plan.weights))
+    reward = reward or find_reward(settings.train.reward, plan.codec.in_words)
     objective = choose_objective(settings, plan.codec, plan.corpus.train, reward)
     trainer = (RankTrainer if world else Trainer)(model, settings.train, workers, objective)
     require(not (world and trainer.whole_batch), "PowerNorm needs the whole batch in one process")
@@ -144,9 +145,7 @@ def _summary(plan: Plan, model: Model, step: int) -> str:
     )
 
 
-def _validate(
-    plan: Plan, model: Model, workers: Workers, reward: Reward | None
-) -> dict[str, float]:
+def _validate(plan: Plan, model: Model, workers: Workers, reward: Reward) -> dict[str, float]:
     config, corpus = plan.settings.train, plan.corpus
     nats, tokens = surprises(model, corpus.valid, workers, config.valid_tokens).sum(axis=1)
     scores = {"loss": float(nats / tokens)}
@@ -156,12 +155,7 @@ def _validate(
         sample = set(sources[:: -(-corpus.valid.tokens // config.valid_tokens)])
         pairs = [pair for pair in corpus.valid_pairs if pair[0] in sample]
         if config.select_by == "reward":
-            found = mean_reward(
-                translator,
-                pairs,
-                workers,
-                reward or find_reward(config.reward, plan.codec.in_words),
-            )
+            found = mean_reward(translator, pairs, workers, reward)
         else:
             found = getattr(translation_scores(translator, pairs, workers), config.select_by)
         scores[config.select_by] = found

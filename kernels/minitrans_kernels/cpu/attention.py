@@ -14,6 +14,14 @@ from .simd import LANES, below, exp, lane_max, lane_numbers, lane_sum, load, max
 TILE = 32
 
 
+@helper()
+def _tile(top: int, stop: int, first_key: int, keys: int, causal: bool) -> tuple[int, int, slice]:
+    """Where the tile of queries from `top` ends, how many keys it can see, and their rows."""
+    end = min(top + TILE, stop)
+    seen = keys - (stop - end if causal else 0)
+    return end, seen, slice(first_key, first_key + seen)
+
+
 @helper(VIEW, VIEW, BOOL, FLOAT, ROWS_OUT)
 def _weights(q: Array, k: Array, causal: bool, scale: float, p: Array) -> None:
     """p[key, query] = softmax over keys. If causal, the last query goes with the last key."""
@@ -69,9 +77,7 @@ def _forward(
         for h in range(heads):
             head = slice(h * width, (h + 1) * width)
             for top in range(offsets[s], offsets[s + 1], TILE):
-                end = min(top + TILE, offsets[s + 1])
-                seen = key_lengths[s] - (offsets[s + 1] - end if causal else 0)
-                keys = slice(key_starts[s], key_starts[s] + seen)
+                end, seen, keys = _tile(top, offsets[s + 1], key_starts[s], key_lengths[s], causal)
                 qs, ks, vs, ys = q[top:end, head], k[keys, head], v[keys, head], y[top:end, head]
                 if end - top == 1:
                     _one_query(qs, ks, vs, scale, ys, p)
@@ -91,9 +97,7 @@ def _backward(
         for h in range(heads):
             head = slice(h * width, (h + 1) * width)
             for top in range(offsets[s], offsets[s + 1], TILE):
-                end = min(top + TILE, offsets[s + 1])
-                seen = key_lengths[s] - (offsets[s + 1] - end if causal else 0)
-                keys = slice(key_starts[s], key_starts[s] + seen)
+                end, seen, keys = _tile(top, offsets[s + 1], key_starts[s], key_lengths[s], causal)
                 qs, ks, dys = q[top:end, head], k[keys, head], dy[top:end, head]
                 dks, dvs, ds = dk[keys, head], dv[keys, head], dp[:seen, : end - top]
                 _weights(qs, ks, causal, scale, p)

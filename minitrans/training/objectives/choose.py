@@ -7,12 +7,12 @@ from .alignment import CoverageLoss, GuidedAttention
 from .inputs import HideWords, ScheduledSampling, TokenNoise, common_words
 from .metric import MetricTraining
 from .parallel import ParallelLoss
-from .rewards import Reward, find_reward
+from .rewards import Reward
 from .teacher import Objective, TeacherForcing
 
 
 def choose_objective(
-    settings: Settings, codec: Codec, examples: Examples, reward: Reward | None = None
+    settings: Settings, codec: Codec, examples: Examples, reward: Reward
 ) -> Objective:
     """Each method that is on wraps the ones before it."""
     c = settings.train
@@ -30,7 +30,6 @@ def choose_objective(
             objective, c.scheduled_sampling, c.sampling_schedule, c.sampling_rounds
         )
     if c.objective != "likelihood":
-        reward = reward or find_reward(c.reward, codec.in_words)
         objective = MetricTraining(
             objective, codec, reward, c.objective, c.samples, c.sharpness, c.reward_from
         )
