@@ -4,7 +4,9 @@ Real numbers live on the device. Integers (ids, lengths, indices) live on the ho
 can be checked without waiting for the device, and an op uploads the ones that it needs.
 """
 
+import ctypes
 import importlib
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -54,6 +56,15 @@ def to_host(x: Array) -> Array:
 def like(values: Any, x: Array) -> Array:
     """Host numbers as an array of x's dtype on x's device."""
     return array_module(x).asarray(np.asarray(values, x.dtype))
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
+    """A host array that starts on a cache line, so that no SIMD load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return np.ndarray(
+        shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64
+    )
 
 
 @contextmanager

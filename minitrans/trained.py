@@ -7,7 +7,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from .backend import load_device
+from .backend import aligned_empty, load_device
 from .decoding import Rules, Search, decode
 from .decoding.translate import Translation, Translator, accepted
 from .errors import InputError
@@ -38,7 +38,8 @@ def load(run: str | Path, device: str = "cpu", threads: int | None = None) -> "T
     manifest = folder.manifest()
     codec = folder.codec(manifest)
     model = model_for(manifest.settings, codec)
-    folder.load_tensors(MODEL, model.bind(xp.empty(model.parameter_count(), np.float32)).weights)
+    model.bind(xp.asarray(aligned_empty((model.parameter_count(),))))
+    folder.load_tensors(MODEL, model.weights)
     return Trained(model, codec, manifest.settings, folder, device, threads)
 
 

@@ -5,10 +5,10 @@ import numpy as np
 from .. import ops
 from ..backend import Array, Ids, to_host
 from .search import Hypothesis, Rules
-from .stepper import Stepper
+from .stepper import Feeder
 
 
-def beam_search(stepper: Stepper, start: Ids, rules: Rules) -> list[list[Hypothesis]]:
+def beam_search(stepper: Feeder, start: Ids, rules: Rules) -> list[list[Hypothesis]]:
     """The `n_best` hypotheses of each sentence, best first."""
     search, count = rules.search, len(start)
     finished: list[list[Hypothesis]] = [[] for _ in range(count)]

@@ -6,7 +6,7 @@ from .. import ops
 from ..backend import Array, Ids, array_module, like, to_host
 from ..ops.dropout import mix_keys
 from .search import Hypothesis, Rules, Search
-from .stepper import Stepper
+from .stepper import Feeder
 
 
 def truncate(probabilities: Array, top_p: float) -> Array:
@@ -31,33 +31,39 @@ def draw(logits: Array, search: Search, uniform: Array) -> tuple[Array, Array]:
     return xp.take_along_axis(values, choice, axis=1), xp.take_along_axis(ids, choice, axis=1)
 
 
-def sample(stepper: Stepper, start: Ids, rules: Rules, keys: list[int]) -> list[list[Hypothesis]]:
+def sample(stepper: Feeder, start: Ids, rules: Rules, keys: list[int]) -> list[list[Hypothesis]]:
     """Continue each row of `start` until the end symbol. A temperature of 0 is greedy.
 
     Each sentence has its own random key, so its neighbours do not change what it draws.
     """
-    search, count = rules.search, len(start)
-    written = np.zeros((count, rules.caps.max() + 1), np.int64)
-    lengths, totals = np.zeros(count, np.int64), np.zeros(count)
-    live, tokens, everything = np.arange(count), start, slice(None)
+    search, live, tokens = rules.search, np.arange(len(start)), start
+    found: list[list[Hypothesis]] = [[] for _ in live]
+    written = np.empty((len(live), rules.caps.max() + 1), np.int64)  # a row for each live sentence
+    totals = [0.0] * len(live)
     for step in range(written.shape[1]):
         logits = stepper.feed(tokens)  # (live, vocabulary)
         log_totals = ops.log_sum_exp(logits)
-        rules.apply(logits, live, written[everything if len(live) == count else live, :step])
+        rules.apply(logits, live, written[:, :step])
         if search.temperature:
-            uniform = [(mix_keys(keys[s], step) + 0.5) / 2**32 for s in live]
+            uniform = [(mix_keys(keys[s], step) + 0.5) / 2**32 for s in live.tolist()]
             values, tokens = draw(logits, search, uniform)
         else:
             values, tokens = ops.top_k(logits, 1)
-        tokens, log_p = to_host(tokens), to_host(values[:, 0] - log_totals)
-        written[live, step], lengths[live] = tokens[:, 0], step
-        allowed = log_p > -np.inf  # the rules may leave no token at all
-        totals[live] += np.where(allowed, log_p, 0)
-        going = np.flatnonzero((tokens[:, 0] != rules.end) & allowed)
-        if not len(going):
+        written[:, step : step + 1] = tokens = to_host(tokens)
+        going = []
+        log_ps = to_host(values[:, 0] - log_totals).tolist()
+        for i, ([token], log_p) in enumerate(zip(tokens.tolist(), log_ps, strict=True)):
+            allowed = log_p > -np.inf  # the rules may leave no token at all
+            totals[i] += log_p if allowed else 0
+            if allowed and token != rules.end:
+                going.append(i)
+            else:
+                score = totals[i] / search.penalty(step + 1)
+                found[live[i]].append(Hypothesis(written[i, :step].tolist(), score))
+        if not going:
             break
         if len(going) < len(live):
-            live, tokens = live[going], tokens[going]
-            stepper.select(going)
-    scores = totals / search.penalty(lengths + 1)
-    return [[Hypothesis(written[s, : lengths[s]].tolist(), float(scores[s]))] for s in range(count)]
+            live, tokens, written = live[going], tokens[going], written[going]
+            totals = [totals[i] for i in going]
+            stepper.select(np.array(going))
+    return found

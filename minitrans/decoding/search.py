@@ -1,7 +1,8 @@
 """The options of decoding, and the rules that they put on each step's logits."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -61,24 +62,35 @@ class Rules:
     caps: Ids  # (sentences,) the end symbol is forced after this many tokens
     prefixes: Ids = None  # (sentences, longest) forced first tokens, then -1
 
+    @cached_property
+    def _free_steps(self) -> range:
+        """The steps at which no sentence has a token forced on it."""
+        return range(0 if self.prefixes is None else self.prefixes.shape[1], self.caps.min())
+
+    @cached_property
+    def _unwritable_or_end(self) -> Ids:
+        return np.concatenate([self.unwritable, [self.end]])
+
     def apply(self, logits: Array, sentences: Ids, written: Ids) -> None:
         """Set forbidden logits to -inf. Row i continues `written[i]` in `sentences[i]`."""
         xp, step, n = array_module(logits), written.shape[1], self.search.no_repeat
-        forced = np.where(self.caps[sentences] <= step, self.end, -1)
-        if self.prefixes is not None and step < self.prefixes.shape[1]:
-            forced = np.where(forced < 0, self.prefixes[sentences, step], forced)
-        rows = np.flatnonzero(forced >= 0)
-        if len(rows):
-            place = xp.asarray(rows), xp.asarray(forced[rows])
-            kept = logits[place]
+        forced = None if step in self._free_steps else self._forced(xp, sentences, step)
+        kept = forced and logits[forced]
 
-        logits[:, xp.asarray(self.unwritable)] = -np.inf
-        if step < self.search.min_length:
-            logits[:, self.end] = -np.inf
+        banned = self._unwritable_or_end if step < self.search.min_length else self.unwritable
+        logits.T[xp.asarray(banned)] = -np.inf
         if 0 < n <= step:
             grams = np.lib.stride_tricks.sliding_window_view(written, n, axis=1)
             row, at = np.nonzero((grams[..., :-1] == written[:, None, step - n + 1 :]).all(axis=2))
             logits[xp.asarray(row), xp.asarray(grams[row, at, -1])] = -np.inf
-        if len(rows):
-            logits[place[0]] = -np.inf
-            logits[place] = kept
+        if forced:
+            logits[forced[0]] = -np.inf
+            logits[forced] = kept
+
+    def _forced(self, xp: Any, sentences: Ids, step: int) -> tuple[Array, Array] | None:
+        """The rows whose next token is decided, and those tokens."""
+        tokens = np.where(self.caps[sentences] <= step, self.end, -1)
+        if self.prefixes is not None and step < self.prefixes.shape[1]:
+            tokens = np.where(tokens < 0, self.prefixes[sentences, step], tokens)
+        (rows,) = (tokens >= 0).nonzero()
+        return (xp.asarray(rows), xp.asarray(tokens[rows])) if len(rows) else None

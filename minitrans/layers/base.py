@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias, get_args
 
 import numpy as np
 
-from ..backend import Array, array_module, load_device, to_host
+from ..backend import Array, aligned_empty, array_module, load_device, to_host
 from ..errors import InputError
 from ..limits import MAX_PARAMETERS
 from .parameters import Parameter, Role, Tensors
@@ -69,7 +69,7 @@ class Layer:
     def initialize(self, seed: int = 0, dtype: Any = np.float32, device: str = "cpu") -> Self:
         """Draw the weights. A seed gives the same ones for every dtype and device."""
         rng = np.random.default_rng(seed)
-        self.bind(np.empty(self.parameter_count(), dtype))
+        self.bind(aligned_empty((self.parameter_count(),), dtype))
         for p in self.parameters().values():
             p.value[...] = p.mean + p.std * rng.standard_normal(p.shape, np.float32)
         return self.bind(load_device(device).asarray(self.weights.flat))

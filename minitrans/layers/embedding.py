@@ -72,15 +72,19 @@ class LearnedPositions(Layer):
         self.table = Parameter((size, width), "table", std=0.5)
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        packing, size = run.packing_of(x), self.table.shape[0]
-        if (length := packing.first_position + packing.longest) > size:
-            raise InputError(f"a sequence of {length} tokens is past the {size} learned positions")
+        packing = run.packing_of(x)
+        check_positions(packing.first_position + packing.longest, self.table.shape[0])
 
         def backward(dy: Array) -> Array:
             ops.gather_rows_backward(dy, packing.positions, run.grad(self.table))
             return dy
 
         return x + ops.gather_rows(self.table.value, packing.positions), backward
+
+
+def check_positions(length: int, size: float) -> None:
+    if length > size:
+        raise InputError(f"a sequence of {length} tokens is past the {size} learned positions")
 
 
 class RotaryPositions(Layer):

@@ -17,10 +17,14 @@ def _table(xp: Any, dtype: Any, rows: int, width: int) -> Array:
     return xp.asarray(np.where(feature % 2, np.cos(angles), np.sin(angles)).astype(dtype))
 
 
+def sinusoid_table(rows: int, width: int, like: Array) -> Array:
+    """At least that many positions. Sizes are rounded up, so that few tables are ever made."""
+    return _table(array_module(like), like.dtype, max(256, 1 << (rows - 1).bit_length()), width)
+
+
 def sinusoids(positions: Ids, width: int, like: Array) -> Array:
     """PE[p, 2i] = sin(p / 10000^(2i / width)), and PE[p, 2i + 1] is the cosine."""
-    rows = max(256, 1 << int(positions.max(initial=0)).bit_length())
-    return gather_rows(_table(array_module(like), like.dtype, rows, width), positions)
+    return gather_rows(sinusoid_table(int(positions.max(initial=0)) + 1, width, like), positions)
 
 
 def rotary_angles(positions: Ids, head_width: int, like: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@ import itertools
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,7 +45,8 @@ def test_products_with_empty_and_single_sides(n, i, o):
     ids=["bounds checked", "without wide registers"],
 )
 def test_kernels_in_other_builds(environment, tmp_path):
-    tests = [__file__, "-k", "equals_its_op or empty_and_single"]
+    fused = Path(__file__).parents[1] / "decoding/test_fused.py"
+    tests = [__file__, fused, "-k", "equals_its_op or empty_and_single or equal_the_layers"]
     environment = os.environ | environment | {"NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-n0", "-p", "no:cacheprovider", *tests]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)

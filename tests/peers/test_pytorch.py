@@ -15,7 +15,7 @@ torch = pytest.importorskip("torch")
 
 def in_pytorch_order(tensors, layers):
     """Our tensors as PyTorch holds them: in its order, with joined and transposed matrices."""
-    found = []
+    found, tensors = [], {name.replace(".linear.", "."): value for name, value in tensors.items()}
 
     def linear(*paths):
         found.append(

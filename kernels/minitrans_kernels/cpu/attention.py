@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .jit import BOOL, FLOAT, INDEX, INT, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, kernel
+from .dots import dots
+from .jit import BOOL, FLOAT, INDEX, INT, ROWS, ROWS_OUT, VIEW, Array, helper, kernel
 from .product import product
 from .simd import LANES, below, exp, lane_max, lane_numbers, lane_sum, load, maximum, splat, store
+from .views import matrix
 
 TILE = 32
 
@@ -42,28 +44,52 @@ def _weights(q: Array, k: Array, causal: bool, scale: float, p: Array) -> None:
             store(p, i, j, load(p, i, j) * share)
 
 
-@helper(VIEW, VIEW, VIEW, FLOAT, VIEW_OUT, ROWS_OUT)
-def _one_query(q: Array, k: Array, v: Array, scale: float, y: Array, scratch: Array) -> None:
-    """A decoding step: with a single query, the keys take the lanes."""
-    p = scratch.reshape(1, scratch.size)[:, : len(k)]
-    top, total = splat(-np.inf), splat(0.0)
-    for i in range(len(k)):
-        dot = splat(0.0)
-        for j in range(0, q.shape[1], LANES):
-            dot += load(q, 0, j) * load(k, i, j)
-        p[0, i] = lane_sum(dot)
-    for i in range(0, len(k), LANES):
-        top = maximum(top, load(p, 0, i, -np.inf))
-    largest = lane_max(top)
-    for i in range(0, len(k), LANES):
-        weight = exp((load(p, 0, i, -np.inf) - largest) * scale)
-        store(p, 0, i, weight)
-        total += weight
-    for j in range(0, y.shape[1], LANES):
-        mixed = splat(0.0)
-        for i in range(len(k)):
-            mixed += load(v, i, j) * p[0, i]
-        store(y, 0, j, mixed / lane_sum(total) if len(k) else mixed)
+@helper()
+def attend_one(
+    q: Array, k: Array, v: Array, rows: Array, heads: int, y: Array, scratch: Array
+) -> None:
+    """A decoding step: with a single query, the keys take the lanes. `rows` is as in `dots`."""
+    count, width = len(k) if rows is None else rows.shape[1], q.shape[1] // heads
+    p, scale = matrix(scratch, 0, heads, count), np.float32(1 / np.sqrt(width))
+    for first in range(0, count, LANES):  # all heads of a few keys, so that each is fetched once
+        for h in range(heads):
+            head = slice(h * width, (h + 1) * width)
+            store(p, h, first, dots(q[:, head], k[:, head], rows, first))
+    for h in range(heads):
+        top, total = splat(-np.inf), splat(0.0)
+        for i in range(0, count, LANES):
+            top = maximum(top, load(p, h, i, -np.inf))
+        largest = lane_max(top)
+        for i in range(0, count, LANES):
+            weight = exp((load(p, h, i, -np.inf) - largest) * scale)
+            store(p, h, i, weight)
+            total += weight
+        share = np.float32(1) / lane_sum(total)
+        for i in range(0, count, LANES):
+            store(p, h, i, load(p, h, i) * share)
+    for first in range(0, max(count, 1), 16):
+        for h in range(heads):
+            vs, ys = v[:, h * width : (h + 1) * width], y[:, h * width : (h + 1) * width]
+            for j in range(0, width, LANES):
+                mixed = splat(0.0)
+                for i in range(first, min(first + 16, count)):
+                    mixed += load(vs, i if rows is None else rows[0, i], j) * p[h, i]
+                store(ys, 0, j, mixed + load(ys, 0, j) if first else mixed)
+
+
+@helper(ROWS, ROWS, ROWS, INT, BOOL, ROWS_OUT, ROWS_OUT)
+def attend(q: Array, k: Array, v: Array, heads: int, causal: bool, y: Array, p: Array) -> None:
+    """One sequence."""
+    if len(q) == 1:
+        attend_one(q, k, v, None, heads, y, p)
+        return
+    width = q.shape[1] // heads
+    for h in range(heads):
+        head = slice(h * width, (h + 1) * width)
+        for top in range(0, len(q), TILE):
+            end, seen, keys = _tile(top, len(q), 0, len(k), causal)
+            _weights(q[top:end, head], k[keys, head], causal, np.float32(width**-0.5), p)
+            product(p[:seen, : end - top].T, v[keys, head], y[top:end, head], p[:0])
 
 
 @kernel(ROWS, ROWS, ROWS, INDEX, INDEX, INDEX, INT, BOOL, ROWS_OUT, ROWS_OUT)
@@ -71,19 +97,10 @@ def _forward(
     q: Array, k: Array, v: Array, offsets: Array, key_starts: Array, key_lengths: Array,
     heads: int, causal: bool, y: Array, p: Array,
 ) -> None:  # fmt: skip
-    width = q.shape[1] // heads
-    scale = np.float32(width**-0.5)
     for s in range(len(key_starts)):
-        for h in range(heads):
-            head = slice(h * width, (h + 1) * width)
-            for top in range(offsets[s], offsets[s + 1], TILE):
-                end, seen, keys = _tile(top, offsets[s + 1], key_starts[s], key_lengths[s], causal)
-                qs, ks, vs, ys = q[top:end, head], k[keys, head], v[keys, head], y[top:end, head]
-                if end - top == 1:
-                    _one_query(qs, ks, vs, scale, ys, p)
-                else:
-                    _weights(qs, ks, causal, scale, p)
-                    product(p[:seen, : end - top].T, vs, ys, p[:0])
+        own = slice(offsets[s], offsets[s + 1])
+        keys = slice(key_starts[s], key_starts[s] + key_lengths[s])
+        attend(q[own], k[keys], v[keys], heads, causal, y[own], p)
 
 
 @kernel(ROWS, ROWS, ROWS, ROWS, INDEX, INDEX, INDEX, INT, BOOL, *[ROWS_OUT] * 5)
@@ -116,7 +133,7 @@ def _backward(
 def attention(
     q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool
 ) -> Array:
-    y, p = np.empty_like(q), np.empty((keys.longest, TILE), np.float32)
+    y, p = np.empty_like(q), np.empty((keys.longest * -(-heads // TILE), TILE), np.float32)
     _forward(q, k, v, queries.offsets, keys.starts, keys.lengths, heads, causal, y, p)
     return y
 

@@ -8,7 +8,7 @@ from .jit import FLOAT, INT, ROW, ROW_OUT, ROWS, ROWS_OUT, Array, helper, kernel
 from .linear import linear
 from .simd import LANES, below, exp, load, store
 
-_RELU, _GELU, _TANH, _SIGMOID = range(4)
+RELU, GELU, TANH, SIGMOID = range(4)
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 
 
@@ -29,25 +29,25 @@ def _gelu_gate(x: Array) -> Array:
 
 
 @kernel(INT, ROWS, ROWS_OUT)
-def _activate(kind: int, x: Array, y: Array) -> None:
+def activate(kind: int, x: Array, y: Array) -> None:
     for j in range(0, x.shape[1], LANES):
         v = load(x, 0, j)
-        if kind == _RELU:
+        if kind == RELU:
             store(y, 0, j, below(v, 0.0, 0.0, v))
-        elif kind == _GELU:
+        elif kind == GELU:
             store(y, 0, j, v * _gelu_gate(v))
         else:
-            store(y, 0, j, tanh_lanes(v) if kind == _TANH else sigmoid_lanes(v))
+            store(y, 0, j, tanh_lanes(v) if kind == TANH else sigmoid_lanes(v))
 
 
 @kernel(INT, ROWS, ROWS, ROWS_OUT)
 def _activate_backward(kind: int, dy: Array, x: Array, dx: Array) -> None:
     for j in range(0, x.shape[1], LANES):
         v, d = load(x, 0, j), load(dy, 0, j)
-        if kind == _RELU:
+        if kind == RELU:
             store(dx, 0, j, below(0.0, v, d, 0.0))
-        elif kind != _GELU:
-            store(dx, 0, j, d * (1.0 - v) * (1.0 + v if kind == _TANH else v))
+        elif kind != GELU:
+            store(dx, 0, j, d * (1.0 - v) * (1.0 + v if kind == TANH else v))
         else:
             gate, slope = _gelu_gate(v), _GELU_SLOPE + _GELU_SLOPE * 3 * 0.044715 * v * v
             store(dx, 0, j, d * gate * (1.0 + v * (1.0 - gate) * slope))
@@ -55,7 +55,7 @@ def _activate_backward(kind: int, dy: Array, x: Array, dx: Array) -> None:
 
 def _forward(kind: int, x: Array) -> Array:
     y = np.empty_like(x)
-    _activate(kind, x.reshape(1, -1), y.reshape(1, -1))
+    activate(kind, x.reshape(1, -1), y.reshape(1, -1))
     return y
 
 
@@ -66,43 +66,43 @@ def _backward(kind: int, dy: Array, x: Array) -> Array:
 
 
 def relu(x: Array) -> Array:
-    return _forward(_RELU, x)
+    return _forward(RELU, x)
 
 
 def linear_activation(x: Array, weight: Array, bias: Array, activation: str) -> tuple[Array, Array]:
     before = linear(x, weight, bias)
     if activation == "gelu":
         return gelu(before), before
-    _activate(_RELU, before.reshape(1, -1), before.reshape(1, -1))
+    activate(RELU, before.reshape(1, -1), before.reshape(1, -1))
     return before, before
 
 
 def relu_backward(dy: Array, y: Array) -> Array:
-    return _backward(_RELU, dy, y)
+    return _backward(RELU, dy, y)
 
 
 def gelu(x: Array) -> Array:
-    return _forward(_GELU, x)
+    return _forward(GELU, x)
 
 
 def gelu_backward(dy: Array, x: Array) -> Array:
-    return _backward(_GELU, dy, x)
+    return _backward(GELU, dy, x)
 
 
 def tanh(x: Array) -> Array:
-    return _forward(_TANH, x)
+    return _forward(TANH, x)
 
 
 def tanh_backward(dy: Array, y: Array) -> Array:
-    return _backward(_TANH, dy, y)
+    return _backward(TANH, dy, y)
 
 
 def sigmoid(x: Array) -> Array:
-    return _forward(_SIGMOID, x)
+    return _forward(SIGMOID, x)
 
 
 def sigmoid_backward(dy: Array, y: Array) -> Array:
-    return _backward(_SIGMOID, dy, y)
+    return _backward(SIGMOID, dy, y)
 
 
 @kernel(ROW, ROW, INT, FLOAT, INT, INT, ROW_OUT)
@@ -130,7 +130,7 @@ def dropout(x: Array, rate: float, key: int, first_row: int) -> Array:
 
 
 @kernel(ROWS, ROWS, ROWS, FLOAT, ROWS_OUT)
-def _rotate(x: Array, cos: Array, sin: Array, sign: float, y: Array) -> None:
+def turn(x: Array, cos: Array, sin: Array, sign: float, y: Array) -> None:
     half = cos.shape[1]
     for head in range(0, x.shape[1], 2 * half):
         first, second = y[:, head : head + half], y[:, head + half : head + 2 * half]
@@ -144,11 +144,11 @@ def _rotate(x: Array, cos: Array, sin: Array, sign: float, y: Array) -> None:
 
 def rotate(x: Array, cos: Array, sin: Array) -> Array:
     y = np.empty_like(x)
-    _rotate(x, cos, sin, 1.0, y)
+    turn(x, cos, sin, 1.0, y)
     return y
 
 
 def rotate_backward(dy: Array, cos: Array, sin: Array) -> Array:
     dx = np.empty_like(dy)
-    _rotate(dy, cos, sin, -1.0, dx)
+    turn(dy, cos, sin, -1.0, dx)
     return dx

@@ -1,12 +1,16 @@
 """How the CPU kernels are compiled: once, cached on disk, and free of the GIL."""
 
 import sys
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numba
 from numba import types
+from numba.core.caching import FunctionCache
 
 Array: TypeAlias = Any
 Compiler: TypeAlias = Callable[[Callable[..., Any]], Any]
@@ -47,16 +51,30 @@ def kernel(*arguments: Any) -> Compiler:
     """Compile a function for Python to call, or load it from the cache."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        try:
-            compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-        except RuntimeError:  # neither the install folder nor the home folder is writable
-            compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+        compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+        with suppress(RuntimeError):  # neither the install folder nor the home folder is writable
+            compiled._cache = _Cache(function)
         with numba.core.event.install_listener("numba:compile", _OnCacheMiss()):
             compiled.compile(arguments)
         compiled.disable_compile()
         return compiled
 
     return decorate
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """What `cache=True` installs, with two changes."""
+
+    sources = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Numba watches a kernel's own file, but a kernel holds code from the others too."""
+        return super()._index_key(signature, codegen), self.sources
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first set up its compiler and allocator, which cost 60 MB and go unused."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 _unfixed: list[tuple[Any, tuple[Any, ...]]] = []

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from .dots import AT_ONCE, FEW, dots, few_dots
 from .jit import INDEX, ROWS, ROWS_OUT, VIEW, Array, kernel
 from .product import product
-from .simd import LANES, lane_sum, load, splat, store
+from .simd import LANES, load, store
 
 _NOTHING = np.empty((0, 0), np.float32)
 
@@ -41,20 +42,21 @@ def linear_backward(
     return dx
 
 
-@kernel(ROWS, ROWS, ROWS_OUT)
-def _dots(x: Array, table: Array, y: Array) -> None:
-    for row in range(len(table)):
-        total = splat(0.0)
-        for j in range(0, x.shape[1], LANES):
-            total += load(x, 0, j) * load(table, row, j)
-        y[0, row] = lane_sum(total)
+@kernel(VIEW, ROWS, ROWS_OUT)
+def against_rows(x: Array, table: Array, y: Array) -> None:
+    if len(x) == 1:
+        for first in range(0, len(table), LANES):
+            store(y, 0, first, dots(x, table, None, first))
+    elif 1 < len(x) <= FEW:  # so few rows do not repay transposing the table
+        for first in range(0, len(table), AT_ONCE):
+            few_dots(x, table, first, y)
+    else:
+        product(x, table.T, y, y[:0])
 
 
 def dot_rows(x: Array, table: Array) -> Array:
-    if len(x) != 1:
-        return linear(x, table.T, None)
-    y = np.empty((1, len(table)), np.float32)  # one row does not repay transposing the table
-    _dots(x, table, y)
+    y = np.empty((len(x), len(table)), np.float32)
+    against_rows(x, table, y)
     return y
 
 

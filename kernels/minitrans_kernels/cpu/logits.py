@@ -3,7 +3,7 @@
 import numpy as np
 
 from .jit import FLOAT, INDEX, INDEX_OUT, ROW, ROWS, ROWS_OUT, Array, helper, kernel
-from .simd import LANES, below, exp, lane_max, lane_sum, load, maximum, splat, store
+from .simd import LANES, any_reaches, below, exp, lane_max, lane_sum, load, maximum, splat, store
 
 
 @helper()
@@ -78,7 +78,7 @@ def _top_k(scores: Array, values: Array, ids: Array) -> None:
         for _ in range(min(k, LANES + 1)):
             floor = lane_max(below(top, floor, top, -np.inf))
         for first in range(0, size, LANES):
-            if lane_max(below(load(scores, i, first, -np.inf), floor, 0.0, 1.0)) == 0:
+            if not any_reaches(load(scores, i, first, -np.inf), floor):
                 continue
             for j in range(first, min(first + LANES, size)):
                 score, place = scores[i, j], min(found, k - 1)

@@ -6,7 +6,7 @@ from .jit import FLOAT, ROWS, ROWS_OUT, Array, helper, kernel
 from .simd import LANES, lane_sum, load, splat, store
 
 _NO_BIAS = np.empty((0, 0), np.float32)
-_GROUP = 16  # statistics come for this many rows first, so that their square roots overlap
+GROUP = 16  # statistics come for this many rows first, so that their square roots overlap
 
 
 @helper()
@@ -29,11 +29,11 @@ def _statistics(x: Array, centre: bool, eps: float, out: Array) -> None:
 
 
 @kernel(ROWS, ROWS, ROWS, FLOAT, ROWS_OUT, ROWS_OUT)
-def _forward(x: Array, gain: Array, bias: Array, eps: float, y: Array, stats: Array) -> None:
+def normalise(x: Array, gain: Array, bias: Array, eps: float, y: Array, stats: Array) -> None:
     centre = len(bias) > 0
-    for top in range(0, len(x), _GROUP):
-        _statistics(x[top : top + _GROUP], centre, eps, stats)
-        for i in range(top, min(top + _GROUP, len(x))):
+    for top in range(0, len(x), GROUP):
+        _statistics(x[top : top + GROUP], centre, eps, stats)
+        for i in range(top, min(top + GROUP, len(x))):
             mean, scale = stats[i - top, 0], stats[i - top, 1]
             for j in range(0, x.shape[1], LANES):
                 scaled = (load(x, i, j) - mean) * scale * load(gain, 0, j)
@@ -53,9 +53,9 @@ def _backward(
 ) -> None:
     centre, width = len(dbias) > 0, x.shape[1]
     share = np.float32(1 / width)
-    for top in range(0, len(x), _GROUP):
-        _statistics(x[top : top + _GROUP], centre, eps, stats)
-        rows = range(top, min(top + _GROUP, len(x)))
+    for top in range(0, len(x), GROUP):
+        _statistics(x[top : top + GROUP], centre, eps, stats)
+        rows = range(top, min(top + GROUP, len(x)))
         for i in rows:
             mean, sum_g, sum_gx = stats[i - top, 0], splat(0.0), splat(0.0)
             for j in range(0, width, LANES):
@@ -79,15 +79,15 @@ def _backward(
 
 
 def layer_norm(x: Array, gain: Array, bias: Array | None, eps: float) -> Array:
-    y, stats = np.empty_like(x), np.empty((_GROUP, 2), np.float32)
-    _forward(x, gain[None], _NO_BIAS if bias is None else bias[None], eps, y, stats)
+    y, stats = np.empty_like(x), np.empty((GROUP, 2), np.float32)
+    normalise(x, gain[None], _NO_BIAS if bias is None else bias[None], eps, y, stats)
     return y
 
 
 def layer_norm_backward(
     dy: Array, x: Array, gain: Array, dgain: Array, dbias: Array | None, eps: float
 ) -> Array:
-    dx, stats = np.empty_like(x), np.empty((_GROUP, 4), np.float32)
+    dx, stats = np.empty_like(x), np.empty((GROUP, 4), np.float32)
     dbias = _NO_BIAS if dbias is None else dbias[None]
     _backward(dy, x, gain[None], eps, dx, dgain[None], dbias, stats)
     return dx

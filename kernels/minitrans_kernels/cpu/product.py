@@ -7,7 +7,6 @@ tiles of C are summed in registers.
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -27,6 +26,7 @@ from .simd import (
     shuffle,
     store,
 )
+from .views import rows_over
 
 PANEL = LANES * (4 if AVX512 else 2)  # columns of B in a panel
 DEPTH = 256  # rows of B in a panel
@@ -107,13 +107,7 @@ def _panel_on_stack(_: Any, width: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         with builder.goto_entry_block():
             memory = builder.alloca(FLOATS, DEPTH * PANEL // LANES)
-        data = builder.bitcast(memory, ir.FloatType().as_pointer())
-        shape, strides = [I64(DEPTH), values[0]], [builder.mul(values[0], I64(4)), I64(4)]
-        panel = context.make_array(VIEW_OUT)(context, builder)
-        context.populate_array(
-            panel, data=data, shape=shape, strides=strides, itemsize=4, meminfo=None
-        )
-        return panel._getvalue()
+        return rows_over(context, builder, memory, I64(DEPTH), values[0])
 
     return VIEW_OUT(types.int64), generate
 

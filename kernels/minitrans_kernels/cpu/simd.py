@@ -101,16 +101,19 @@ class Matrix:
         mask = builder.icmp_signed("<", _INTS(list(range(LANES))), limit)
         return builder.icmp_signed("==", count, I64(LANES)), mask
 
+    def load_masked(self, i: Any, j: Any, fill: Any) -> Any:
+        arguments = self.pointer(i, j, FLOATS), I32(4), self._inside(j)[1], fill
+        return call(self.builder, f"masked.load.v{LANES}f32.p0", FLOATS, *arguments)
+
     def load(self, i: Any, j: Any, fill: Any) -> Any:
         builder, pointer = self.builder, self.pointer(i, j, FLOATS)
-        whole, mask = self._inside(j)
+        whole, _ = self._inside(j)
         result = cgutils.alloca_once(builder, FLOATS)
         with builder.if_else(whole, likely=True) as (then, otherwise):
             with then:
                 builder.store(builder.load(pointer, align=4), result)
             with otherwise:
-                name = f"masked.load.v{LANES}f32.p0"
-                builder.store(call(builder, name, FLOATS, pointer, I32(4), mask, fill), result)
+                builder.store(self.load_masked(i, j, fill), result)
         return builder.load(result)
 
     def store(self, i: Any, j: Any, value: Any) -> None:
@@ -212,6 +215,13 @@ def _maximum(builder: Any, a: Any, b: Any) -> Any:
 
 
 below, maximum = primitive(VECTOR)(_below), primitive(VECTOR)(_maximum)
+
+
+@primitive(types.boolean)
+def any_reaches(builder: Any, value: Any, floor: Any) -> Any:
+    """Whether some lane is not below `floor`. NaN is not."""
+    lanes = builder.bitcast(builder.fcmp_unordered(">=", value, floor), ir.IntType(LANES))
+    return builder.icmp_unsigned("!=", lanes, lanes.type(0))
 
 
 def _reduce(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:

@@ -50,7 +50,7 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "linear": lambda: [r(n, i), r(i, o), d.choice([r(o), None])],
         "linear_backward": lambda: [r(n, o), r(n, i), r(i, o), r(i, o), d.choice([r(o), None])],
         "linear_activation": lambda: [r(n, i), r(i, o), r(o), d.choice(["relu", "gelu"])],
-        "dot_rows": lambda: [r(n, i), r(o, i)],
+        "dot_rows": lambda: [r(d.choice([n, d.size(1, 6)]), i), r(o, i)],
         "dot_rows_backward": lambda: [r(n, o), r(n, i), r(o, i), r(o, i)],
         "gather_rows": lambda: [r(o, i), d.ids(n, o, -1)],
         "gather_rows_backward": lambda: [r(n, i), d.ids(n, o, -1), r(o, i)],
