@@ -4,16 +4,31 @@ import argparse
 import json
 from pathlib import Path
 
-from . import decoding, faults, length, recipes, scale, shapes, toolbox, training
+from . import (
+    decoding,
+    faults,
+    features,
+    layers,
+    length,
+    recipes,
+    runs,
+    scale,
+    shapes,
+    toolbox,
+    training,
+)
 
 SUITES = {
     "training": training.run,
     "decoding": decoding.run,
     "shapes": shapes.run,
+    "layers": layers.run,
+    "runs": runs.run,
     "length": length.run,
     "faults": faults.run,
 }
 WITH_DATA = {
+    "features": features.run,
     "recipes": recipes.run,
     "toolbox": toolbox.run,
     "scale": scale.run,

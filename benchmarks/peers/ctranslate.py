@@ -55,8 +55,11 @@ def prepare(workload, inter, intra):
             folder, compute_type="float32", inter_threads=inter, intra_threads=intra
         )
     source = [list(map(str, ids)) for ids in workload.source().tolist()]
-    lengths = dict.fromkeys(["min_decoding_length", "max_decoding_length"], workload.length)
+    options = dict.fromkeys(["min_decoding_length", "max_decoding_length"], workload.length)
+    if workload.temperature:
+        options |= {"sampling_temperature": workload.temperature, "sampling_topp": workload.top_p}
+        options["sampling_topk"] = 0
     size = -(-len(source) // inter)
     return lambda: translator.translate_batch(
-        source, beam_size=workload.beam, max_batch_size=size, **lengths
+        source, beam_size=workload.beam, max_batch_size=size, **options
     )

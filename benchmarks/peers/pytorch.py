@@ -153,14 +153,23 @@ def padded(batch):
     return arguments, np.where(grid >= 0, batch.targets[grid], -100)
 
 
+def tensors(workload, device="cpu"):
+    arguments, targets = padded(workload.bucketed())
+    arguments = [None if a is None else torch.from_numpy(a).to(device) for a in arguments]
+    return arguments, torch.from_numpy(targets).flatten().to(device)
+
+
+def validate(workload):
+    model, (arguments, targets) = build(workload).float().eval(), tensors(workload)
+    return torch.inference_mode()(lambda: F.cross_entropy(model(*arguments).flatten(0, 1), targets))
+
+
 def prepare(workload, mode=None, device="cpu", block=ByteNetBlock):
     """One training step. `mode` is torch.compile's, or None for eager."""
     torch.manual_seed(0)
     model = build(workload, block).to(device, torch.float32)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, (0.9, 0.98), fused=True)
-    arguments, targets = padded(workload.bucketed())
-    arguments = [None if a is None else torch.from_numpy(a).to(device) for a in arguments]
-    targets = torch.from_numpy(targets).flatten().to(device)
+    arguments, targets = tensors(workload, device)
 
     def loss_of():
         logits = model(*arguments).flatten(0, 1)

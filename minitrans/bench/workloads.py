@@ -77,6 +77,8 @@ class Decoding:
     sentences: int
     beam: int
     length: int = 16
+    temperature: float = 0.0
+    top_p: float = 1.0
 
     @property
     def tokens(self) -> int:
@@ -88,7 +90,9 @@ class Decoding:
 
     def prepare(self, workers: Workers, device: str = "cpu") -> Callable[[], object]:
         model, source = TRAINING["mt"].model(device), self.source()
-        search = Search(beam=self.beam, min_length=self.length)
+        search = Search(
+            beam=self.beam, min_length=self.length, temperature=self.temperature, top_p=self.top_p
+        )
 
         def part(cut: tuple[int, int]) -> object:
             count = cut[1] - cut[0]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import ops
-from ..backend import Array, Ids, array_module, like, to_host
+from ..backend import Array, Ids, array_module, to_host
 from ..ops.dropout import mix_keys
 from .search import Hypothesis, Rules, Search
 from .stepper import Feeder
@@ -11,24 +11,24 @@ from .stepper import Feeder
 
 def truncate(probabilities: Array, top_p: float) -> Array:
     """Of falling probabilities, keep the fewest that add up to top_p, and renormalise."""
-    kept = probabilities * (probabilities.cumsum(axis=1) - probabilities < top_p)
+    kept = probabilities * (probabilities.cumsum(axis=1, dtype=np.float64) - probabilities < top_p)
     return kept / kept.sum(axis=1, keepdims=True)
 
 
-def draw(logits: Array, search: Search, uniform: Array) -> tuple[Array, Array]:
+def draw(logits: Array, search: Search, uniform: list[float]) -> tuple[Array, Array]:
     """(rows, 1) each: the logit and the id of a token drawn by temperature, top-k and top-p."""
-    xp, size = array_module(logits), logits.shape[1]
+    xp, size, values, ids = array_module(logits), logits.shape[1], logits, None
     if 0 < search.top_k < min(size, 512):
         values, ids = ops.top_k(logits, search.top_k)
     elif search.top_k or search.top_p < 1:
         ids = xp.argsort(-logits)[:, : search.top_k or size]
         values = xp.take_along_axis(logits, ids, axis=1)
-    else:
-        values, ids = logits, xp.broadcast_to(xp.arange(size), logits.shape)
-    scaled = (values - values.max(axis=1, keepdims=True)).astype(np.float64) / search.temperature
-    totals = truncate(ops.softmax(scaled), search.top_p).cumsum(axis=1)
-    choice = (totals < like(uniform, totals)[:, None] * totals[:, -1:]).sum(axis=1, keepdims=True)
-    return xp.take_along_axis(values, choice, axis=1), xp.take_along_axis(ids, choice, axis=1)
+    scaled = values - values.max(axis=1, keepdims=True)
+    scaled *= min(max(1 / search.temperature, 1e-30), 1e30)  # so that float32 holds it
+    p = ops.softmax(scaled)
+    choice = ops.pick(p if search.top_p == 1 else truncate(p, search.top_p), uniform)[:, None]
+    rows = xp.arange(len(choice))[:, None]
+    return values[rows, choice], choice if ids is None else ids[rows, choice]
 
 
 def sample(stepper: Feeder, start: Ids, rules: Rules, keys: list[int]) -> list[list[Hypothesis]]:

@@ -28,7 +28,7 @@ class PointerGenerator(Layer):
         logits, head_backward = self.head(h, run)
         switch, gate_backward = self.gate(h, run)
         xp, size, shape = array_module(h), self.size, seen.weights.shape
-        g, written = ops.sigmoid(switch), ops.softmax(logits[:, :size])
+        g, written = ops.sigmoid(switch), ops.softmax(logits[:, :size].copy())
 
         # Each attention weight goes to the cell (its query, the id at its key) of P.
         extended = max(size, int(memory.ids.max(initial=0)) + 1)

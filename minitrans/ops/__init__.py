@@ -24,7 +24,7 @@ from .convolution import Window, convolve, convolve_backward
 from .ctc import ctc, ctc_backward
 from .dropout import add_dropout, dropout
 from .linear import dot_rows, dot_rows_backward, linear, linear_activation, linear_backward
-from .loss import cross_entropy, cross_entropy_backward, log_softmax, log_sum_exp, top_k
+from .loss import cross_entropy, cross_entropy_backward, log_softmax, log_sum_exp, pick, top_k
 from .norm import (
     layer_norm,
     layer_norm_backward,
@@ -70,6 +70,7 @@ __all__ = [
     "log_sum_exp",
     "monotonic_step",
     "monotonic_step_backward",
+    "pick",
     "power_norm",
     "power_norm_backward",
     "relu",

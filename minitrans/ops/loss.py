@@ -1,8 +1,10 @@
-"""Cross-entropy with label smoothing, and the choice of the best tokens."""
+"""Cross-entropy with label smoothing, and the choice of tokens."""
 
 from typing import Any
 
-from ..backend import Array, Ids, array_module
+import numpy as np
+
+from ..backend import Array, Ids, array_module, like
 from .activations import softmax
 from .contract import check_ids, op, require
 
@@ -50,3 +52,17 @@ def top_k(scores: Array, k: int) -> tuple[Array, Array]:
     xp = array_module(scores)
     ids = scores.argmax(axis=1)[:, None] if k == 1 else xp.argsort(-scores, kind="stable")[:, :k]
     return xp.take_along_axis(scores, ids, axis=1), ids
+
+
+def _check_shares(weights: Array, shares: Any) -> None:
+    require(weights.shape[1] and np.shape(shares) == (len(weights),), "pick needs a share a row")
+
+
+@op(_check_shares, weights="n v")
+def pick(weights: Array, shares: Any) -> Array:
+    """(rows,) the column where a row's running sum reaches its share of the total.
+
+    With host `shares` that are uniform in (0, 1), column j comes in proportion to weights[j].
+    """
+    totals = weights.cumsum(axis=1, dtype=np.float64)
+    return (totals < like(shares, totals)[:, None] * totals[:, -1:]).sum(axis=1)

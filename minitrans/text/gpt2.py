@@ -41,7 +41,8 @@ class Gpt2Tokenizer(Tokenizer):
         return json.dumps(self._saved).encode()
 
     def _encode_chunk(self, text: str) -> bytes:
-        return array("i", self._model.encode(text.encode(errors="replace").decode()).ids).tobytes()
+        (encoded,) = self._model.encode_batch_fast([text.encode(errors="replace").decode()])
+        return array("i", encoded.ids).tobytes()
 
     def decode(self, ids: Ids) -> str:
         return str(self._model.decode([i for i in self._checked(ids) if i != self.end]))

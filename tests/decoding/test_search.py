@@ -122,6 +122,7 @@ def test_lengths_and_repeats_are_controlled(options):
         ({"temperature": 0.5}, np.array([0.04, 0.25, 0.09]) / 0.38),
         ({"temperature": 1, "top_k": 2}, [0, 0.625, 0.375]),
         ({"temperature": 1, "top_p": 0.7}, [0, 0.625, 0.375]),
+        ({"temperature": 1e-300}, [0, 1, 0]),
         ({"temperature": 5, "top_k": 1}, [0, 1, 0]),
     ],
 )

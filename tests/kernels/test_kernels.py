@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from minitrans import Packing, ops, use_kernels
+from minitrans import Packing, Sequences, ops, use_kernels
 from minitrans.backend import kernels_for
 from minitrans.layers import Run
 from minitrans.ops.contract import OPS
@@ -89,6 +89,8 @@ def test_kernels_are_on_by_default_and_can_be_turned_off(monkeypatch):
         ops.tanh,
         ops.sigmoid,
         ops.log_sum_exp,
+        ops.softmax,
+        lambda x: ops.ctc(ops.log_softmax(x), Packing([3]), Sequences.of([[5]]))[0],
         lambda x: ops.layer_norm(x, x[0], x[0], 1e-5),
         lambda x: ops.cross_entropy(x, np.zeros(3, int)),
         lambda x: ops.attention(x, x, x, Packing([3]), Packing([3]), 2, True),
@@ -98,3 +100,35 @@ def test_kernels_do_not_swallow_nan(compute):
     x = np.ones((3, 40), np.float32)
     x[1, 17] = np.nan
     assert np.isnan(compute(x)).any()
+
+
+@pytest.mark.parametrize("on", [True, False])
+def test_what_is_ruled_out_gets_no_probability_and_is_never_picked(on):
+    scores = np.full((4, 40), -np.inf, np.float32)
+    scores[:3, [17, 20]] = 0
+    with use_kernels(on):
+        p = ops.softmax(scores)
+        np.testing.assert_array_equal(p, 0.5 * np.isfinite(scores))
+        assert ops.pick(p[:3], [1e-12, 0.6, 1 - 1e-12]).tolist() == [17, 20, 20]
+
+
+def test_ctc_keeps_its_precision_on_a_long_and_very_unlikely_target():
+    rng = np.random.default_rng(0)
+    logits = rng.standard_normal((600, 9))
+    logits[:, 0] += 30  # the blank: each token then costs about 30 nats
+    log_probs = ops.log_softmax(logits).astype(np.float32)
+    layout = Packing([600]), Sequences.of([rng.integers(1, 9, 200)])
+    (loss, shares), wanted = ops.ctc(log_probs, *layout), ops.ctc(log_probs.astype(float), *layout)
+    assert loss > 5000
+    np.testing.assert_allclose(loss, wanted[0], rtol=1e-6)
+    np.testing.assert_allclose(shares, wanted[1], atol=1e-5)
+
+
+def test_a_change_to_any_kernel_file_is_a_miss_in_the_cache(monkeypatch):
+    from minitrans_kernels.cpu import jit, norm
+
+    kernel = norm.normalise
+    key = kernel.signatures[0], kernel.targetctx
+    assert kernel._cache.load_overload(*key) is not None
+    monkeypatch.setattr(jit._Cache, "sources", jit._Cache.sources + 1)
+    assert kernel._cache.load_overload(*key) is None

@@ -10,9 +10,14 @@ from .jit import INDEX, ROW_OUT, ROWS, ROWS_OUT, Array, helper, kernel
 
 
 @helper()
-def _log_add(a: float, b: float) -> float:
-    high, low = (a, b) if a > b else (b, a)
-    return high if low == -np.inf or low < high - 20 else high + math.log1p(math.exp(low - high))
+def _log_add(a: float, b: float, c: float) -> float:
+    """The sum is held in float64. Its small part, the logarithm, needs only float32."""
+    a, b = max(a, b), min(a, b)
+    high, c = max(a, c), min(a, c)
+    if max(b, c) <= high - 20:  # this includes -inf
+        return high
+    rest = math.exp(np.float32(c - high)) + (math.exp(np.float32(b - high)) if b > high - 20 else 0)
+    return high + math.log(np.float32(1 + rest))
 
 
 @kernel(ROWS, INDEX, INDEX, INDEX, ROW_OUT, ROWS_OUT, types.float64[:, ::1])
@@ -26,24 +31,27 @@ def _ctc(
         states = 2 * len(target) + 1
         for t in range(slots):
             for s in range(states):
-                paths = 0.0 if s < 2 else -np.inf
-                if t:
-                    paths = _log_add(table[t - 1, s], table[t - 1, s - 1] if s else -np.inf)
-                    if s % 2 and s > 1 and target[s // 2] != target[s // 2 - 1]:
-                        paths = _log_add(paths, table[t - 1, s - 2])
+                paths = 0.0 if s < 2 and not t else -np.inf
+                if t and s >= states - 2 * (slots - t):  # an earlier state cannot reach the end
+                    skips = s % 2 and s > 1 and target[s // 2] != target[s // 2 - 1]
+                    step = table[t - 1, s - 1] if s else -np.inf
+                    paths = _log_add(
+                        table[t - 1, s], step, table[t - 1, s - 2] if skips else -np.inf
+                    )
                 table[t, s] = paths + log_probs[first + t, target[s // 2] if s % 2 else 0]
         last, later = table[slots - 1], table[slots]  # later: from a state at t + 1 to the end
-        total = _log_add(last[states - 1], last[states - 2] if states > 1 else -np.inf)
+        total = _log_add(last[states - 1], last[states - 2] if states > 1 else -np.inf, -np.inf)
         losses[i] = -total
         for t in range(slots - 1, -1, -1):
-            for s in range(states):
+            for s in range(min(states, 2 * t + 2)):  # a later one cannot be reached by now
                 paths = 0.0 if s >= states - 2 else -np.inf
                 if t < slots - 1:
-                    paths = _log_add(later[s], later[s + 1] if s + 1 < states else -np.inf)
-                    if s % 2 and s + 2 < states and target[s // 2] != target[s // 2 + 1]:
-                        paths = _log_add(paths, later[s + 2])
-                label = target[s // 2] if s % 2 else 0
-                posterior[first + t, label] += math.exp(table[t, s] + paths - total)
+                    skips = s % 2 and s + 2 < states and target[s // 2] != target[s // 2 + 1]
+                    step = later[s + 1] if s + 1 < states else -np.inf
+                    paths = _log_add(later[s], step, later[s + 2] if skips else -np.inf)
+                label, share = target[s // 2] if s % 2 else 0, table[t, s] + paths - total
+                if not share < -40:
+                    posterior[first + t, label] += math.exp(np.float32(share))
                 later[s] = paths + log_probs[first + t, label]
 
 

@@ -22,6 +22,8 @@ def _products(builder: Any, x: Matrix, own: list[Any], table: Matrix, lines: lis
     totals = [[cgutils.alloca_once_value(builder, zero) for _ in lines] for _ in own]
     with cgutils.for_range_slice(builder, I64(0), x.columns, I64(LANES)) as (j, _):
         rights = [table.load_masked(line, j, zero) for line in lines]
+        for line in lines if len(own) > 1 else ():  # then the processor does not look far enough
+            table.prefetch(builder.add(line, I64(16)), j)
         for i, row in zip(own, totals, strict=True):
             left = x.load_masked(i, j, zero)
             for right, total in zip(rights, row, strict=True):

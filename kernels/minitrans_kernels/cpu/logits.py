@@ -1,6 +1,9 @@
-"""Passes over rows of logits: the loss, and the choice of the best tokens."""
+"""Passes over rows of logits: the softmax, the loss, and the choice of tokens."""
+
+import math
 
 import numpy as np
+from numba import types
 
 from .jit import FLOAT, INDEX, INDEX_OUT, ROW, ROWS, ROWS_OUT, Array, helper, kernel
 from .simd import LANES, any_reaches, below, exp, lane_max, lane_sum, load, maximum, splat, store
@@ -65,6 +68,51 @@ def cross_entropy_backward(
     dlogits = np.empty_like(logits)
     _backward(dlosses, logits, np.ascontiguousarray(targets, np.int64), smoothing, dlogits)
     return dlogits
+
+
+@kernel(ROWS, ROWS_OUT)
+def _softmax(scores: Array, p: Array) -> None:
+    for i in range(len(scores)):
+        largest, total, _ = _powers(scores, i, p)
+        for j in range(0, p.shape[1], LANES):
+            if largest == -np.inf:
+                store(p, i, j, below(load(scores, i, j), 0.0, 0.0, load(scores, i, j)))  # NaN stays
+            else:
+                store(p, i, j, load(p, i, j) * (1 / total))
+
+
+def softmax(scores: Array) -> Array:
+    p, shape = np.empty_like(scores), (math.prod(scores.shape[:-1]), scores.shape[-1])
+    _softmax(scores.reshape(shape), p.reshape(shape))
+    return p
+
+
+@kernel(ROWS, types.float64[::1], types.int64[::1])
+def _pick(weights: Array, shares: Array, ids: Array) -> None:
+    size = weights.shape[1]
+    for i in range(len(weights)):
+        total, block = 0.0, 0
+        for first in range(0, size, LANES):
+            total += lane_sum(load(weights, i, first))
+        left, ids[i] = shares[i] * total, 0
+        for first in range(0, size, LANES):
+            part = lane_sum(load(weights, i, first))
+            if part > 0:
+                block = first
+                if part >= left:
+                    break
+                left -= part
+        for j in range(block, min(block + LANES, size)):  # rounding never leads to a weight of 0
+            if weights[i, j] > 0:
+                ids[i], left = j, left - weights[i, j]
+                if left <= 0:
+                    break
+
+
+def pick(weights: Array, shares: Array) -> Array:
+    ids = np.empty(len(weights), np.int64)
+    _pick(weights, np.array(shares, np.float64), ids)
+    return ids
 
 
 @kernel(ROWS, ROWS_OUT, INDEX_OUT)

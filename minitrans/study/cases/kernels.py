@@ -67,6 +67,8 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "cross_entropy": lambda: [5 * r(n, o), d.ids(n, o), smoothing],
         "cross_entropy_backward": lambda: [r(n), 5 * r(n, o), d.ids(n, o), smoothing],
         "top_k": lambda: [np.round(20 * r(n, o)), d.size(1, min(o, 20))],
+        "softmax": lambda: [20 * r(2, n, o)],
+        "pick": lambda: [np.round(r(n, o)) ** 2, d.rng.random(n)],
         "ctc": lambda: _ctc(d),
         "gru_step": lambda: [*r(2, n, 3 * i), r(n, i)],
         "gru_step_backward": lambda: [r(n, i), *r(2, n, 3 * i), r(n, i)],

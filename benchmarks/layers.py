@@ -1,0 +1,88 @@
+"""Single layers, forward and backward, on shapes drawn at random, beside eager PyTorch."""
+
+import random
+import statistics
+
+import numpy as np
+
+from minitrans import Packing
+from minitrans import layers as L
+from minitrans.workers import Workers, even_cuts
+
+from .common import interleaved, print_table
+
+DRAWS = 10  # for each kind of layer
+
+
+def _kinds(width, heads):
+    """name: a function that gives our layer and the peer's"""
+    from .peers import pytorch_layers as P
+
+    hidden = 3 * width + 1
+    return {
+        "Linear": lambda: (L.Linear(width, hidden), P.nn.Linear(width, hidden)),
+        "LayerNorm": lambda: (L.LayerNorm(width), P.nn.LayerNorm(width)),
+        "RMSNorm": lambda: (L.RMSNorm(width), P.nn.RMSNorm(width)),
+        "FeedForward, ReLU": lambda: (L.FeedForward(width, hidden), P.feed_forward(width, hidden)),
+        "FeedForward, GELU": lambda: (
+            L.FeedForward(width, hidden, "gelu"),
+            P.feed_forward(width, hidden, gelu=True),
+        ),
+        "SelfAttention": lambda: (L.SelfAttention(width, heads), P.attention(width, heads)),
+        "SelfAttention, causal, rotary": lambda: (
+            L.SelfAttention(width, heads, causal=True, rotary=True),
+            P.attention(width, heads, causal=True, positions="rotary"),
+        ),
+        "Convolution": lambda: (L.Convolution(width, width, 3, 2), P.Convolution(width, 3, 2)),
+        "GRU": lambda: (L.GRU(width, width), P.GRU(width)),
+    }
+
+
+def _draw(rng):
+    while True:
+        heads, head_width = rng.randint(1, 8), 2 * round(2 ** rng.uniform(2, 6))
+        sequences, length = round(2 ** rng.uniform(0, 9)), round(2 ** rng.uniform(2, 12))
+        width = heads * head_width
+        if 32 <= width <= 512 and sequences * length * width * (width + length / 6) < 5e8:
+            return width, heads, sequences, length, rng.randint(1, 2)
+
+
+def _ours(layer, x, workers):
+    """As in training, each thread takes whole sequences and has its own gradients."""
+    sequences, length, width = x.shape
+    threads = workers.threads if x.size >= 1 << 17 else 1
+    shards = [
+        (x[a:b].reshape(-1, width), L.Run(layer.weights.zeros_like(), Packing([length] * (b - a))))
+        for a, b in even_cuts(np.ones(sequences), threads)
+    ]
+
+    def both_ways(shard):
+        y, backward = layer(*shard)
+        backward(y)
+
+    return lambda: workers.map(both_ways, shards)
+
+
+def run(options):
+    from .peers import pytorch_layers
+
+    rng, every, rows = random.Random(0), [], []
+    for name in options.only or _kinds(1, 1):
+        found = []
+        for _ in range(DRAWS):
+            width, heads, sequences, length, threads = _draw(rng)
+            layer, peer = _kinds(width, heads)[name]()
+            x = np.random.default_rng(0).standard_normal((sequences, length, width), np.float32)
+            with Workers(threads) as workers:
+                ours = _ours(layer.initialize(), x, workers)
+                theirs = pytorch_layers.prepare(peer, x, threads)
+                seconds = interleaved({"ours": ours, "peer": theirs}, 1, 0.03)
+            shape = f"{sequences} × {length} × {width}, {threads} thread{'s' * (threads > 1)}"
+            found.append((seconds["peer"] / seconds["ours"], shape))
+        every += [{"layer": name, "shape": shape, "× PyTorch": ratio} for ratio, shape in found]
+        mean = statistics.geometric_mean(ratio for ratio, _ in found)
+        rows.append(
+            {"layer": name, "× PyTorch": mean, "lowest": min(found)[0], "at": min(found)[1]}
+        )
+    print_table(rows)
+    return every
