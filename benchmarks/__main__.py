@@ -30,6 +30,7 @@ SUITES = {
 WITH_DATA = {
     "features": features.run,
     "recipes": recipes.run,
+    "seeds": recipes.seeds,
     "toolbox": toolbox.run,
     "scale": scale.run,
     "endurance": scale.endurance,

@@ -11,6 +11,7 @@ from pathlib import Path
 from minitrans.bench import median_seconds
 
 COMMAND = [sys.executable, "-m", "minitrans"]
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 def interleaved(jobs, rounds=5, seconds=0.3):

@@ -1,9 +1,17 @@
 """Decoding beside CTranslate2, which gets the best of its thread settings."""
 
 from minitrans.bench import DECODING
+from minitrans.bench.workloads import Decoding
 from minitrans.workers import Workers
 
 from .common import interleaved, print_table
+
+WORKLOADS = DECODING | {  # other shapes, which nothing was tuned on
+    "g2p-1": Decoding(1, 4, 8, model="g2p"),
+    "g2p-256": Decoding(256, 4, 8, model="g2p"),
+    "long-1": Decoding(1, 1, 500),
+    "long-8": Decoding(8, 4, 200),
+}
 
 
 def run(options):
@@ -12,8 +20,8 @@ def run(options):
     rows = []
     with Workers(options.threads) as workers:
         n = workers.threads
-        for name in options.only or DECODING:
-            workload = DECODING[name]
+        for name in options.only or WORKLOADS:
+            workload = WORKLOADS[name]
             jobs = {
                 split: ctranslate.prepare(workload, *split) for split in {(1, 1), (1, n), (n, 1)}
             }

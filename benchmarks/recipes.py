@@ -7,13 +7,14 @@ from pathlib import Path
 import minitrans
 
 from . import datasets
-from .common import print_table
+from .common import COMMAND, QUIET, print_table, timed_process
 
 RECIPES = {
     "shakespeare-fast": (datasets.shakespeare, "loss"),
     "shakespeare-bytenet": (datasets.shakespeare, "loss"),
     "shakespeare": (datasets.shakespeare, "loss"),
     "cmudict": (datasets.cmudict, "sequence_error"),
+    "cmudict-hour": (datasets.cmudict, "sequence_error"),
     "cmudict-bytenet": (datasets.cmudict, "sequence_error"),
     "multi30k": (datasets.multi30k, "bleu"),
     "multi30k-chars": (datasets.multi30k, "bleu"),
@@ -43,5 +44,19 @@ def run(options):
             row
             | {"metric": metric, "result": f"{getattr(result, metric):.3f}", "chrf": result.chrf}
         )
+    print_table(rows)
+    return rows
+
+
+def seeds(options):
+    """`shakespeare-fast` as a whole process, on ten seeds."""
+    rows = []
+    for seed in range(10):
+        with tempfile.TemporaryDirectory() as scratch:
+            split, out = datasets.shakespeare(options.data, Path(scratch)), Path(scratch, "run")
+            arguments = split.train, "--recipe=shakespeare-fast", f"--seed={seed}", "--out", out
+            seconds, _ = timed_process([*COMMAND, "train", *arguments], **QUIET)
+            loss = minitrans.load(out).evaluate(split.test).loss
+        rows.append({"seed": seed, "seconds": seconds, "loss": f"{loss:.3f}"})
     print_table(rows)
     return rows

@@ -11,9 +11,7 @@ from minitrans.folder import RunFolder
 from minitrans.text.lines import read_lines, read_text
 
 from . import datasets
-from .common import COMMAND, print_table, resident_mb, timed_process
-
-QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+from .common import COMMAND, QUIET, print_table, resident_mb, timed_process
 
 
 def _first_step(*arguments):

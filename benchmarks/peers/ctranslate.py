@@ -29,7 +29,7 @@ def _specification(model):
     spec.encoder.embeddings[0].weight = spec.decoder.embeddings.weight = table
     spec.decoder.projection.weight = table
     for name, stack in (("encoder", spec.encoder), ("decoder", spec.decoder)):
-        stack.position_encodings.encodings = ops.sinusoids(np.arange(64), c.width, table)
+        stack.position_encodings.encodings = ops.sinusoids(np.arange(1024), c.width, table)
         norm(stack.layer_norm, f"{name}.norm")
         for i, layer in enumerate(stack.layer):
             block = f"{name}.blocks.{i}"
@@ -50,7 +50,7 @@ def _specification(model):
 def prepare(workload, inter, intra):
     """`inter` batches side by side, each on `intra` threads."""
     with tempfile.TemporaryDirectory() as folder:
-        _specification(TRAINING["mt"].model()).save(folder)
+        _specification(TRAINING[workload.model].model()).save(folder)
         translator = ctranslate2.Translator(
             folder, compute_type="float32", inter_threads=inter, intra_threads=intra
         )

@@ -72,13 +72,14 @@ class Training:
 
 @dataclass(frozen=True)
 class Decoding:
-    """The `mt` model, with 16 tokens in and exactly 16 out."""
+    """A training workload's model, with `length` tokens in and exactly as many out."""
 
     sentences: int
     beam: int
     length: int = 16
     temperature: float = 0.0
     top_p: float = 1.0
+    model: str = "mt"
 
     @property
     def tokens(self) -> int:
@@ -86,10 +87,12 @@ class Decoding:
 
     def source(self) -> Sequences:
         rng = np.random.default_rng(0)
-        return Sequences.of(rng.integers(3, TRAINING["mt"].symbols, (self.sentences, self.length)))
+        return Sequences.of(
+            rng.integers(3, TRAINING[self.model].symbols, (self.sentences, self.length))
+        )
 
     def prepare(self, workers: Workers, device: str = "cpu") -> Callable[[], object]:
-        model, source = TRAINING["mt"].model(device), self.source()
+        model, source = TRAINING[self.model].model(device), self.source()
         search = Search(
             beam=self.beam, min_length=self.length, temperature=self.temperature, top_p=self.top_p
         )

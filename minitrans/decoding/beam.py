@@ -16,26 +16,30 @@ def beam_search(stepper: Feeder, start: Ids, rules: Rules) -> list[list[Hypothes
     live, tokens = np.arange(count), start
     totals = np.zeros((count, 1))  # (live, width) log-probabilities; a beam starts one wide
     written = np.zeros((count, 0), np.int64)  # (live * width, steps)
+    most_penalty = search.penalty(rules.caps + 1)
     while len(live):
         totals, parents, tokens = _extend(stepper.feed(tokens), totals, written, live, rules)
-        ends = tokens == rules.end
-        scores = totals / search.penalty(written.shape[1] + 1)
-        for i, j in zip(*np.nonzero(ends & (scores > to_beat[live, None])), strict=True):
-            best = finished[live[i]]
-            best.append(Hypothesis(written[parents[i, j]].tolist(), float(scores[i, j])))
-            best.sort(key=lambda hypothesis: -hypothesis.score)
-            del best[search.n_best :]
-            if len(best) == search.n_best:
-                to_beat[live[i]] = best[-1].score
+        ends = (tokens == rules.end).nonzero()
+        if len(ends[0]):
+            scores = totals[ends] / search.penalty(written.shape[1] + 1)
+            for s, row, score in zip(live[ends[0]], parents[ends], scores.tolist(), strict=True):
+                if score > to_beat[s]:
+                    best = finished[s]
+                    best.append(Hypothesis(written[row].tolist(), score))
+                    best.sort(key=lambda hypothesis: -hypothesis.score)
+                    del best[search.n_best :]
+                    if len(best) == search.n_best:
+                        to_beat[s] = best[-1].score
+            totals[ends] = -np.inf
+            order = np.arange(len(live))[:, None], (-totals).argsort(kind="stable")
+            totals, parents, tokens = totals[order], parents[order], tokens[order]
 
         # A log-probability only falls, so the best that one can do is to last until the cap.
-        totals = np.where(ends, -np.inf, totals)
-        hope = totals.max(axis=1) / search.penalty(rules.caps[live] + 1)
-        going = np.flatnonzero(hope > to_beat[live])
-        kept = going[:, None], np.argsort(-totals[going], kind="stable")[:, : search.beam]
-        live, totals = live[going], totals[kept]
+        (going,) = (totals[:, 0] / most_penalty[live] > to_beat[live]).nonzero()
+        kept = going if len(going) < len(live) else slice(None), slice(search.beam)
+        live, totals = live[kept[0]], totals[kept]
         parents, tokens = parents[kept].ravel(), tokens[kept].reshape(-1, 1)
-        written = np.hstack([written[parents], tokens])
+        written = np.concatenate([written.take(parents, axis=0), tokens], axis=1)
         stepper.select(parents)
     return [best or [Hypothesis([], -np.inf)] for best in finished]
 
@@ -43,7 +47,7 @@ def beam_search(stepper: Feeder, start: Ids, rules: Rules) -> list[list[Hypothes
 def _extend(
     logits: Array, totals: Array, written: Ids, live: Ids, rules: Rules
 ) -> tuple[Array, Ids, Ids]:
-    """Each sentence's 2 * beam best extensions, of which at most half can end it.
+    """Each sentence's 2 * beam best extensions, best first. At most half of them can end it.
 
     Returns their log-probabilities, the rows that they extend, and their tokens.
     """
@@ -53,6 +57,6 @@ def _extend(
     rules.apply(logits, live.repeat(width), written)
     values, ids = ops.top_k(logits, k)  # (sentences * width, k)
     extended = totals.reshape(-1, 1) + to_host(values - log_totals[:, None])
-    order = np.argsort(-extended.reshape(sentences, -1), kind="stable")[:, : 2 * rules.search.beam]
-    order += np.arange(sentences)[:, None] * width * k
-    return extended.ravel()[order], order // k, to_host(ids).ravel()[order]
+    order = (-extended).reshape(sentences, -1).argsort(kind="stable")[:, : 2 * rules.search.beam]
+    order = order + np.arange(0, extended.size, width * k)[:, None]
+    return extended.take(order), order // k, to_host(ids).take(order)

@@ -23,7 +23,9 @@ class Feeder:
     def feed(self, tokens: Ids) -> Array:
         """(rows, count) ids -> (rows, vocabulary) logits for the token after them"""
         if self.window is not None:
-            self.recent = tokens if self.recent is None else np.hstack([self.recent, tokens])
+            self.recent = (
+                tokens if self.recent is None else np.concatenate([self.recent, tokens], 1)
+            )
             if self.recent.shape[1] > self.window:
                 keep = max(min(tokens.shape[1], self.window), self.window // 2)
                 tokens = self.recent = self.recent[:, -keep:]
