@@ -122,8 +122,9 @@ class Trained:
             search, tokenizer.end, np.array(tokenizer.unwritable, int), np.array([max_tokens])
         )
         window = self.settings.text.context if self.settings.model.arch == "transformer" else None
-        with self._workers():
-            found = decode(self.model, None, start[None], rules, [mix_keys(search.seed, 0)], window)
+        keys = [mix_keys(search.seed, 0)]
+        with self._workers() as workers:
+            found = decode(self.model, None, start[None], rules, keys, window, workers)
         return tokenizer.decode([*ids.tolist(), *found[0][0].ids])[len(tokenizer.decode(ids)) :]
 
     def score(

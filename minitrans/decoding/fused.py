@@ -1,5 +1,8 @@
 """A stepper that makes one kernel call for a token, where the layers make dozens."""
 
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 
 from minitrans_kernels.cpu.attention import TILE
@@ -12,11 +15,13 @@ from ..models import Model
 from ..ops.contract import check_ids, require
 from ..ops.positions import sinusoid_table
 from ..packing import Sequences
+from ..workers import Workers
 from .program import Program
 from .stepper import Feeder
 
 _NO_LAYERS, _NO_LOGITS = np.empty((0, 0, 0), np.float32), np.empty((0, 0), np.float32)
 _NO_ROWS: Ids = np.empty((0, 0), np.int64)
+_WORTH_SHARING = 1 << 21  # weights in a matrix: a smaller one is read before a thread wakes
 
 
 class FusedStepper(Feeder):
@@ -30,10 +35,12 @@ class FusedStepper(Feeder):
         decoder: Program,
         source: Sequences | None = None,
         window: int | None = None,
+        workers: Workers | None = None,
     ) -> None:
         # Beside what attention keeps, a whole prompt's activations are small.
         super().__init__(window, 2**62 if decoder.reach == np.inf else 512)
         self.program, self.source, self.spans, self.longest = decoder, _NO_LAYERS, _NO_ROWS, 0
+        self.workers, self.rows = workers, len(source) if source else None
         self._restart()
         if encoder and source:
             self._encode(encoder, model.unfold(source))
@@ -48,7 +55,7 @@ class FusedStepper(Feeder):
         self.spans[:, 0], self.spans[:, 1] = packing.starts, packing.offsets[1:]
         sinusoids, work, scratch = _room(encoder, packing.tokens, self.longest, self.longest)
         run(
-            encoder.steps, encoder.weights.flat, sinusoids,
+            encoder.steps, 0, 1, encoder.weights.flat, sinusoids,
             np.ascontiguousarray(source.ids, np.int64), packing.offsets, 0,
             self.source, 0, _NO_ROWS, 0, _NO_LAYERS, _NO_ROWS, work, scratch, _NO_LOGITS,
         )  # fmt: skip
@@ -64,12 +71,16 @@ class FusedStepper(Feeder):
         check_positions(self.position + count, program.most_positions)
         ids = np.ascontiguousarray(tokens, np.int64).ravel()
         logits = np.empty((rows, program.logits), np.float32)
-        if not run(
-            program.steps, program.weights.flat, self.sinusoids, ids, self.offsets, self.position,
+        state = (
+            program.weights.flat, self.sinusoids, ids, self.offsets, self.position,
             self.kept, self.used, self.history, self.remembered,
             self.source, self.spans, self.work, self.scratch, logits,
-        ):  # fmt: skip
-            check_ids(ids, program.symbols)
+        )  # fmt: skip
+        for steps, workers in self.stages:
+            if workers:
+                _share(workers, steps, state)
+            elif not run(steps, 0, 1, *state):
+                check_ids(ids, program.symbols)
         self.used, self.remembered = self.used + tokens.size, self.remembered + count
         return logits
 
@@ -78,7 +89,7 @@ class FusedStepper(Feeder):
         return bool(too_many or self.remembered + count > self.history.shape[1])
 
     def _make_room(self, rows: int, count: int) -> None:
-        program, going = self.program, len(self.history) or len(self.spans) or rows
+        program, going = self.program, rows if self.rows is None else self.rows
         require(rows == going, f"there are tokens for {rows} sequences, but {going} are under way")
         if self._is_full(rows, count):
             self._move(rows, count)
@@ -87,6 +98,17 @@ class FusedStepper(Feeder):
         room = _room(program, rows * count, positions, max(columns, self.longest))
         self.sinusoids, self.work, self.scratch = room
         self.shape, self.offsets = (rows, count), np.arange(0, (rows + 1) * count, count)
+        self.rows, self.stages = rows, self._stages(rows * count)
+
+    def _stages(self, tokens: int) -> list[tuple[Any, Workers | None]]:
+        """Runs of steps for one thread, and between them the products that the workers share."""
+        steps, workers = self.program.steps, self.workers
+        if workers is None or workers.threads == 1:
+            return [(steps, None)]
+        (large,) = (self.program.products * max(1, tokens // 16) >= _WORTH_SHARING).nonzero()
+        cuts = [0, *(i + after for i in large.tolist() for after in (0, 1)), len(steps)]
+        runs = enumerate(pairwise(cuts))
+        return [(steps[a:b], workers if i % 2 else None) for i, (a, b) in runs if a < b]
 
     def _move(self, rows: int, count: int) -> None:
         """Copy what can still be read to a new store, with room for more."""
@@ -103,10 +125,16 @@ class FusedStepper(Feeder):
 
     def select(self, rows: Ids) -> None:
         super().select(rows)
+        if len(rows) != self.rows:
+            self.rows, self.shape = len(rows), (0, 0)
         if len(self.history):
             self.history = self.history.take(rows, axis=0)
         if len(self.spans):
             self.spans = self.spans.take(rows, axis=0)
+
+
+def _share(workers: Workers, steps: Any, state: tuple[Any, ...]) -> None:
+    workers.map(lambda part: run(steps, part, workers.threads, *state), range(workers.threads))
 
 
 def _room(program: Program, tokens: int, positions: int, keys: int) -> tuple[Array, Array, Array]:

@@ -59,6 +59,11 @@ class Program:
         for layer in wanted or []:
             self._keep(self._write(layer, y))
         self.steps, self.columns = self._place_values()
+        do, inputs = self.steps["do"], self.steps["x"][:, 1]
+        outputs = np.select(
+            [do == Do.LINEAR, do == Do.LOGITS], [self.steps["y"][:, 1], self.logits]
+        )
+        self.products = inputs * outputs  # the size of each step's matrix, or 0
 
     def _write(self, layer: Any, x: Value) -> Value:
         kind, write, step = type(layer), self._write, self._step
@@ -202,9 +207,8 @@ class Program:
             for value in dict.fromkeys(values.values()):
                 if value.last_read == i:
                     free[value.width].append(value.column)
-            for name, field in (
-                fields | {k: (v.column, v.width) for k, v in values.items()}
-            ).items():
+            places = {name: (value.column, value.width) for name, value in values.items()}
+            for name, field in (fields | places).items():
                 steps[name][i] = field
         return steps, columns
 

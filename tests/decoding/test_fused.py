@@ -6,14 +6,15 @@ import weakref
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from minitrans import InputError, Sequences, use_kernels
-from minitrans.decoding import Stepper
+from minitrans.decoding import Stepper, fused
 from minitrans.decoding.decode import stepper_for
 from minitrans.decoding.fused import FusedStepper
 from minitrans.layers import Linear, ReLU, Tanh
 from minitrans.models import ModelConfig, Vocabulary, build_model
+from minitrans.workers import Workers
 from tests.support.toys import draws
 
 SOURCE, START = Sequences.of([[3, 4, 5, 1], [6, 1]]), np.array([[0], [0]])
@@ -55,17 +56,17 @@ def test_the_steps_equal_the_layers(arch, pairs, d):
     packing = d.packing(rows, 0, d.choice([3, 40]))
     source = Sequences(d.ids(packing.tokens, symbols), packing) if pairs else None
     window = None if pairs else d.choice([None, 20])
-    fused, plain = stepper_for(model, source, window), Stepper(model.copy(float), source, window)
-    assert isinstance(fused, FusedStepper)
+    quick, plain = stepper_for(model, source, window), Stepper(model.copy(float), source, window)
+    assert isinstance(quick, FusedStepper)
     for _ in range(30):  # long enough for the store to move
         if d.rng.random() < 0.3:
             chosen = d.ids(d.rng.integers(1, 8), rows)
-            fused.select(chosen)
+            quick.select(chosen)
             plain.select(chosen)
             rows = len(chosen)
         tokens = d.rng.integers(0, symbols, (rows, d.rng.choice([1, 1, 1, 2, 35])))
         wanted = plain.feed(tokens)
-        assert_allclose(fused.feed(tokens), wanted, atol=1e-4 * np.abs(wanted).max())
+        assert_allclose(quick.feed(tokens), wanted, atol=1e-4 * np.abs(wanted).max())
 
 
 class Doubled(ReLU):
@@ -124,6 +125,26 @@ def test_the_layers_run_whatever_has_no_steps():
 def test_bad_input_is_refused(source, tokens, message):
     with pytest.raises(InputError, match=message):
         stepper_for(build(positions="learned", max_positions=6), source).feed(np.array(tokens))
+
+
+@pytest.mark.parametrize("rows", [1, 4, 9])
+def test_threads_that_share_the_products_change_nothing(rows, monkeypatch):
+    monkeypatch.setattr(fused, "_WORTH_SHARING", 2000)
+    model = build(False, symbols=150, width=36, ff_width=200)
+    with Workers(3) as workers:
+        alone, shared = stepper_for(model, None), stepper_for(model, None, idle=workers)
+        for count in (40, 1, 1):
+            tokens = np.random.default_rng(count).integers(0, 150, (rows, count))
+            assert_array_equal(shared.feed(tokens), alone.feed(tokens))
+            assert any(sharing for _, sharing in shared.stages)
+
+
+def test_tokens_for_rows_that_were_dropped_are_refused():
+    stepper = stepper_for(build(), SOURCE)
+    stepper.feed(START)
+    stepper.select(np.array([1]))
+    with pytest.raises(InputError, match="tokens for 2 sequences, but 1"):
+        stepper.feed(START)
 
 
 def test_bytenet_generates_in_constant_memory():

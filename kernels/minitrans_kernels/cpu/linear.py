@@ -3,7 +3,7 @@
 import numpy as np
 
 from .dots import AT_ONCE, FEW, dots, few_dots
-from .jit import INDEX, ROWS, ROWS_OUT, VIEW, Array, kernel
+from .jit import INDEX, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, kernel
 from .product import product
 from .simd import LANES, load, store
 
@@ -42,7 +42,7 @@ def linear_backward(
     return dx
 
 
-@kernel(VIEW, ROWS, ROWS_OUT)
+@kernel(VIEW, ROWS, VIEW_OUT)
 def against_rows(x: Array, table: Array, y: Array) -> None:
     if len(x) == 1:
         for first in range(0, len(table), LANES):

@@ -13,7 +13,7 @@ from .elementwise import GELU, RELU, SIGMOID, TANH, activate, turn
 from .jit import INDEX, INDEX_OUT, INT, ROW, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, kernel
 from .linear import against_rows
 from .norm import normalise
-from .product import product
+from .product import PANEL, product
 from .simd import LANES, load, splat, store
 from .views import matrix
 
@@ -46,6 +46,12 @@ STEP = np.dtype(
     align=True,
 )
 _STEPS, _LAYERS = numba.from_dtype(STEP)[::1], types.float32[:, :, ::1]
+
+
+@helper()
+def _part(columns: int, part: int, parts: int) -> slice:
+    size = -(-columns // (parts * PANEL)) * PANEL
+    return slice(part * size, (part + 1) * size)
 
 
 @helper(VIEW, INT, VIEW_OUT, INT)
@@ -84,12 +90,14 @@ def _by_position(
 
 
 @kernel(
-    _STEPS, ROW, ROWS, INDEX, INDEX, INT,
+    _STEPS, INT, INT,
+    ROW, ROWS, INDEX, INDEX, INT,
     _LAYERS, INT, INDEX_OUT, INT,
     _LAYERS, INDEX_OUT, types.float32[::1], ROWS_OUT, ROWS_OUT,
 )  # fmt: skip
 def run(
-    steps: Array, weights: Array, sinusoids: Array, ids: Array, offsets: Array, position: int,
+    steps: Array, part: int, parts: int,
+    weights: Array, sinusoids: Array, ids: Array, offsets: Array, position: int,
     kept: Array, used: int, history: Array, remembered: int,
     source: Array, spans: Array, work: Array, scratch: Array, logits: Array,
 ) -> bool:  # fmt: skip
@@ -97,6 +105,7 @@ def run(
 
     `kept` is (slots, capacity, width) with `used` rows filled. history[s, :remembered] are the
     rows of sequence s's latest positions, and spans[s] is (start, stop) of its `source` rows.
+    A matrix product fills only one `part` of its columns, so that threads can share it.
     """
     n, sequences = len(ids), len(offsets) - 1
     for s in range(len(history)):
@@ -110,7 +119,11 @@ def run(
         do, width = step.do, y.shape[1]
         bias = matrix(weights, max(step.bias, 0), int(step.bias >= 0), width)
         if do == Do.LINEAR:
-            product(x, matrix(weights, step.weight, x.shape[1], width), y, bias)
+            weight, some = (
+                matrix(weights, step.weight, x.shape[1], width),
+                _part(width, part, parts),
+            )
+            product(x, weight[:, some], y[:, some], bias[:, some])
         elif do == Do.NORM:
             normalise(x, matrix(weights, step.weight, 1, width), bias, step.number, y, scratch)
         elif do == Do.ACTIVATE:
@@ -118,9 +131,9 @@ def run(
         elif do == Do.ROTATE:
             turn(x, a, b, np.float32(1), y)
         elif do == Do.LOGITS:
-            count = n // sequences
+            count, some = n // sequences, _part(step.size, part, parts)
             table = matrix(weights, step.weight, step.size, x.shape[1])
-            against_rows(x[count - 1 :: count], table, logits)
+            against_rows(x[count - 1 :: count], table[some], logits[:, some])
         elif do == Do.ADD or do == Do.MULTIPLY:
             for t in range(n):
                 for j in range(0, width, LANES):
