@@ -40,7 +40,7 @@ def choose_settings(
     )
     if asked.train.steps is None and asked.train.minutes is None:
         chosen["minutes"] = round(min(10, max(0.1, _tokens(corpus.train) / 200_000)), 1)
-    chosen |= _size(chosen, given, corpus.train, codec, _FLOPS[device] * min(threads, 8))
+    chosen |= _size(chosen, given, corpus, codec, _FLOPS[device] * min(threads, 8))
     if tuning:  # more would undo what the weights have learnt
         chosen["dropout"] = min(chosen["dropout"], 0.1)
     return Settings.from_flat(chosen | dict(given))
@@ -85,10 +85,11 @@ def _method(asked: Settings, given: Mapping[str, Any], tuning: bool) -> dict[str
 
 
 def _size(
-    chosen: dict[str, Any], given: Mapping[str, Any], examples: Examples, codec: Codec, flops: float
+    chosen: dict[str, Any], given: Mapping[str, Any], corpus: Corpus, codec: Codec, flops: float
 ) -> dict[str, Any]:
     """The largest model that the time and the data can feed, with a batch and dropout to match."""
-    asked, tokens = Settings.from_flat(chosen | dict(given)), _tokens(examples)
+    asked, examples = Settings.from_flat(chosen | dict(given)), corpus.train
+    tokens, scored = _tokens(examples), min(corpus.valid.tokens, asked.train.valid_tokens)
     minutes, steps = asked.train.minutes, asked.train.steps
     best: dict[str, Any] = {}
     seen: float
@@ -117,6 +118,9 @@ def _size(
         dropout = round(20 * min(0.3, max(0.0, 0.08 * math.log2(pressure / 10)))) / 20
         decay = 0.0 if asked.train.optimizer == "sgd" else 0.05 if dropout else 0.01
         best = size | {"batch_tokens": batch, "dropout": dropout, "weight_decay": decay}
+        if minutes is not None and not given.keys() & {"patience", "average"}:
+            # Scoring a token costs a third of learning from it, so this is 3% of the time.
+            best["validations"] = min(10, max(3, int(0.1 * seen / scored)))
     return best
 
 

@@ -69,6 +69,16 @@ def test_the_steps_equal_the_layers(arch, pairs, d):
         assert_allclose(quick.feed(tokens), wanted, atol=1e-4 * np.abs(wanted).max())
 
 
+def test_a_long_prompt_and_history_equal_the_layers():
+    model, ids = (
+        build(False, positions="rotary"),
+        np.random.default_rng(0).integers(0, 9, (2, 1103)),
+    )
+    quick, plain = stepper_for(model, None), Stepper(model, None)
+    for tokens in np.split(ids, [1100, 1101, 1102], axis=1):
+        assert_allclose(quick.feed(tokens), plain.feed(tokens), atol=1e-4)
+
+
 class Doubled(ReLU):
     def forward(self, x, run):
         return 2 * super().forward(x, run)[0], None

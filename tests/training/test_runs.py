@@ -225,6 +225,19 @@ def test_defaults_grow_with_the_time_given_and_not_past_the_data(tmp_path, monke
     assert size("big", 10) > 4 * size("big", 0.1) >= 4 * size("small", 10)
 
 
+def test_a_short_run_validates_less_often_unless_something_counts_on_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop.Loop, "run", lambda self: None)
+    (text := tmp_path / "text.txt").write_text(TEXT * 300)
+
+    def validations(**given):
+        trained = train(text, tmp_path / str(given), task="lm", threads=2, quiet=True, **given)
+        return trained.settings.train.validations
+
+    assert validations(minutes=0.02) == 3
+    assert validations(minutes=10) == validations(steps=5) == 10
+    assert validations(minutes=0.02, patience=4) == validations(minutes=0.02, validations=10) == 10
+
+
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [

@@ -10,7 +10,19 @@ import numpy as np
 from .dots import dots
 from .jit import BOOL, FLOAT, INDEX, INT, ROWS, ROWS_OUT, VIEW, Array, helper, kernel
 from .product import product
-from .simd import LANES, below, exp, lane_max, lane_numbers, lane_sum, load, maximum, splat, store
+from .simd import (
+    LANES,
+    below,
+    exp,
+    lane_max,
+    lane_numbers,
+    lane_sum,
+    load,
+    maximum,
+    prefetch,
+    splat,
+    store,
+)
 from .views import matrix
 
 TILE = 32
@@ -45,6 +57,15 @@ def _weights(q: Array, k: Array, causal: bool, scale: float, p: Array) -> None:
 
 
 @helper()
+def _fetch_ahead(x: Array, rows: Array, first: int, count: int) -> None:
+    """Ask for a later block of a long history, which has left the cache since the last token."""
+    if count > 1024:
+        for i in range(first + 32, min(first + 32 + LANES, count)):
+            for j in range(0, x.shape[1], 16):
+                prefetch(x, i if rows is None else rows[0, i], j)
+
+
+@helper()
 def attend_one(
     q: Array, k: Array, v: Array, rows: Array, heads: int, y: Array, scratch: Array
 ) -> None:
@@ -52,6 +73,7 @@ def attend_one(
     count, width = len(k) if rows is None else rows.shape[1], q.shape[1] // heads
     p, scale = matrix(scratch, 0, heads, count), np.float32(1 / np.sqrt(width))
     for first in range(0, count, LANES):  # all heads of a few keys, so that each is fetched once
+        _fetch_ahead(k, rows, first, count)
         for h in range(heads):
             head = slice(h * width, (h + 1) * width)
             store(p, h, first, dots(q[:, head], k[:, head], rows, first))
@@ -67,12 +89,13 @@ def attend_one(
         share = np.float32(1) / lane_sum(total)
         for i in range(0, count, LANES):
             store(p, h, i, load(p, h, i) * share)
-    for first in range(0, max(count, 1), 16):
+    for first in range(0, max(count, 1), LANES):
+        _fetch_ahead(v, rows, first, count)
         for h in range(heads):
             vs, ys = v[:, h * width : (h + 1) * width], y[:, h * width : (h + 1) * width]
             for j in range(0, width, LANES):
                 mixed = splat(0.0)
-                for i in range(first, min(first + 16, count)):
+                for i in range(first, min(first + LANES, count)):
                     mixed += load(vs, i if rows is None else rows[0, i], j) * p[h, i]
                 store(ys, 0, j, mixed + load(ys, 0, j) if first else mixed)
 

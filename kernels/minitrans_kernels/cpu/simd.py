@@ -195,6 +195,11 @@ def store(builder: Any, x: Matrix, i: Any, j: Any, value: Any) -> None:
     x.store(i, j, value)
 
 
+@primitive(types.none)
+def prefetch(builder: Any, x: Matrix, i: Any, j: Any) -> None:
+    x.prefetch(i, j)
+
+
 @primitive(VECTOR)
 def splat(builder: Any, value: Any) -> Any:
     return value
