@@ -60,6 +60,10 @@ class RawPairs:
         read = pairs[: self.read]
         return [source for source, _ in read], [target for _, target in read]
 
+    def _leaked(self) -> int:
+        trained = {source for source, _ in self.pairs[: self.read]}
+        return sum(source in trained for source, _ in self.pairs[self.read :])
+
     def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Kinds of token and, for BPE, a size at which most pieces are still seen often."""
         sources, targets = self._sides(self.pairs)
@@ -127,6 +131,11 @@ class RawPairs:
             f"First pair: {self.pairs[0][0][:200]!r} -> {self.pairs[0][1][:200]!r}",
             f"Read {self.read:,} pairs: {len(train):,} kept for training, {validation}, {left_out}",
         ]
+        if valid_given and (shared := self._leaked()):
+            notes.append(
+                f"{shared:,} validation pairs have a source that training also has, "
+                "which can mislead the choice of the best weights"
+            )
         valid = valid if len(valid) else train
         train_examples, valid_examples = (
             PairExamples(source.take(part), target.take(part), codec.target.start)

@@ -164,6 +164,11 @@ def test_the_best_weights_are_kept_and_patience_stops_the_run(tmp_path):
     assert trained.evaluate(contrary).loss == pytest.approx(min(losses), 1e-5)
 
 
+def test_validation_sources_that_training_has_are_counted(tmp_path, capsys):
+    train(PAIRS[:100], tmp_path, valid=PAIRS[93:120], **TINY | {"quiet": False})
+    assert "7 validation pairs have a source" in capsys.readouterr().err
+
+
 def test_choice_by_a_metric_and_averaging(tmp_path):
     settings = TINY | {"steps": 60, "validations": 6, "average": 3, "select_by": "chrf"}
     trained = train(PAIRS, tmp_path, valid=PAIRS[:40], **settings)
