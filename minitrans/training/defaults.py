@@ -118,10 +118,17 @@ def _size(
         dropout = round(20 * min(0.3, max(0.0, 0.08 * math.log2(pressure / 10)))) / 20
         decay = 0.0 if asked.train.optimizer == "sgd" else 0.05 if dropout else 0.01
         best = size | {"batch_tokens": batch, "dropout": dropout, "weight_decay": decay}
-        if minutes is not None and not given.keys() & {"patience", "average"}:
-            # Scoring a token costs a third of learning from it, so this is 3% of the time.
-            best["validations"] = min(10, max(3, int(0.1 * seen / scored)))
+        if minutes is not None and not given.keys() & {"patience", "average", "validations"}:
+            best |= _validation(seen, scored)
     return best
+
+
+def _validation(seen: float, scored: int) -> dict[str, Any]:
+    """About 3% of the time: scoring a token costs a third of learning from it."""
+    affordable = int(0.1 * seen)
+    if affordable >= 3 * scored:
+        return {"validations": min(10, affordable // scored)}
+    return {"validations": 3, "valid_tokens": max(affordable // 3, 8192)}
 
 
 def _fit_heads(width: int, given: Mapping[str, Any]) -> dict[str, Any]:

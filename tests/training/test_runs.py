@@ -236,11 +236,17 @@ def test_a_short_run_validates_less_often_unless_something_counts_on_it(tmp_path
 
     def validations(**given):
         trained = train(text, tmp_path / str(given), task="lm", threads=2, quiet=True, **given)
-        return trained.settings.train.validations
+        return trained.settings.train.validations, trained.settings.train.valid_tokens
 
-    assert validations(minutes=0.02) == 3
-    assert validations(minutes=10) == validations(steps=5) == 10
-    assert validations(minutes=0.02, patience=4) == validations(minutes=0.02, validations=10) == 10
+    assert validations(minutes=0.005) == (3, 8192)
+    short = {"minutes": 0.005}
+    for given in [
+        {"minutes": 10},
+        {"steps": 5},
+        short | {"patience": 4},
+        short | {"validations": 10},
+    ]:
+        assert validations(**given) == (10, 32_768)
 
 
 @pytest.mark.parametrize(
