@@ -240,13 +240,13 @@ def test_a_short_run_validates_less_often_unless_something_counts_on_it(tmp_path
 
     assert validations(minutes=0.005) == (3, 8192)
     short = {"minutes": 0.005}
-    for given in [
+    for chosen in [
         {"minutes": 10},
         {"steps": 5},
         short | {"patience": 4},
         short | {"validations": 10},
     ]:
-        assert validations(**given) == (10, 32_768)
+        assert validations(**chosen) == (10, 32_768)
 
 
 @pytest.mark.parametrize(
