@@ -10,6 +10,7 @@ from minitrans import layers as L
 from minitrans.workers import Workers, even_cuts
 
 from .common import interleaved, print_table
+from .shapes import draw_sizes
 
 DRAWS = 10  # for each kind of layer
 
@@ -38,15 +39,6 @@ def _kinds(width, heads):
     }
 
 
-def _draw(rng):
-    while True:
-        heads, head_width = rng.randint(1, 8), 2 * round(2 ** rng.uniform(2, 6))
-        sequences, length = round(2 ** rng.uniform(0, 9)), round(2 ** rng.uniform(2, 12))
-        width = heads * head_width
-        if 32 <= width <= 512 and sequences * length * width * (width + length / 6) < 5e8:
-            return width, heads, sequences, length, rng.randint(1, 2)
-
-
 def _ours(layer, x, workers):
     """As in training, each thread takes whole sequences and has its own gradients."""
     sequences, length, width = x.shape
@@ -70,7 +62,7 @@ def run(options):
     for name in options.only or _kinds(1, 1):
         found = []
         for _ in range(DRAWS):
-            width, heads, sequences, length, threads = _draw(rng)
+            (width, heads, sequences, length), threads = draw_sizes(rng, 5e8), rng.randint(1, 2)
             layer, peer = _kinds(width, heads)[name]()
             x = np.random.default_rng(0).standard_normal((sequences, length, width), np.float32)
             with Workers(threads) as workers:

@@ -9,14 +9,18 @@ from minitrans.workers import Workers
 from .common import interleaved, print_table
 
 
-def draw(rng):
+def draw_sizes(rng, cost):
     """Widths from 32 to 512, batches of 1 to 512 and lengths to 4,096, within a bounded cost."""
     while True:
         heads, head_width = rng.randint(1, 8), 2 * round(2 ** rng.uniform(2, 6))
         sequences, length = round(2 ** rng.uniform(0, 9)), round(2 ** rng.uniform(2, 12))
         width = heads * head_width
-        if 32 <= width <= 512 and sequences * length * width * (width + length / 6) < 3e8:
-            break
+        if 32 <= width <= 512 and sequences * length * width * (width + length / 6) < cost:
+            return width, heads, sequences, length
+
+
+def draw(rng):
+    width, heads, sequences, length = draw_sizes(rng, 3e8)
     config = ModelConfig(
         arch=rng.choice(["transformer"] * 4 + ["bytenet"]),
         width=width,
