@@ -5,7 +5,7 @@ a lookup followed by a linear map, and its backward pass is theirs in reverse.
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -62,22 +62,32 @@ class Window:
         return packing.remember(self, index)
 
 
-def _side_by_side(x: Array, weight: Array, packing: Packing, window: Window) -> Array:
+def _check(x: Array, weight: Array, _: Array, packing: Packing, window: Window) -> None:
     require(packing.extent == len(x), "the packing does not fit the convolution's input")
     require(window.kernel == len(weight), "the weight needs one matrix for each tap")
+
+
+def _check_backward(dy: Array, x: Array, weight: Array, dweight: Array, *rest: Any) -> None:
+    _check(x, weight, *rest)
+    packing, window = rest[1:]
+    require(len(dy) * window.kernel == len(window.taps(packing)), "dy needs a row for each output")
+    require(dweight.flags.c_contiguous, "convolve_backward: dweight must be contiguous")
+
+
+def _side_by_side(x: Array, packing: Packing, window: Window) -> Array:
     return gather_rows(x, window.taps(packing)).reshape(-1, window.kernel * x.shape[1])
 
 
-@op(x="n i", weight="k i o", bias="o?")
+@op(_check, x="n i", weight="k i o", bias="o?")
 def convolve(
     x: Array, weight: Array, bias: Array | None, packing: Packing, window: Window
 ) -> Array:
     """y = [tap 0, tap 1, ...] [W[0]; W[1]; ...] + b"""
-    taps = _side_by_side(x, weight, packing, window)  # (outputs, kernel * inputs)
+    taps = _side_by_side(x, packing, window)  # (outputs, kernel * inputs)
     return linear(taps, weight.reshape(-1, weight.shape[2]), bias)
 
 
-@op(dy="m o", x="n i", weight="k i o", dweight="k i o", dbias="o?")
+@op(_check_backward, dy="m o", x="n i", weight="k i o", dweight="k i o", dbias="o?")
 def convolve_backward(
     dy: Array,
     x: Array,
@@ -88,7 +98,6 @@ def convolve_backward(
     window: Window,
 ) -> Array:
     """dW[j] += tap_j^T dy, and each input collects dy W[j]^T from every output that read it."""
-    require(dweight.flags.c_contiguous, "convolve_backward: dweight must be contiguous")
-    taps, stacked = _side_by_side(x, weight, packing, window), (-1, weight.shape[2])
+    taps, stacked = _side_by_side(x, packing, window), (-1, weight.shape[2])
     dtaps = linear_backward(dy, taps, weight.reshape(stacked), dweight.reshape(stacked), dbias)
     return scatter_rows(dtaps.reshape(-1, x.shape[1]), window.taps(packing), len(x))

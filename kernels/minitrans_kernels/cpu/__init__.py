@@ -1,8 +1,21 @@
 """The CPU kernels, in Numba. Importing this package compiles them or loads them from the cache."""
 
 from .. import public_functions
-from . import attention, ctc, elementwise, gru, linear, logits, norm, optimizer, program
+from . import (
+    attention,
+    convolution,
+    ctc,
+    elementwise,
+    gru,
+    linear,
+    logits,
+    norm,
+    optimizer,
+    program,
+)
 
 __all__ = ["KERNELS", "program"]
 
-KERNELS = public_functions(attention, ctc, elementwise, gru, linear, logits, norm, optimizer)
+KERNELS = public_functions(
+    attention, convolution, ctc, elementwise, gru, linear, logits, norm, optimizer
+)

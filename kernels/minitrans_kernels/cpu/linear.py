@@ -11,7 +11,7 @@ _NOTHING = np.empty((0, 0), np.float32)
 
 
 @kernel(VIEW, VIEW, ROWS_OUT, ROWS)
-def _product(a: Array, b: Array, c: Array, start: Array) -> None:
+def linear_into(a: Array, b: Array, c: Array, start: Array) -> None:
     product(a, b, c, start)
 
 
@@ -30,7 +30,7 @@ def _backward(dy: Array, x: Array, weight: Array, dx: Array, dweight: Array, dbi
 
 def linear(x: Array, weight: Array, bias: Array | None) -> Array:
     y = np.empty((len(x), weight.shape[1]), np.float32)
-    _product(x, weight, y, _NOTHING if bias is None else bias[None])
+    linear_into(x, weight, y, _NOTHING if bias is None else bias[None])
     return y
 
 
@@ -61,7 +61,7 @@ def dot_rows(x: Array, table: Array) -> Array:
 
 
 def dot_rows_backward(dy: Array, x: Array, table: Array, dtable: Array) -> Array:
-    _product(dy.T, x, dtable, dtable)
+    linear_into(dy.T, x, dtable, dtable)
     return linear(dy, table, None)
 
 

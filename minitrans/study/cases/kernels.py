@@ -35,6 +35,16 @@ def _attention(d: Draw, backward: bool) -> list[Any]:
     return [d.normal(*q.shape)] * backward + [q, k, v, queries, keys, heads, causal]
 
 
+def _convolution(d: Draw, backward: bool) -> list[Any]:
+    window, packing = d.window(), d.packing(shortest=0, longest=d.choice([9, 1500]))
+    shape = window.kernel, _size(d), _size(d)
+    x, bias = d.normal(packing.tokens, shape[1]), d.choice([d.normal(shape[2]), None])
+    if not backward:
+        return [x, d.normal(*shape), bias, packing, window]
+    dy = d.normal(int(window.output_lengths(packing.lengths).sum()), shape[2])
+    return [dy, x, *d.normal(2, *shape), bias, packing, window]
+
+
 def _ctc(d: Draw) -> list[Any]:
     size = d.size(2, 9)
     slots, targets = ctc_layout(d, size, 12)
@@ -63,6 +73,8 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "rotate": lambda: [r(n, pairs), *r(2, n, i)],
         "attention": lambda: _attention(d, False),
         "attention_backward": lambda: _attention(d, True),
+        "convolve": lambda: _convolution(d, False),
+        "convolve_backward": lambda: _convolution(d, True),
         "log_sum_exp": lambda: [20 * r(n, o)],
         "cross_entropy": lambda: [5 * r(n, o), d.ids(n, o), smoothing],
         "cross_entropy_backward": lambda: [r(n), 5 * r(n, o), d.ids(n, o), smoothing],
