@@ -67,7 +67,7 @@ def _check(x: Array, weight: Array, _: Array, packing: Packing, window: Window) 
     require(window.kernel == len(weight), "the weight needs one matrix for each tap")
 
 
-def _check_backward(dy: Array, x: Array, weight: Array, dweight: Array, *rest: Any) -> None:
+def _check_gradients(dy: Array, x: Array, weight: Array, dweight: Array, *rest: Any) -> None:
     _check(x, weight, *rest)
     packing, window = rest[1:]
     require(len(dy) * window.kernel == len(window.taps(packing)), "dy needs a row for each output")
@@ -87,7 +87,7 @@ def convolve(
     return linear(taps, weight.reshape(-1, weight.shape[2]), bias)
 
 
-@op(_check_backward, dy="m o", x="n i", weight="k i o", dweight="k i o", dbias="o?")
+@op(_check_gradients, dy="m o", x="n i", weight="k i o", dweight="k i o", dbias="o?")
 def convolve_backward(
     dy: Array,
     x: Array,
