@@ -81,6 +81,7 @@ def _sweep(rows: int, vectors: int) -> Any:
 
 _one_row = _sweep(1, PANEL // LANES)
 _wide = _sweep(6, PANEL // LANES)
+_three_quarters = _sweep(8, PANEL // LANES * 3 // 4)
 _half = _sweep(8, PANEL // LANES // 2)
 _narrow = _sweep(8, 1)
 
@@ -115,7 +116,7 @@ def _panel_on_stack(_: Any, width: Any) -> Any:
 @helper(VIEW, VIEW, VIEW_OUT, VIEW)
 def _panel_product(a: Array, b: Array, c: Array, start: Array) -> None:
     (m, n), k = c.shape, b.shape[0]
-    width = LANES if n <= LANES else PANEL // 2 if n <= PANEL // 2 else PANEL
+    width = -(-n // LANES) * LANES
     # Copying pays only if b is transposed, ragged, or spread out and read many times.
     if b.strides[1] != 4 or n != width or (m > 24 and width == PANEL):
         panel = _panel_on_stack(width)
@@ -130,8 +131,10 @@ def _panel_product(a: Array, b: Array, c: Array, start: Array) -> None:
         b = panel
     if width == LANES:
         _narrow(a, b, c, start)
-    elif width < PANEL:
+    elif width == PANEL // 2:
         _half(a, b, c, start)
+    elif width < PANEL:
+        _three_quarters(a, b, c, start)
     elif m < 3:
         _one_row(a, b, c, start)
     else:

@@ -14,7 +14,7 @@ from ..differences import Check
 from .draw import Draw
 from .ops import ctc_layout
 
-_AWKWARD = [1, 2, 3, 7, 16, 17, 31, 32, 33, 64, 65, 100]
+_AWKWARD = [1, 2, 3, 7, 16, 17, 31, 32, 33, 48, 64, 65, 100]
 
 
 def _size(d: Draw, *more: int) -> int:
