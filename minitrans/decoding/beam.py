@@ -24,12 +24,8 @@ def beam_search(stepper: Feeder, start: Ids, rules: Rules) -> list[list[Hypothes
             scores = totals[ends] / search.penalty(written.shape[1] + 1)
             for s, row, score in zip(live[ends[0]], parents[ends], scores.tolist(), strict=True):
                 if score > to_beat[s]:
-                    best = finished[s]
-                    best.append(Hypothesis(written[row].tolist(), score))
-                    best.sort(key=lambda hypothesis: -hypothesis.score)
-                    del best[search.n_best :]
-                    if len(best) == search.n_best:
-                        to_beat[s] = best[-1].score
+                    hypothesis = Hypothesis(written[row].tolist(), score)
+                    to_beat[s] = _admit(hypothesis, finished[s], search.n_best)
             totals[ends] = -np.inf
             order = np.arange(len(live))[:, None], (-totals).argsort(kind="stable")
             totals, parents, tokens = totals[order], parents[order], tokens[order]
@@ -42,6 +38,14 @@ def beam_search(stepper: Feeder, start: Ids, rules: Rules) -> list[list[Hypothes
         written = np.concatenate([written.take(parents, axis=0), tokens], axis=1)
         stepper.select(parents)
     return [best or [Hypothesis([], -np.inf)] for best in finished]
+
+
+def _admit(new: Hypothesis, best: list[Hypothesis], count: int) -> float:
+    """Keep the `count` best, best first. Returns the score that the next one must beat."""
+    best.append(new)
+    best.sort(key=lambda hypothesis: -hypothesis.score)
+    del best[count:]
+    return best[-1].score if len(best) == count else -np.inf
 
 
 def _extend(

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from minitrans_kernels.cpu.attention import TILE
 from minitrans_kernels.cpu.norm import GROUP
 from minitrans_kernels.cpu.program import run
+from minitrans_kernels.cpu.scratch import scratch_for
 
 from ..backend import Array, Ids, aligned_empty
 from ..layers.embedding import check_positions
@@ -140,5 +140,5 @@ def _share(workers: Workers, steps: Any, state: tuple[Any, ...]) -> None:
 def _room(program: Program, tokens: int, positions: int, keys: int) -> tuple[Array, Array, Array]:
     """The sinusoids, the work space, and scratch for attention's weights or a norm's statistics."""
     work, width = aligned_empty((tokens * program.columns,)), program.sinusoid_width
-    scratch = np.empty((max(GROUP, keys * -(-program.heads // TILE)), TILE), np.float32)
+    scratch = scratch_for(keys, program.heads, least_rows=GROUP)
     return sinusoid_table(positions if width else 0, width, work), work, scratch

@@ -67,18 +67,15 @@ class Rules:
         """The steps at which no sentence has a token forced on it."""
         return range(0 if self.prefixes is None else self.prefixes.shape[1], self.caps.min())
 
-    @cached_property
-    def _unwritable_or_end(self) -> Ids:
-        return np.concatenate([self.unwritable, [self.end]])
-
     def apply(self, logits: Array, sentences: Ids, written: Ids) -> None:
         """Set forbidden logits to -inf. Row i continues `written[i]` in `sentences[i]`."""
         xp, step, n = array_module(logits), written.shape[1], self.search.no_repeat
         forced = None if step in self._free_steps else self._forced(xp, sentences, step)
         kept = forced and logits[forced]
 
-        banned = self._unwritable_or_end if step < self.search.min_length else self.unwritable
-        logits.T[xp.asarray(banned)] = -np.inf
+        logits.T[xp.asarray(self.unwritable)] = -np.inf
+        if step < self.search.min_length:
+            logits[:, self.end] = -np.inf
         if 0 < n <= step:
             grams = np.lib.stride_tricks.sliding_window_view(written, n, axis=1)
             row, at = np.nonzero((grams[..., :-1] == written[:, None, step - n + 1 :]).all(axis=2))

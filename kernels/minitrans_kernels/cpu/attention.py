@@ -10,6 +10,7 @@ import numpy as np
 from .dots import dots
 from .jit import BOOL, FLOAT, INDEX, INT, ROWS, ROWS_OUT, VIEW, Array, helper, kernel
 from .product import product
+from .scratch import TILE, scratch_for
 from .simd import (
     LANES,
     below,
@@ -24,8 +25,6 @@ from .simd import (
     store,
 )
 from .views import matrix
-
-TILE = 32
 
 
 @helper()
@@ -156,7 +155,7 @@ def _backward(
 def attention(
     q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool
 ) -> Array:
-    y, p = np.empty_like(q), np.empty((keys.longest * -(-heads // TILE), TILE), np.float32)
+    y, p = np.empty_like(q), scratch_for(keys.longest, heads)
     _forward(q, k, v, queries.offsets, keys.starts, keys.lengths, heads, causal, y, p)
     return y
 

@@ -5,15 +5,9 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
-from .simd import FLOATS, I64, LANES, VECTOR, Matrix, call, least, primitive, shuffle
+from .simd import FLOATS, I64, LANES, VECTOR, Matrix, call, counted, primitive, shuffle
 
 FEW, AT_ONCE = 5, LANES // 4  # a tile of `few_dots`: rows of x, and rows of the table
-
-
-def _counted(builder: Any, first: Any, count: int, stop: Any) -> list[Any]:
-    """first, first + 1, ..., where the last one below `stop` repeats."""
-    last = builder.sub(stop, I64(1))
-    return [least(builder, builder.add(first, I64(r)), last) for r in range(count)]
 
 
 def _products(builder: Any, x: Matrix, own: list[Any], table: Matrix, lines: list[Any]) -> Any:
@@ -45,10 +39,10 @@ def dots(builder: Any, x: Matrix, table: Matrix, rows: Any, first: Any) -> Any:
     `rows` is None, or a (1, count) index that picks the table's rows.
     """
     if isinstance(rows, Matrix):
-        places = _counted(builder, first, LANES, rows.columns)
+        places = counted(builder, first, LANES, rows.columns)
         lines = [builder.load(rows.pointer(I64(0), j, I64, adjacent=False)) for j in places]
     else:
-        lines = _counted(builder, first, LANES, table.rows)
+        lines = counted(builder, first, LANES, table.rows)
     return _products(builder, x, [I64(0)], table, lines)[0]
 
 
@@ -56,8 +50,8 @@ def dots(builder: Any, x: Matrix, table: Matrix, rows: Any, first: Any) -> Any:
 def few_dots(builder: Any, x: Matrix, table: Matrix, first: Any, y: Matrix) -> None:
     """y[:FEW, first : first + AT_ONCE] = that tile of x table^T. It spoils the columns after."""
     own, lines = (
-        _counted(builder, I64(0), FEW, x.rows),
-        _counted(builder, first, AT_ONCE, table.rows),
+        counted(builder, I64(0), FEW, x.rows),
+        counted(builder, first, AT_ONCE, table.rows),
     )
     sums = _products(builder, x, own, table, lines)
     for n, i in enumerate(own):

@@ -72,7 +72,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return super()._index_key(signature, codegen), self.sources
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first set up its compiler and allocator, which cost 60 MB and go unused."""
+        """Numba would first set up its compiler and allocator, which take memory and go unused."""
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
 

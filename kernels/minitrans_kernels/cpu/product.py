@@ -20,6 +20,7 @@ from .simd import (
     Matrix,
     broadcast,
     call,
+    counted,
     least,
     load,
     primitive,
@@ -47,10 +48,10 @@ def _sweep(rows: int, vectors: int) -> Any:
     def sweep(builder: Any, a: Matrix, b: Matrix, c: Matrix, start: Matrix) -> None:
         columns = [I64(v * LANES) for v in range(vectors)]
         sums = [[cgutils.alloca_once(builder, FLOATS) for _ in columns] for _ in range(rows)]
-        last, last_start = builder.sub(c.rows, I64(1)), builder.sub(start.rows, I64(1))
+        last_start = builder.sub(start.rows, I64(1))
         with cgutils.for_range_slice(builder, I64(0), c.rows, I64(rows)) as (top, _):
             # A tile that hangs over the edge repeats the last row.
-            lines = [least(builder, builder.add(top, I64(r)), last) for r in range(rows)]
+            lines = counted(builder, top, rows, c.rows)
             tile = [
                 (i, j, total)
                 for i, totals in zip(lines, sums, strict=True)
@@ -89,11 +90,8 @@ _narrow = _sweep(8, 1)
 @primitive(types.none)
 def _transpose_square(builder: Any, source: Matrix, panel: Matrix, i: Any, j: Any) -> None:
     """panel[j : j + LANES, i : i + LANES] = source[i : i + LANES, j : j + LANES].T"""
-    last, half = builder.sub(source.rows, I64(1)), LANES // 2
-    lines = [
-        source.load(least(builder, builder.add(i, I64(r)), last), j, FLOATS(None))
-        for r in range(LANES)
-    ]
+    lines = [source.load(r, j, FLOATS(None)) for r in counted(builder, i, LANES, source.rows)]
+    half = LANES // 2
     zips = [[first + n // 2 + n % 2 * LANES for n in range(LANES)] for first in (0, half)]
     for _ in range(LANES.bit_length() - 1):
         lines = [shuffle(builder, lines[r], lines[r + half], z) for r in range(half) for z in zips]

@@ -55,6 +55,12 @@ def least(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.icmp_signed("<", a, b), a, b)
 
 
+def counted(builder: Any, first: Any, count: int, stop: Any) -> list[Any]:
+    """first, first + 1, ..., where the last one below `stop` repeats."""
+    last = builder.sub(stop, I64(1))
+    return [least(builder, builder.add(first, I64(r)), last) for r in range(count)]
+
+
 class Matrix:
     """Emits the memory accesses to a two-dimensional array."""
 
@@ -224,7 +230,7 @@ below, maximum = primitive(VECTOR)(_below), primitive(VECTOR)(_maximum)
 
 @primitive(types.boolean)
 def any_reaches(builder: Any, value: Any, floor: Any) -> Any:
-    """Whether some lane is not below `floor`. NaN is not."""
+    """Whether some lane is at least `floor`, or is NaN."""
     lanes = builder.bitcast(builder.fcmp_unordered(">=", value, floor), ir.IntType(LANES))
     return builder.icmp_unsigned("!=", lanes, lanes.type(0))
 
