@@ -11,7 +11,7 @@ from pathlib import Path
 from safetensors.numpy import load_file
 
 import minitrans
-from minitrans.demos import date_pairs
+from minitrans.runs.demos import date_pairs
 
 from .common import COMMAND, print_table
 

@@ -14,10 +14,10 @@ import minitrans
 from minitrans import Batch, Packing, Sequences, ops
 from minitrans.bench import TRAINING
 from minitrans.bench.workloads import Decoding
-from minitrans.settings import TrainConfig
 from minitrans.text.data import load_pairs
 from minitrans.text.fitting import fit_tokenizer
 from minitrans.text.lines import read_text
+from minitrans.training.config import TrainConfig
 from minitrans.training.optimizer import Optimizer
 from minitrans.training.trainer import Trainer
 from minitrans.workers import Workers, even_cuts, shard_cuts

@@ -21,7 +21,7 @@ import numpy as np
 import minitrans
 from minitrans.backend import load_device
 from minitrans.bench import DECODING, TRAINING
-from minitrans.demos import date_pairs
+from minitrans.runs.demos import date_pairs
 from minitrans.study.cases import GRADIENT_CHECKS, run_check
 from minitrans.workers import Workers
 

@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from minitrans.folder import RunFolder
+from minitrans.runs.folder import RunFolder
 from minitrans.text.lines import read_lines, read_text
 
 from . import datasets

@@ -7,35 +7,35 @@ from .errors import DivergenceError, InputError, MinitransError
 
 if TYPE_CHECKING:
     from .backend import use_kernels as use_kernels
-    from .demos import demo as demo
-    from .gpt2 import import_gpt2 as import_gpt2
     from .packing import Batch as Batch
     from .packing import Packing as Packing
     from .packing import Sequences as Sequences
+    from .runs.demos import demo as demo
+    from .runs.importing import import_gpt2 as import_gpt2
+    from .runs.train import train as train
+    from .runs.trained import Trained as Trained
+    from .runs.trained import load as load
     from .study import check_function as check_function
     from .study import check_layer as check_layer
     from .study import gradcheck as gradcheck
     from .study import inspect as inspect
     from .study import trace as trace
-    from .trained import Trained as Trained
-    from .trained import load as load
-    from .training.train import train as train
 
 # Imported on first use, which keeps `minitrans --help` quick.
 _HOMES = {
     "Batch": "packing",
     "Packing": "packing",
     "Sequences": "packing",
-    "Trained": "trained",
+    "Trained": "runs.trained",
     "check_function": "study",
     "check_layer": "study",
-    "demo": "demos",
+    "demo": "runs.demos",
     "gradcheck": "study",
-    "import_gpt2": "gpt2",
+    "import_gpt2": "runs.importing",
     "inspect": "study",
-    "load": "trained",
+    "load": "runs.trained",
     "trace": "study",
-    "train": "training.train",
+    "train": "runs.train",
     "use_kernels": "backend",
 }
 __all__ = ["DivergenceError", "InputError", "MinitransError"]

@@ -1,4 +1,6 @@
-"""The errors that minitrans raises on purpose. The command line prints each as one line."""
+"""The errors that minitrans raises on purpose, and its notices. Each is printed as one line."""
+
+import sys
 
 
 class MinitransError(Exception):
@@ -11,3 +13,8 @@ class InputError(MinitransError, ValueError):
 
 class DivergenceError(MinitransError, ArithmeticError):
     """Training met a loss or gradient that is not finite."""
+
+
+def notice(text: str) -> None:
+    """Tell the user something that is no error, on standard error."""
+    print(f"notice: {text}", file=sys.stderr, flush=True)

@@ -9,7 +9,7 @@ from ..decoding import Rules, Search, decode
 from ..layers import Attention, Convolution, Linear
 from ..models import Model, ModelConfig, Vocabulary, build_model
 from ..packing import Batch, Packing, Sequences
-from ..settings import TrainConfig
+from ..training.config import TrainConfig
 from ..training.trainer import Trainer
 from ..workers import Workers, even_cuts
 

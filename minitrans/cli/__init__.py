@@ -7,7 +7,7 @@ import sys
 import typer
 
 from ..errors import MinitransError
-from . import studying, training, using
+from . import bench, checking, exchange, studying, training, using
 
 app = typer.Typer(
     help="Train, run and study tiny sequence models whose gradients are written by hand.",
@@ -16,21 +16,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    training.demo,
-    training.train,
-    using.translate,
-    using.generate,
-    using.evaluate,
-    using.score,
-    studying.gradcheck,
-    studying.inspect,
-    using.bench,
-):
-    app.command()(command)
-importers = typer.Typer(help="Turn another toolkit's weights into a run.", rich_markup_mode=None)
-importers.command("gpt2")(training.import_gpt2)
-app.add_typer(importers, name="import")
+for group in (training, using, checking, studying, exchange, bench):
+    for command in group.COMMANDS:
+        app.command()(command)
+app.add_typer(exchange.importers, name="import")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -38,7 +38,7 @@ def train(
     threads: Threads = None,
 ) -> None:
     """Train a model. What you do not set is chosen to suit the data and the time."""
-    from ..settings import Settings
+    from ..runs.settings import Settings
 
     named = {"task": task, "arch": arch, "minutes": minutes, "steps": steps, "seed": seed}
     settings = gather(
@@ -82,12 +82,4 @@ def demo(
     print(f"{result.accuracy:.1f}% of {result.tested:,} unseen inputs are exactly right.")
 
 
-def import_gpt2(
-    source: Annotated[
-        str, Argument(metavar="NAME_OR_FOLDER", help="Such as distilbert/distilgpt2.")
-    ],
-    out: Out,
-) -> None:
-    """Turn a GPT-2 checkpoint, from a folder or the Hugging Face hub, into a run."""
-    minitrans.import_gpt2(source, out)
-    print(out)
+COMMANDS = [demo, train]

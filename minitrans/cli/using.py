@@ -134,18 +134,4 @@ def score(
         print(f"{value:.4f}")
 
 
-def bench(
-    workloads: Annotated[list[str] | None, Argument(help="Default: all of them.")] = None,
-    as_json: Json = False,
-    device: Device = "cpu",
-    threads: Threads = None,
-) -> None:
-    """Time training steps and decoding on standard workloads."""
-    from ..bench import bench as run_workloads
-
-    results = run_workloads(workloads or (), device, threads)
-    if as_json:
-        return print_json({"workloads": results})
-    for name, figures in results.items():
-        shown = (f"{value:10,.1f} {unit.replace('_', ' ')}" for unit, value in figures.items())
-        print(f"{name:10}", *shown)
+COMMANDS = [translate, generate, evaluate, score]

@@ -12,8 +12,8 @@ from ..limits import MAX_BEAM_TOKENS, MAX_LINE_TOKENS, MAX_OUTPUT_TOKENS
 from ..models import Model
 from ..ops.dropout import mix_keys
 from ..packing import Sequences
-from ..settings import TextConfig
 from ..text.codec import Codec
+from ..text.config import TextConfig
 from ..workers import Workers, even_cuts
 from .decode import decode
 from .search import Rules, Search

@@ -14,8 +14,8 @@ from ..errors import InputError
 from ..layers import PostNormResidual, PreNormResidual, Run, SelfAttention
 from ..models import NAT, ByteNet
 from ..packing import Batch, Sequences
+from ..runs.trained import Trained
 from ..text.tokenizers import Tokenizer
-from ..trained import Trained
 from ..workers import Workers
 from .fields import receptive_field
 from .svg import heat_map, label, line_chart, text

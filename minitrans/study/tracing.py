@@ -11,9 +11,10 @@ from ..backend import Array, like, to_host
 from ..errors import InputError
 from ..layers import Backward, Layer, Memory, Run, Tensors
 from ..models import NAT, Model
+from ..models.nat_loss import ParallelLoss
+from ..models.objective import Objective, TeacherForcing
 from ..ops import cross_entropy_backward
 from ..packing import Batch, Packing
-from ..training.objectives import Objective, ParallelLoss, TeacherForcing
 
 
 @dataclass(repr=False)

@@ -1,1 +1,1 @@
-"""Objectives, optimisers, the training loop and run folders."""
+"""The step and the loop: optimisers, schedules, checkpoints and ranks."""

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 
 from ..backend import Array, array_module
 from ..errors import InputError
-from ..folder import CHECKPOINT, MODEL, RunFolder
 from ..layers import Tensors
 from .optimizer import Optimizer
+from .store import CHECKPOINT, MODEL, Store
 
 
 @dataclass
@@ -22,7 +22,7 @@ class State:
 
 
 class Checkpoint:
-    def __init__(self, folder: RunFolder, optimizer: Optimizer) -> None:
+    def __init__(self, folder: Store, optimizer: Optimizer) -> None:
         self.folder, self.optimizer = folder, optimizer
         self.state = State()
         self.snapshots: list[Array] = []  # the weights at the last validations, for averaging

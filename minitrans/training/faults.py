@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array, to_host
+from ..errors import DivergenceError
 from ..layers import Backward, Layer, Run, Tensors
 from ..packing import Batch
 from .trainer import Trainer
@@ -41,6 +42,13 @@ def _bad(x: Array) -> bool:
 
 def first_bad(tensors: Tensors) -> str | None:
     return next((name for name, x in tensors.items() if _bad(x)), None)
+
+
+def diverged(step: int, tensor: str) -> DivergenceError:
+    return DivergenceError(
+        f"training diverged at step {step}: {tensor} is not finite. "
+        "The saved weights are sound; try a new run with a lower lr"
+    )
 
 
 def diagnose(trainer: Trainer, batch: Batch, progress: float) -> str:

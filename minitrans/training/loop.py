@@ -5,14 +5,13 @@ import time
 from collections.abc import Callable
 
 from ..backend import to_host
-from ..errors import DivergenceError
-from ..folder import MODEL
 from ..packing import Batch
 from ..text.batching import Examples
 from .checkpoint import Checkpoint
-from .faults import deferred_signals, diagnose, first_bad
+from .faults import deferred_signals, diagnose, diverged
 from .progress import Reporter, clock
 from .schedules import learning_rate
+from .selection import Selection
 from .trainer import Trainer
 
 _LOG_LINES = 500  # about this many records of the training loss in a run
@@ -41,10 +40,10 @@ class Loop:
         checkpoint: Checkpoint,
         reporter: Reporter,
     ) -> None:
-        self.trainer, self.examples, self.validate = trainer, examples, validate
+        self.trainer, self.examples = trainer, examples
         self.checkpoint, self.reporter = checkpoint, reporter
         self.config, self.state, self.folder = trainer.config, checkpoint.state, checkpoint.folder
-        self.kept = checkpoint.kept_score()
+        self.selection = Selection(trainer.model, self.config, validate, checkpoint, reporter)
         self.recent: list[tuple[float, float, int, float]] = []  # loss, norm, tokens, seconds
         self.status = ""
 
@@ -78,15 +77,15 @@ class Loop:
                 if due or _crosses(before, self.progress(), _LOG_LINES):
                     self.log(lr)
                 if due:
-                    self.choose_best()
+                    self.selection.choose_best(self.progress(), self.finished(), self.status)
                 if due or state.seconds - saved_at >= c.save_seconds:
-                    self.save()
+                    self.selection.save()
                     saved_at = state.seconds
                 if state.seconds - shown_at > 0.25:
                     self.reporter.show(self.progress(), self.status)
                     shown_at = state.seconds
             if signals:
-                self.save()
+                self.selection.save()
                 self.reporter.say(f"Saved at step {state.step:,}. Go on with --resume.")
             elif self.progress() < 1:
                 self.reporter.say(f"Stopped early: no new best in {state.stale} validations")
@@ -97,14 +96,8 @@ class Loop:
         loss, norm = (to_host(x).item() for x in self.trainer.step(batch, lr, progress))
         self.state.step += 1
         if not math.isfinite(loss + norm):
-            raise self.diverged(diagnose(self.trainer, batch, progress))
+            raise diverged(self.state.step, diagnose(self.trainer, batch, progress))
         return loss, norm, lr
-
-    def diverged(self, tensor: str) -> DivergenceError:
-        return DivergenceError(
-            f"training diverged at step {self.state.step}: {tensor} is not finite. "
-            "The saved weights are sound; try a new run with a lower lr"
-        )
 
     def log(self, lr: float) -> None:
         losses, norms, tokens, seconds = zip(*self.recent, strict=True)
@@ -114,48 +107,6 @@ class Loop:
         self.folder.log({"step": self.state.step, "seconds": self.state.seconds, **record})
         left = self.state.seconds * max(0, 1 / self.progress() - 1)
         self.status = f"loss {loss:.3f}  {speed:,.0f} tokens/s  {clock(left)} left"
-
-    def choose_best(self) -> None:
-        """Validate the weights and, at the end, the mean of the last few. Keep the best."""
-        state, snapshots = self.state, self.checkpoint.snapshots
-        state.mark, score = self.progress(), self.consider("valid")
-        improved = state.best is None or score < state.best
-        state.best, state.stale = (score, 0) if improved else (state.best, state.stale + 1)
-        if self.config.average > 1:
-            weights = self.trainer.model.weights.flat
-            snapshots.append(weights.copy())
-            del snapshots[: -self.config.average]
-            if self.finished():
-                weights[...] = (
-                    sum(w - snapshots[0] for w in snapshots) / len(snapshots) + snapshots[0]
-                )
-                self.consider("averaged")
-                weights[...] = snapshots[-1]
-
-    def consider(self, label: str) -> float:
-        self.require_sound_weights()
-        scores, metric, step = self.validate(), self.config.select_by, self.state.step
-        if not math.isfinite(scores["loss"]):
-            raise self.diverged("the validation loss")
-        score = -scores[metric] if metric in ("bleu", "chrf", "reward") else scores[metric]
-        if best := self.kept is None or score < self.kept:
-            self.folder.save_tensors(MODEL, self.trainer.model.weights, score)
-            self.kept = score
-        named = {f"{label}_{name}": value for name, value in scores.items()}
-        self.folder.log({"step": step, "seconds": self.state.seconds, **named})
-        shown = "  ".join(f"{label} {name} {value:.4f}" for name, value in scores.items())
-        self.reporter.say(f"step {step:,}  {self.status}  {shown}{'  (best)' if best else ''}")
-        return score
-
-    def require_sound_weights(self) -> None:
-        if name := first_bad(self.trainer.model.weights):
-            raise self.diverged(f"the weight {name}")
-
-    def save(self) -> None:
-        self.require_sound_weights()
-        self.checkpoint.save()
-        if self.kept is None:  # not validated yet, so the latest weights are the best guess
-            self.folder.save_tensors(MODEL, self.trainer.model.weights)
 
 
 def _crosses(before: float, after: float, parts: int) -> bool:

@@ -7,8 +7,8 @@ import numpy as np
 from ..backend import Array, array_module
 from ..layers import Layer
 from ..ops import updates
-from ..settings import TrainConfig
 from ..workers import Workers
+from .config import TrainConfig
 
 _PIECE = 1 << 17  # numbers; a piece and its moments stay in a core's cache
 

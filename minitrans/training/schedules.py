@@ -2,7 +2,7 @@
 
 import math
 
-from ..settings import TrainConfig
+from .config import TrainConfig
 
 
 def learning_rate(config: TrainConfig, progress: float) -> float:

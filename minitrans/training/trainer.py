@@ -7,12 +7,12 @@ import numpy as np
 from ..backend import Array, array_module
 from ..layers import Run
 from ..models import Model
+from ..models.objective import Objective, TeacherForcing
 from ..ops.dropout import mix_keys
 from ..ops.updates import sum_of_squares
 from ..packing import Batch
-from ..settings import TrainConfig
 from ..workers import Workers, shard_cuts
-from .objectives import Objective, TeacherForcing
+from .config import TrainConfig
 from .optimizer import Optimizer
 
 SHARD_VALUES = 1 << 17  # tokens * width: a shard's activations then stay in the cache

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import minitrans
-from minitrans import demos
+from minitrans.runs import demos
 from tests.support.toys import COMMAND, PAIRS, TEXT, write_tsv
 
 QUICK = ["--steps=3", "--set", "width=16", "--set=layers=1", "--set=validations=1"]

@@ -11,7 +11,7 @@ import typer.main
 
 from minitrans.cli import app
 from minitrans.decoding import Search
-from minitrans.settings import Settings
+from minitrans.runs.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from minitrans import Packing, Sequences, ops, use_kernels
 from minitrans.backend import kernels_for
 from minitrans.layers import Run
+from minitrans.models.objective import TeacherForcing
 from minitrans.ops.contract import OPS
 from minitrans.study import trace
 from minitrans.study.cases import run_check
 from minitrans.study.cases.models import small_batch, small_model
-from minitrans.training.objectives import TeacherForcing
 from tests.support.toys import choosers, draws
 
 KERNELS = kernels_for(np)

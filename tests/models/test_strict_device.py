@@ -8,10 +8,12 @@ import pytest
 
 import minitrans
 from minitrans.bench import TRAINING
+from minitrans.methods import GuidedAttention
 from minitrans.models import ModelConfig, Vocabulary, build_model
-from minitrans.settings import TrainConfig
+from minitrans.models.nat_loss import ParallelLoss
+from minitrans.models.objective import TeacherForcing
 from minitrans.study.cases import GRADIENT_CHECKS, run_check
-from minitrans.training.objectives import GuidedAttention, ParallelLoss, TeacherForcing
+from minitrans.training.config import TrainConfig
 from minitrans.training.trainer import Trainer
 from minitrans.workers import Workers
 from tests.support.toys import PAIRS, TINY, WORDS

@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 from tokenizers import ByteLevelBPETokenizer
 
 import minitrans
-from minitrans.gpt2 import counterparts
+from minitrans.runs.importing import counterparts
 from tests.support.toys import TEXT
 
 SENTENCE = "The quick brown fox,  naïve 今天\njumps over the lazy dog."

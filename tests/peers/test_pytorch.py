@@ -8,7 +8,7 @@ import pytest
 from minitrans import ops, trace
 from minitrans.bench import TRAINING
 from minitrans.layers import GRU, Run
-from minitrans.training.objectives import TeacherForcing
+from minitrans.models.objective import TeacherForcing
 
 torch = pytest.importorskip("torch")
 

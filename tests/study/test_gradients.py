@@ -8,11 +8,10 @@ import pytest
 from hypothesis import given, settings
 
 import minitrans
-from minitrans import layers, ops
+from minitrans import layers, methods, ops
 from minitrans.study.cases import LAYER_CASES, LOSS_CASES, MODEL_CASES, OP_CASES, run_check
 from minitrans.study.cases.draw import Draw
 from minitrans.study.cases.models import WithLoss
-from minitrans.training import objectives
 from tests.support.toys import choosers
 
 
@@ -94,5 +93,8 @@ def test_every_backward_op_has_a_check():
 
 
 def test_every_objective_has_a_check():
-    kinds = {name for name in objectives.__all__ if name[0].isupper()} - {"Objective"}
+    kinds = {name for name in methods.__all__ if name[0].isupper()} | {
+        "TeacherForcing",
+        "ParallelLoss",
+    }
     assert kinds == {name.split()[0] for name in LOSS_CASES}

@@ -13,10 +13,10 @@ from minitrans.layers import (
     Sequential,
 )
 from minitrans.models.bytenet import dilations
+from minitrans.models.objective import TeacherForcing
 from minitrans.ops import Window
 from minitrans.study import example_gradients, jacobian, receptive_field, saliency, trace
 from minitrans.study.cases.models import small_batch
-from minitrans.training.objectives import TeacherForcing
 from tests.support.toys import draws, random_model
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from minitrans import train
-from minitrans.settings import RECIPES, Settings, read_recipe
+from minitrans.runs.settings import RECIPES, Settings, read_recipe
 from minitrans.training import loop
 from minitrans.training.trainer import Trainer
 from tests.support.toys import PAIRS, TEXT, TINY

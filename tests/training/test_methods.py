@@ -10,19 +10,14 @@ from numpy.testing import assert_allclose
 from minitrans import Batch, InputError, Packing, Sequences, load, train
 from minitrans.decoding import Rules, Search, decode
 from minitrans.layers import Run
+from minitrans.methods import CoverageLoss, HideWords, ScheduledSampling, TokenNoise
+from minitrans.methods.alignment import off_diagonal
+from minitrans.methods.inputs import gold_share
+from minitrans.methods.metric import risk
+from minitrans.methods.rewards import find_reward
+from minitrans.models.objective import TeacherForcing
 from minitrans.models.words import last_cross_attention
 from minitrans.study.cases.models import SYMBOLS, small_batch
-from minitrans.training.objectives import (
-    CoverageLoss,
-    HideWords,
-    ScheduledSampling,
-    TeacherForcing,
-    TokenNoise,
-)
-from minitrans.training.objectives.alignment import off_diagonal
-from minitrans.training.objectives.inputs import gold_share
-from minitrans.training.objectives.metric import risk
-from minitrans.training.objectives.rewards import find_reward
 from tests.support.toys import PAIRS, TINY, WORDS, draws, random_model
 
 SMALL = TINY | {"width": 32, "layers": 2, "steps": 300}

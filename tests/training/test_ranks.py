@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from minitrans import load, train
-from minitrans.folder import RunFolder
+from minitrans.runs.folder import RunFolder
 from tests.support.toys import COMMAND, PAIRS, write_tsv
 
 pytest.importorskip("mpi4py")

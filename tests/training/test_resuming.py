@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 from minitrans import DivergenceError, load, ops, train
-from minitrans.folder import RunFolder
+from minitrans.runs.folder import RunFolder
 from minitrans.training.trainer import Trainer
 from tests.support.toys import COMMAND, PAIRS, TINY, WORDS, write_tsv
 

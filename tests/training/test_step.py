@@ -9,10 +9,10 @@ from threadpoolctl import threadpool_info
 from minitrans import Batch, Sequences
 from minitrans.layers import Linear
 from minitrans.ops.updates import orthogonalize
-from minitrans.settings import TrainConfig
 from minitrans.study.cases.models import LOSS_CASES, MODEL_CASES, SYMBOLS
 from minitrans.text.batching import PairExamples, TextExamples
 from minitrans.training import trainer as trainer_module
+from minitrans.training.config import TrainConfig
 from minitrans.training.optimizer import Optimizer
 from minitrans.training.schedules import learning_rate
 from minitrans.training.trainer import Trainer

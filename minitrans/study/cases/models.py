@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from ... import methods as O
 from ...backend import Array, to_host
 from ...layers import Backward, Layer, Run
 from ...models import Model, ModelConfig, Vocabulary, build_model
+from ...models.nat_loss import ParallelLoss
+from ...models.objective import Objective, TeacherForcing
 from ...packing import Batch
 from ...text.codec import Codec
 from ...text.fitting import fit_tokenizer
-from ...training import objectives as O
 from .draw import Draw
 from .layers import Case
 
@@ -54,7 +56,7 @@ def small_batch(d: Draw, model: Model) -> Batch:
 class WithLoss(Layer):
     """A model and an objective as one layer, from a batch to a number."""
 
-    def __init__(self, model: Model, objective: O.Objective) -> None:
+    def __init__(self, model: Model, objective: Objective) -> None:
         self.model, self.objective = model, objective
 
     def forward(self, batch: Batch, run: Run) -> tuple[Array, Backward]:
@@ -63,7 +65,7 @@ class WithLoss(Layer):
 
 
 def _case(
-    objective: O.Objective | None = None, pairs: bool = True, **fixed: Any
+    objective: Objective | None = None, pairs: bool = True, **fixed: Any
 ) -> Callable[[Draw], Case]:
     def case(d: Draw) -> Case:
         model = small_model(d, pairs, **fixed)
@@ -92,7 +94,7 @@ def _metric(method: str) -> Callable[[Draw], Case]:
     return case
 
 
-_PLAIN = O.TeacherForcing(0.1)
+_PLAIN = TeacherForcing(0.1)
 
 MODEL_CASES: dict[str, Callable[[Draw], Case]] = {
     "Transformer": _case(),
@@ -114,10 +116,10 @@ LOSS_CASES: dict[str, Callable[[Draw], Case]] = {
     "CoverageLoss": _case(O.CoverageLoss(_PLAIN), arch="rnn"),
     "ScheduledSampling": _case(O.ScheduledSampling(_PLAIN, 0.5, rounds=2), pairs=False),
     "TokenNoise": _case(O.TokenNoise(_PLAIN, 0.5), pairs=False),
-    "HideWords": _case(O.HideWords(O.TeacherForcing(), np.arange(SYMBOLS) < 3, 1.0), copy=True),
+    "HideWords": _case(O.HideWords(TeacherForcing(), np.arange(SYMBOLS) < 3, 1.0), copy=True),
     **{
         f"ParallelLoss {method}": _case(
-            O.ParallelLoss(0.1, method == "length"), arch="nat", nat_method=method
+            ParallelLoss(0.1, method == "length"), arch="nat", nat_method=method
         )
         for method in ("ctc", "length", "canvas", "mask_predict")
     },

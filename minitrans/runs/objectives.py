@@ -1,14 +1,14 @@
 """From settings to an objective."""
 
-from ...settings import Settings
-from ...text.batching import Examples, PairExamples
-from ...text.codec import Codec
-from .alignment import CoverageLoss, GuidedAttention
-from .inputs import HideWords, ScheduledSampling, TokenNoise, common_words
-from .metric import MetricTraining
-from .parallel import ParallelLoss
-from .rewards import Reward
-from .teacher import Objective, TeacherForcing
+from ..methods.alignment import CoverageLoss, GuidedAttention
+from ..methods.inputs import HideWords, ScheduledSampling, TokenNoise, common_words
+from ..methods.metric import MetricTraining
+from ..methods.rewards import Reward
+from ..models.nat_loss import ParallelLoss
+from ..models.objective import Objective, TeacherForcing
+from ..text.batching import Examples, PairExamples
+from ..text.codec import Codec
+from .settings import Settings
 
 
 def choose_objective(

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from .errors import InputError
+from ..errors import InputError
+from ..layers import Tensors
+from ..text.codec import Codec
+from ..text.gpt2 import Gpt2Tokenizer, require_extra
+from ..text.lines import read_lines, read_text
 from .folder import RunFolder
-from .layers import Tensors
 from .settings import Settings
-from .text.codec import Codec
-from .text.gpt2 import Gpt2Tokenizer, require_extra
-from .text.lines import read_lines, read_text
 from .trained import Trained, load, model_for
 
 _FILES = ["config.json", "model.safetensors", "tokenizer.json", "vocab.json", "merges.txt"]

@@ -7,20 +7,21 @@ from typing import Any, overload
 
 import numpy as np
 
-from .backend import aligned_empty, load_device
-from .decoding import Rules, Search, decode
-from .decoding.translate import Translation, Translator, accepted
-from .errors import InputError
-from .folder import MODEL, RunFolder
-from .limits import MAX_BEAM_TOKENS, MAX_GENERATED_TOKENS
-from .models import NAT, Model, Vocabulary, build_model
-from .ops.dropout import mix_keys
-from .packing import Batch, Sequences
+from ..backend import aligned_empty, load_device
+from ..decoding import Rules, Search, decode
+from ..decoding.translate import Translation, Translator, accepted
+from ..errors import InputError
+from ..limits import MAX_BEAM_TOKENS, MAX_GENERATED_TOKENS
+from ..models import NAT, Model, Vocabulary, build_model
+from ..ops.dropout import mix_keys
+from ..packing import Batch, Sequences
+from ..text.codec import Codec
+from ..text.data import Data, load_pairs, load_text
+from ..training.store import MODEL
+from ..workers import Workers
+from . import evaluation
+from .folder import RunFolder
 from .settings import Settings
-from .text.codec import Codec
-from .text.data import Data, load_pairs, load_text
-from .training import evaluation
-from .workers import Workers
 
 DEFAULT_BEAM = 4
 

@@ -17,12 +17,12 @@ from ..errors import InputError
 from ..models.bytenet import fit_unfolding
 from ..models.nat import canvas_lengths, fit_slots, slots_for
 from ..ops.contract import require
-from ..settings import Settings
 from ..text.batching import Examples, PairExamples, TextExamples
 from ..text.codec import Codec
 from ..text.corpus import alphabet, chunks
 from ..text.fitting import fit_tokenizer, suggest_kind
-from ..trained import Trained
+from .settings import Settings
+from .trained import Trained
 
 Pairs = list[tuple[str, str]]
 FEWEST_TO_SPLIT = 100  # distinct sources, or tokens of text over 10

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError
-from .text.lines import read_lines
-from .text.metrics import group_references
-from .training.train import train
+from ..errors import InputError
+from ..text.lines import read_lines
+from ..text.metrics import group_references
+from .train import train
 
 Pairs = list[tuple[str, str]]
 

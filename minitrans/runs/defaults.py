@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..settings import Settings
+from ..methods.rewards import NAMED
 from ..text.batching import Examples, PairExamples
 from ..text.codec import Codec
-from ..trained import model_for
 from .corpus import Corpus
-from .objectives.rewards import NAMED
+from .settings import Settings
+from .trained import model_for
 
 _FLOPS = {"cpu": 1.3e11, "cuda": 1e12}  # a second, for each thread
 _STEP_SECONDS = 0.003  # what a step costs however small it is

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InputError
-from ..settings import Settings
+from .settings import Settings
 
 _ATTENTION = (
     "heads head_width ff_width activation norm norm_position positions max_positions wiring"

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ... import ops
-from ...backend import Array, Ids, array_module, like
-from ...decoding import Rules, Search, decode
-from ...errors import InputError
-from ...layers import Run
-from ...models import Model
-from ...ops.dropout import mix_keys
-from ...packing import Batch, Packing, Sequences
-from ...text.codec import Codec
+from .. import ops
+from ..backend import Array, Ids, array_module, like
+from ..decoding import Rules, Search, decode
+from ..errors import InputError
+from ..layers import Run
+from ..models import Model
+from ..models.objective import Loss, Objective
+from ..ops.dropout import mix_keys
+from ..packing import Batch, Packing, Sequences
+from ..text.codec import Codec
 from .rewards import Reward
-from .teacher import Loss, Objective
 
 
 def log_likelihoods(

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ... import ops
-from ...backend import Array, Ids, to_host
-from ...layers import Memory, Run
-from ...models.nat import NAT, PLACEHOLDER, blank_slots, fill_slots, unended
-from ...packing import Batch, Packing, Sequences
-from .teacher import Loss, token_loss
+from .. import ops
+from ..backend import Array, Ids, to_host
+from ..layers import Memory, Run
+from ..packing import Batch, Packing, Sequences
+from .nat import NAT, PLACEHOLDER, blank_slots, fill_slots, unended
+from .objective import Loss, token_loss
 
 _LENGTH_WEIGHT = 0.1
 _ORDER, _COUNT = 1, 2  # sites of the random numbers

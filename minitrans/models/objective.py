@@ -6,11 +6,11 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ... import ops
-from ...backend import Array, Ids, like
-from ...layers import Run
-from ...models import Model
-from ...packing import Batch
+from .. import ops
+from ..backend import Array, Ids, like
+from ..layers import Run
+from ..packing import Batch
+from . import Model
 
 Loss: TypeAlias = tuple[Array, Callable[[float], Any]]
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...backend import Ids, to_host
-from ...layers import Run
-from ...models import Model
-from ...packing import Batch, Sequences
-from ...text.tokenizers import FIRST
-from .teacher import Loss, Objective
+from ..backend import Ids, to_host
+from ..layers import Run
+from ..models import Model
+from ..models.objective import Loss, Objective
+from ..packing import Batch, Sequences
+from ..text.tokenizers import FIRST
 
 # Sites of the random numbers. Each round of mixing takes the next after _MIX.
 _NOISE, _TOKEN, _RATE, _HIDE, _WAY, _MIX = range(1000, 1006)

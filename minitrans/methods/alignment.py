@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...backend import Array, array_module, like
-from ...layers import Run
-from ...models import Model
-from ...models.words import last_cross_attention
-from ...packing import Batch, Packing
-from .teacher import Loss, Objective
+from ..backend import Array, array_module, like
+from ..layers import Run
+from ..models import Model
+from ..models.objective import Loss, Objective
+from ..models.words import last_cross_attention
+from ..packing import Batch, Packing
 
 
 def off_diagonal(queries: Packing, keys: Packing, spread: float) -> Array:

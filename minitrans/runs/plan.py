@@ -6,15 +6,16 @@ from typing import Any
 
 from ..backend import Array
 from ..errors import InputError
-from ..folder import RunFolder
+from ..methods.rewards import NAMED
 from ..models import ModelConfig
-from ..settings import Settings, TextConfig
 from ..text.codec import Codec
-from ..trained import Trained
+from ..text.config import TextConfig
 from .compatibility import refuse_nonsense
 from .corpus import Corpus, RawPairs, RawText
 from .defaults import choose_settings
-from .objectives.rewards import NAMED
+from .folder import RunFolder
+from .settings import Settings
+from .trained import Trained
 
 # Settings that may differ from those of the run whose weights a new run starts from.
 _FREE = {"dropout", "context", "max_length", "cap_ratio", "cap_extra"}

@@ -9,23 +9,23 @@ from typing import Any
 from ..backend import kernels_for, kernels_on, load_device
 from ..decoding import Search
 from ..decoding.translate import Translator
-from ..folder import RunFolder
+from ..methods.rewards import Reward, find_reward
 from ..models import Model
 from ..ops.contract import require
-from ..settings import Settings, read_recipe
 from ..text.data import Data, load_pairs, load_text
-from ..trained import Trained, load, model_for
+from ..training.checkpoint import Checkpoint
+from ..training.loop import Loop
+from ..training.progress import Reporter
+from ..training.ranks import RankTrainer, cores_for_a_rank, follow, mpi_job
+from ..training.trainer import Trainer
 from ..workers import Workers
-from .checkpoint import Checkpoint
 from .corpus import RawPairs, RawText
 from .evaluation import mean_reward, surprises, translation_scores
-from .loop import Loop
+from .folder import RunFolder
 from .objectives import choose_objective
-from .objectives.rewards import Reward, find_reward
 from .plan import Plan, plan_new, plan_resumed
-from .progress import Reporter
-from .ranks import RankTrainer, cores_for_a_rank, follow, mpi_job
-from .trainer import Trainer
+from .settings import Settings, read_recipe
+from .trained import Trained, load, model_for
 
 
 def train(

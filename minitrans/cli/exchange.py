@@ -1,0 +1,26 @@
+"""Commands that move a model in from another toolkit, or out to one."""
+
+from typing import Annotated
+
+from typer import Argument, Typer
+
+import minitrans
+
+from .options import Out
+
+importers = Typer(help="Turn another toolkit's weights into a run.", rich_markup_mode=None)
+
+
+@importers.command("gpt2")
+def import_gpt2(
+    source: Annotated[
+        str, Argument(metavar="NAME_OR_FOLDER", help="Such as distilbert/distilgpt2.")
+    ],
+    out: Out,
+) -> None:
+    """Turn a GPT-2 checkpoint, from a folder or the Hugging Face hub, into a run."""
+    minitrans.import_gpt2(source, out)
+    print(out)
+
+
+COMMANDS: list[object] = []

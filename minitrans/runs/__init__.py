@@ -1,0 +1,1 @@
+"""From files to a run folder, and back."""
