@@ -164,6 +164,7 @@ class Batch:
     source: Sequences | None  # None for a language model
     inputs: Sequences
     targets: Ids  # (tokens,) packed like the inputs
+    weights: Any = None  # (tokens,) on the host: how much each counts in the loss; None is 1
 
     @classmethod
     def of_pairs(cls, source: Sequences, target: Sequences, start: int = 0) -> "Batch":
@@ -188,6 +189,11 @@ class Batch:
         return self.source, Sequences(self.targets, self.inputs.packing)
 
     @property
+    def scored(self) -> float:
+        """How many tokens count in the loss."""
+        return len(self.targets) if self.weights is None else float(self.weights.sum())
+
+    @property
     def sizes(self) -> Ids:
         """(sequences,) tokens on both sides, as a measure of work."""
         lengths = self.inputs.packing.lengths
@@ -196,5 +202,6 @@ class Batch:
     def shard(self, first: int, stop: int) -> "Batch":
         offsets = self.inputs.packing.offsets
         source = None if self.source is None else self.source.shard(first, stop)
-        targets = self.targets[offsets[first] : offsets[stop]]
-        return Batch(source, self.inputs.shard(first, stop), targets)
+        rows = slice(offsets[first], offsets[stop])
+        weights = None if self.weights is None else self.weights[rows]
+        return Batch(source, self.inputs.shard(first, stop), self.targets[rows], weights)

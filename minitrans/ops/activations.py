@@ -40,6 +40,19 @@ def gelu_backward(dy: Array, x: Array) -> Array:
 
 
 @op(x="...")
+def silu(x: Array) -> Array:
+    """y = x sigmoid(x)"""
+    return x * sigmoid(x)
+
+
+@op(dy="...", x="...")
+def silu_backward(dy: Array, x: Array) -> Array:
+    """dx = dy (s + x s (1 - s)) with s = sigmoid(x)"""
+    s = sigmoid(x)
+    return dy * (s + x * s * (1 - s))
+
+
+@op(x="...")
 def tanh(x: Array) -> Array:
     """y = tanh(x)"""
     return array_module(x).tanh(x)

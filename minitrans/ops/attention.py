@@ -1,18 +1,41 @@
-"""Multi-head attention: y = softmax(q k^T / sqrt(head width)) v, within each sequence.
+"""Attention (Vaswani et al. 2017, "Attention Is All You Need"), forward and backward.
 
-q is (query tokens, heads * head width); k and v are (key tokens, heads * head width). Here they
-are spread out to (sequences, heads, longest, head width), so that one product serves every head.
+Read `one_head` first: it is the whole of the mathematics. The rest does the same for every head and
+sequence at once. There, q is (query tokens, heads * w), and k and v are (key tokens, heads * w).
+They are spread out to (sequences, heads, longest, w), so that one product serves every head.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..backend import Array, array_module
 from ..packing import Packing
-from .activations import softmax, softmax_backward
+from .activations import softmax
 from .contract import op, require
 from .rows import gather_rows, scatter_rows
+
+
+def one_head(
+    q: Array, k: Array, v: Array, causal: bool = False
+) -> tuple[Array, Callable[[Array], tuple[Array, Array, Array]]]:
+    """One head over one sequence. q is (n, w), and k and v are (m, w)."""
+    xp = array_module(q)
+    (n, w), m = q.shape, len(k)
+    future = xp.arange(m) > xp.arange(n)[:, None] + m - n  # (n, m)
+
+    S = q @ k.T / w**0.5  # (n, m) how well each query matches each key
+    A = softmax(xp.where(future & causal, -np.inf, S))  # (n, m) each row adds up to 1
+    y = A @ v  # (n, w)
+
+    def backward(dy: Array) -> tuple[Array, Array, Array]:
+        dA, dv = dy @ v.T, A.T @ dy  # (n, m), (m, w)
+        dS = A * (dA - (dA * A).sum(axis=1, keepdims=True))  # (n, m)
+        dq, dk = dS @ k / w**0.5, dS.T @ q / w**0.5  # (n, w), (m, w)
+        return dq, dk, dv
+
+    return y, backward
 
 
 def split_heads(x: Array, packing: Packing, heads: int) -> Array:
@@ -38,9 +61,11 @@ def attention_scores(
     q: Array, k: Array, queries: Packing, keys: Packing, heads: int, causal: bool
 ) -> Array:
     """S = q k^T / sqrt(w), and -inf where a key is hidden: (sequences, heads, queries, keys)"""
-    xp, scale = array_module(q), (q.shape[1] // heads) ** -0.5
-    scores = split_heads(q, queries, heads) @ split_heads(k, keys, heads).swapaxes(2, 3)
-    return xp.where(visible(xp, queries, keys, causal), scores * scale, -np.inf)
+    xp = array_module(q)
+    q = split_heads(q, queries, heads)  # (sequences, heads, queries, w)
+    k = split_heads(k, keys, heads)  # (sequences, heads, keys, w)
+    scores = q @ k.swapaxes(2, 3) * q.shape[3] ** -0.5
+    return xp.where(visible(xp, queries, keys, causal), scores, -np.inf)
 
 
 def attention_scores_backward(
@@ -48,15 +73,16 @@ def attention_scores_backward(
 ) -> tuple[Array, Array]:
     """dq = dS k / sqrt(w);  dk = dS^T q / sqrt(w)"""
     heads = dscores.shape[1]
-    scaled = dscores * (q.shape[1] // heads) ** -0.5
-    dq = scaled @ split_heads(k, keys, heads)
-    dk = scaled.swapaxes(2, 3) @ split_heads(q, queries, heads)
+    scaled = dscores * (q.shape[1] // heads) ** -0.5  # (sequences, heads, queries, keys)
+    dq = scaled @ split_heads(k, keys, heads)  # (sequences, heads, queries, w)
+    dk = scaled.swapaxes(2, 3) @ split_heads(q, queries, heads)  # (sequences, heads, keys, w)
     return merge_heads(dq, queries, len(q)), merge_heads(dk, keys, len(k))
 
 
 def attention_mix(weights: Array, v: Array, queries: Packing, keys: Packing) -> Array:
     """y = A v"""
-    return merge_heads(weights @ split_heads(v, keys, weights.shape[1]), queries, queries.tokens)
+    y = weights @ split_heads(v, keys, weights.shape[1])  # (sequences, heads, queries, w)
+    return merge_heads(y, queries, queries.tokens)
 
 
 def attention_mix_backward(
@@ -64,9 +90,10 @@ def attention_mix_backward(
 ) -> tuple[Array, Array]:
     """dA = dy v^T;  dv = A^T dy"""
     heads = weights.shape[1]
-    dy = split_heads(dy, queries, heads)
-    dweights = dy @ split_heads(v, keys, heads).swapaxes(2, 3)
-    return dweights, merge_heads(weights.swapaxes(2, 3) @ dy, keys, len(v))
+    dy = split_heads(dy, queries, heads)  # (sequences, heads, queries, w)
+    dweights = dy @ split_heads(v, keys, heads).swapaxes(2, 3)  # (sequences, heads, queries, keys)
+    dv = weights.swapaxes(2, 3) @ dy  # (sequences, heads, keys, w)
+    return dweights, merge_heads(dv, keys, len(v))
 
 
 def check_attention(*arguments: Any) -> None:
@@ -90,19 +117,68 @@ def attention(
     return attention_mix(weights, v, queries, keys)
 
 
+@op(check_attention, q="n d", k="m d", v="m d")
+def attention_with_totals(
+    q: Array, k: Array, v: Array, queries: Packing, keys: Packing, heads: int, causal: bool
+) -> tuple[Array, Array]:
+    """y, and (query tokens, heads) logs = log(sum(e^S)), or 0 for a query with no key to see.
+
+    The backward pass gets A = e^(S - logs) from these, so A itself need never be stored.
+    """
+    xp = array_module(q)
+    scores = attention_scores(q, k, queries, keys, heads, causal)
+    top = scores.real.max(axis=3, keepdims=True)  # (sequences, heads, queries, 1)
+    top = xp.where(top == -np.inf, 0, top)
+    totals = xp.exp(scores - top).sum(axis=3, keepdims=True)
+    logs = top + xp.log(xp.where(totals == 0, 1, totals))
+    y = attention_mix(xp.exp(scores - logs), v, queries, keys)
+    return y, merge_heads(logs, queries, queries.tokens)
+
+
+def _check_totals(dy: Array, y: Array, logs: Array, *rest: Any) -> None:
+    check_attention(*rest)
+    require(logs.shape[1] == rest[-2], "attention needs a total for each head")
+
+
+@op(_check_totals, dy="n d", y="n d", logs="n h", q="n d", k="m d", v="m d")
+def attention_with_totals_backward(
+    dy: Array, y: Array, logs: Array, q: Array, k: Array, v: Array,
+    queries: Packing, keys: Packing, heads: int, causal: bool,
+) -> tuple[Array, Array, Array]:  # fmt: skip
+    """(dq, dk, dv): the three steps in reverse. The softmax's <dA, A> is <dy, y>, as y = A v."""
+    scores = attention_scores(q, k, queries, keys, heads, causal)
+    weights = array_module(q).exp(scores - split_heads(logs, queries, heads))
+    dweights, dv = attention_mix_backward(dy, weights, v, queries, keys)
+    pull = split_heads(dy * y, queries, heads).sum(axis=3, keepdims=True)  # one for each query
+    dq, dk = attention_scores_backward(weights * (dweights - pull), q, k, queries, keys)
+    return dq, dk, dv
+
+
 @op(check_attention, dy="n d", q="n d", k="m d", v="m d")
 def attention_backward(
-    dy: Array,
-    q: Array,
-    k: Array,
-    v: Array,
-    queries: Packing,
-    keys: Packing,
-    heads: int,
-    causal: bool,
-) -> tuple[Array, Array, Array]:
-    """(dq, dk, dv): the three steps in reverse. The weights are computed again, not stored."""
-    weights = softmax(attention_scores(q, k, queries, keys, heads, causal))
-    dweights, dv = attention_mix_backward(dy, weights, v, queries, keys)
-    dq, dk = attention_scores_backward(softmax_backward(dweights, weights), q, k, queries, keys)
-    return dq, dk, dv
+    dy: Array, q: Array, k: Array, v: Array,
+    queries: Packing, keys: Packing, heads: int, causal: bool,
+) -> tuple[Array, Array, Array]:  # fmt: skip
+    """(dq, dk, dv) from the inputs alone, by taking the forward pass again."""
+    inputs = q, k, v, queries, keys, heads, causal
+    return attention_with_totals_backward(dy, *attention_with_totals(*inputs), *inputs)
+
+
+def _check_repeats(x: Array, head_width: int, times: int) -> None:
+    require(head_width > 0 and times > 0, "repeat_heads needs a head width and a count")
+    require(x.shape[1] % head_width == 0, "the head width must divide the width")
+
+
+@op(_check_repeats, x="n d")
+def repeat_heads(x: Array, head_width: int, times: int) -> Array:
+    """Each head `times` in a row, so that a group of query heads shares one key or value head."""
+    heads = x.reshape(len(x), x.shape[1] // head_width, head_width)
+    return heads.repeat(times, axis=1).reshape(len(x), x.shape[1] * times)
+
+
+@op(lambda dy, head_width, times: _check_repeats(dy, head_width * times, times), dy="n d")
+def repeat_heads_backward(dy: Array, head_width: int, times: int) -> Array:
+    """dx = the sum of dy over each head's copies"""
+    width = dy.shape[1] // times
+    copies = dy.reshape(len(dy), width // head_width, times, head_width)
+    return copies.sum(axis=2).reshape(len(dy), width)

@@ -71,7 +71,8 @@ def _check_gradients(dy: Array, x: Array, weight: Array, dweight: Array, *rest: 
     _check(x, weight, *rest)
     packing, window = rest[1:]
     require(len(dy) * window.kernel == len(window.taps(packing)), "dy needs a row for each output")
-    require(dweight.flags.c_contiguous, "convolve_backward: dweight must be contiguous")
+    contiguous = dweight is None or dweight.flags.c_contiguous
+    require(contiguous, "convolve_backward: dweight must be contiguous")
 
 
 def _side_by_side(x: Array, packing: Packing, window: Window) -> Array:
@@ -87,17 +88,19 @@ def convolve(
     return linear(taps, weight.reshape(-1, weight.shape[2]), bias)
 
 
-@op(_check_gradients, dy="m o", x="n i", weight="k i o", dweight="k i o", dbias="o?")
+@op(_check_gradients, dy="m o", x="n i", weight="k i o", dweight="k i o?", dbias="o?")
 def convolve_backward(
     dy: Array,
     x: Array,
     weight: Array,
-    dweight: Array,
+    dweight: Array | None,
     dbias: Array | None,
     packing: Packing,
     window: Window,
 ) -> Array:
     """dW[j] += tap_j^T dy, and each input collects dy W[j]^T from every output that read it."""
-    taps, stacked = _side_by_side(x, packing, window), (-1, weight.shape[2])
-    dtaps = linear_backward(dy, taps, weight.reshape(stacked), dweight.reshape(stacked), dbias)
+    taps = _side_by_side(x, packing, window)  # (outputs, kernel * inputs)
+    stacked = weight.reshape(-1, weight.shape[2])
+    dstacked = None if dweight is None else dweight.reshape(stacked.shape)
+    dtaps = linear_backward(dy, taps, stacked, dstacked, dbias)
     return scatter_rows(dtaps.reshape(-1, x.shape[1]), window.taps(packing), len(x))

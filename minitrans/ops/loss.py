@@ -46,6 +46,21 @@ def cross_entropy_backward(
     return dlosses[:, None] * difference
 
 
+def _check_shared_targets(logits: Array, targets: Ids, shares: Any, smoothing: float) -> None:
+    _check_targets(logits, targets, smoothing)
+    require(np.shape(shares) == (len(logits),), "the loss needs a share for each row")
+
+
+@op(_check_shared_targets, logits="n v")
+def cross_entropy_with_gradient(
+    logits: Array, targets: Ids, shares: Any, smoothing: float
+) -> tuple[Array, Array]:
+    """(1,) sum(share * loss), and its gradient dlogits. The shares are host numbers."""
+    dlosses = like(shares, logits)  # (tokens,)
+    total = (dlosses * cross_entropy(logits, targets, smoothing)).sum(keepdims=True)
+    return total, cross_entropy_backward(dlosses, logits, targets, smoothing)
+
+
 @op(lambda scores, k: require(1 <= k <= scores.shape[1], "k is out of range"), scores="n v")
 def top_k(scores: Array, k: int) -> tuple[Array, Array]:
     """The k highest scores of each row and their columns, best first, the lower column on a tie."""

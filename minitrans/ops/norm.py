@@ -1,6 +1,11 @@
-"""Normalisation. Throughout, z is the normalised x, y = gain z + bias, and g = gain dy."""
+"""Normalisation. Throughout, z is the normalised x, y = gain z + bias, and g = gain dy.
+
+A norm often opens a residual branch, so its backward op can add `skip`: the gradient that took the
+other road.
+"""
 
 from ..backend import Array, array_module
+from .activations import relu, relu_backward
 from .contract import op
 
 
@@ -18,13 +23,17 @@ def rms_norm(x: Array, gain: Array, eps: float) -> Array:
     return gain * x / _root_mean_square(x, eps)
 
 
-@op(dy="n d", x="n d", gain="d", dgain="d")
-def rms_norm_backward(dy: Array, x: Array, gain: Array, dgain: Array, eps: float) -> Array:
+@op(dy="n d", x="n d", gain="d", dgain="d", skip="n d?")
+def rms_norm_backward(
+    dy: Array, x: Array, gain: Array, dgain: Array, eps: float, skip: Array = None
+) -> Array:
     """dx = (g - z mean(g z)) / s: stretching x changes nothing, so that part of g is removed."""
     s = _root_mean_square(x, eps)  # (tokens, 1)
-    z, g = x / s, gain * dy
+    z = x / s
+    g = gain * dy
     dgain += (dy * z).sum(axis=0)
-    return (g - z * _mean(g * z)) / s
+    dx = (g - z * _mean(g * z)) / s
+    return dx if skip is None else skip + dx
 
 
 @op(x="n d", gain="d", bias="d")
@@ -34,17 +43,34 @@ def layer_norm(x: Array, gain: Array, bias: Array, eps: float) -> Array:
     return gain * centred / _root_mean_square(centred, eps) + bias
 
 
-@op(dy="n d", x="n d", gain="d", dgain="d", dbias="d")
+@op(x="n d", gain="d", bias="d")
+def layer_norm_relu(x: Array, gain: Array, bias: Array, eps: float) -> Array:
+    """y = relu(layer_norm(x)). For the way back, give y to `layer_norm_backward`."""
+    return relu(layer_norm(x, gain, bias, eps))
+
+
+@op(dy="n d", x="n d", gain="d", dgain="d", dbias="d", skip="n d?", y="n d?")
 def layer_norm_backward(
-    dy: Array, x: Array, gain: Array, dgain: Array, dbias: Array, eps: float
+    dy: Array,
+    x: Array,
+    gain: Array,
+    dgain: Array,
+    dbias: Array,
+    eps: float,
+    skip: Array = None,
+    y: Array = None,
 ) -> Array:
     """dx = (g - mean(g) - z mean(g z)) / s: neither shifting nor stretching x changes z."""
+    if y is not None:
+        dy = relu_backward(dy, y)
     centred = x - _mean(x)
     s = _root_mean_square(centred, eps)  # (tokens, 1)
-    z, g = centred / s, gain * dy
+    z = centred / s
+    g = gain * dy
     dgain += (dy * z).sum(axis=0)
     dbias += dy.sum(axis=0)
-    return (g - _mean(g) - z * _mean(g * z)) / s
+    dx = (g - _mean(g) - z * _mean(g * z)) / s
+    return dx if skip is None else skip + dx
 
 
 @op(x="n d", gain="d", bias="d", power="d")

@@ -9,27 +9,33 @@ from ..backend import Array, Ids, array_module
 from .contract import op, require
 from .rows import gather_rows
 
+BASE = 10_000.0  # the slowest pair of features turns about once in 2 pi BASE positions
+
 
 @lru_cache(maxsize=16)
-def _table(xp: Any, dtype: Any, rows: int, width: int) -> Array:
+def _table(xp: Any, dtype: Any, rows: int, width: int, base: float) -> Array:
     feature = np.arange(width)
-    angles = np.arange(rows)[:, None] * 10000.0 ** (-2 * (feature // 2) / width)
+    angles = np.arange(rows)[:, None] * base ** (-2 * (feature // 2) / width)
     return xp.asarray(np.where(feature % 2, np.cos(angles), np.sin(angles)).astype(dtype))
 
 
-def sinusoid_table(rows: int, width: int, like: Array) -> Array:
+def sinusoid_table(rows: int, width: int, like: Array, base: float = BASE) -> Array:
     """At least that many positions. Sizes are rounded up, so that few tables are ever made."""
-    return _table(array_module(like), like.dtype, max(256, 1 << (rows - 1).bit_length()), width)
+    rounded = max(256, 1 << (rows - 1).bit_length())
+    return _table(array_module(like), like.dtype, rounded, width, float(base))
 
 
-def sinusoids(positions: Ids, width: int, like: Array) -> Array:
-    """PE[p, 2i] = sin(p / 10000^(2i / width)), and PE[p, 2i + 1] is the cosine."""
-    return gather_rows(sinusoid_table(int(positions.max(initial=0)) + 1, width, like), positions)
+def sinusoids(positions: Ids, width: int, like: Array, base: float = BASE) -> Array:
+    """PE[p, 2i] = sin(p / base^(2i / width)), and PE[p, 2i + 1] is the cosine."""
+    table = sinusoid_table(int(positions.max(initial=0)) + 1, width, like, base)
+    return gather_rows(table, positions)
 
 
-def rotary_angles(positions: Ids, head_width: int, like: Array) -> tuple[Array, Array]:
+def rotary_angles(
+    positions: Ids, head_width: int, like: Array, base: float = BASE
+) -> tuple[Array, Array]:
     """The cosines and the sines of the same angles, each (tokens, head_width / 2)."""
-    both = sinusoids(positions, head_width, like)
+    both = sinusoids(positions, head_width, like, base)
     return both[:, 1::2].copy(), both[:, 0::2].copy()
 
 
@@ -43,7 +49,8 @@ def rotate(x: Array, cos: Array, sin: Array) -> Array:
     """(a, b) -> (a cos - b sin, a sin + b cos), with a and b the two halves of each head"""
     half = cos.shape[1]
     heads = x.reshape(len(x), x.shape[1] // (2 * half), 2 * half)
-    a, b, cos, sin = heads[..., :half], heads[..., half:], cos[:, None], sin[:, None]
+    a, b = heads[..., :half], heads[..., half:]  # (tokens, heads, half)
+    cos, sin = cos[:, None], sin[:, None]  # the same for every head
     turned = array_module(x).concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
     return turned.reshape(x.shape)
 

@@ -85,17 +85,26 @@ def layer_norm(x: Array, gain: Array, bias: Array | None, eps: float) -> Array:
 
 
 def layer_norm_backward(
-    dy: Array, x: Array, gain: Array, dgain: Array, dbias: Array | None, eps: float
+    dy: Array,
+    x: Array,
+    gain: Array,
+    dgain: Array,
+    dbias: Array,
+    eps: float,
+    skip: Array = None,
+    y: Array = None,
 ) -> Array:
     dx, stats = np.empty_like(x), np.empty((GROUP, 4), np.float32)
     dbias = _NO_BIAS if dbias is None else dbias[None]
-    _backward(dy, x, gain[None], eps, dx, dgain[None], dbias, stats)
-    return dx
+    _backward(dy if y is None else dy * (y > 0), x, gain[None], eps, dx, dgain[None], dbias, stats)
+    return dx if skip is None else skip + dx
 
 
 def rms_norm(x: Array, gain: Array, eps: float) -> Array:
     return layer_norm(x, gain, None, eps)
 
 
-def rms_norm_backward(dy: Array, x: Array, gain: Array, dgain: Array, eps: float) -> Array:
-    return layer_norm_backward(dy, x, gain, dgain, None, eps)
+def rms_norm_backward(
+    dy: Array, x: Array, gain: Array, dgain: Array, eps: float, skip: Array = None
+) -> Array:
+    return layer_norm_backward(dy, x, gain, dgain, None, eps, skip)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ... import ops
 from ...backend import Array, array_module
+from ...ops.attention import one_head as attend_one_head
 from ...ops.attention import visible
 from ...ops.ctc import slots_needed
 from ...packing import Packing, Sequences
@@ -46,6 +47,22 @@ def linear(d: Draw) -> Case:
     return _with_parameters(ops.linear, ops.linear_backward, inputs)
 
 
+def linears(d: Draw) -> Case:
+    def function(x: Array, *parameters: Array) -> Any:
+        weights, biases = parameters[:2], parameters[2:]
+
+        def backward(dy: Array) -> Any:
+            dys = dy[:, :first], dy[:, first:]
+            dweights, dbiases = tuple(_zeros(*weights)), tuple(_zeros(*biases))
+            return ops.linears_backward(dys, x, weights, dweights, dbiases), *dweights, *dbiases
+
+        return array_module(x).concatenate(ops.linears(x, weights, biases), axis=1), backward
+
+    i, first, second = d.size(), d.size(), d.size()
+    shapes = (d.size(), i), (i, first), (i, second), (first,), (second,)
+    return function, [d.normal(*shape) for shape in shapes]
+
+
 def dot_rows(d: Draw) -> Case:
     width = d.size()
     inputs = [d.normal(d.size(), width), d.normal(d.size(), width)]
@@ -62,6 +79,22 @@ def layer_norm(d: Draw) -> Case:
     width = d.size()
     inputs = [d.normal(d.size(), width), d.normal(width), d.normal(width)]
     return _with_parameters(ops.layer_norm, ops.layer_norm_backward, inputs, 1e-5)
+
+
+def layer_norm_relu(d: Draw) -> Case:
+    """Inside a residual connection, so that `skip` is checked too."""
+
+    def function(x: Array, gain: Array, bias: Array) -> Any:
+        y = ops.layer_norm_relu(x, gain, bias, 1e-5)
+
+        def backward(dy: Array) -> Any:
+            dgain, dbias = _zeros(gain, bias)
+            return ops.layer_norm_backward(dy, x, gain, dgain, dbias, 1e-5, dy, y), dgain, dbias
+
+        return x + y, backward
+
+    width = d.size()
+    return function, [d.normal(d.size(), width), d.normal(width), d.normal(width)]
 
 
 def power_norm(d: Draw) -> Case:
@@ -136,6 +169,31 @@ def attention(d: Draw) -> Case:
     return function, inputs
 
 
+def attention_with_totals(d: Draw) -> Case:
+    inputs, layout = _heads(d)
+
+    def function(q: Array, k: Array, v: Array) -> Any:
+        y, logs = ops.attention_with_totals(q, k, v, *layout)
+        return y, lambda dy: ops.attention_with_totals_backward(dy, y, logs, q, k, v, *layout)
+
+    return function, inputs
+
+
+def one_head(d: Draw) -> Case:
+    queries, width, causal = d.size(), d.size(), d.flag()
+    inputs = [d.normal(queries, width), *d.normal(2, queries + d.size(0), width)]
+    return lambda q, k, v: attend_one_head(q, k, v, causal), inputs
+
+
+def repeat_heads(d: Draw) -> Case:
+    layout = d.size(1, 3), d.size(1, 3)
+
+    def function(x: Array) -> Any:
+        return ops.repeat_heads(x, *layout), lambda dy: ops.repeat_heads_backward(dy, *layout)
+
+    return function, [d.normal(d.size(), d.size(1, 3) * layout[0])]
+
+
 def attention_scores(d: Draw) -> Case:
     inputs, (queries, keys, heads, causal) = _heads(d)
 
@@ -165,6 +223,17 @@ def cross_entropy(d: Draw) -> Case:
     def function(logits: Array) -> Any:
         losses = ops.cross_entropy(logits, targets, smoothing)
         return losses, lambda dy: ops.cross_entropy_backward(dy, logits, targets, smoothing)
+
+    return function, [3 * d.normal(rows, size)]
+
+
+def cross_entropy_with_gradient(d: Draw) -> Case:
+    rows, size, smoothing = d.size(), d.size(2), d.choice([0.0, 0.1])
+    targets, shares = d.ids(rows, size), d.rng.random(rows)
+
+    def function(logits: Array) -> Any:
+        total, dlogits = ops.cross_entropy_with_gradient(logits, targets, shares, smoothing)
+        return total, lambda dy: dy * dlogits
 
     return function, [3 * d.normal(rows, size)]
 
@@ -204,6 +273,7 @@ def monotonic_step(d: Draw) -> Case:
 OP_CASES: dict[str, Callable[[Draw], Case]] = {
     "relu": _elementwise(ops.relu, ops.relu_backward, True),
     "gelu": _elementwise(ops.gelu, ops.gelu_backward, False),
+    "silu": _elementwise(ops.silu, ops.silu_backward, False),
     "tanh": _elementwise(ops.tanh, ops.tanh_backward, True),
     "sigmoid": _elementwise(ops.sigmoid, ops.sigmoid_backward, True),
     "softmax": _elementwise(ops.softmax, ops.softmax_backward, True),
@@ -212,6 +282,7 @@ OP_CASES: dict[str, Callable[[Draw], Case]] = {
     for case in (
         linear, dot_rows, gather_rows, dropout, rms_norm, layer_norm, power_norm, rotate,
         attention_scores, attention_mix, attention, convolve, cross_entropy, ctc, gru_step,
-        monotonic_step,
+        monotonic_step, linears, layer_norm_relu, attention_with_totals, one_head, repeat_heads,
+        cross_entropy_with_gradient,
     )
 }  # fmt: skip
