@@ -60,10 +60,33 @@ class PairExamples(Examples):
 
 
 @dataclass(frozen=True)
+class LineExamples(Examples):
+    """Items of a list. Each has its end symbol, and is predicted from `start` alone."""
+
+    lines: Sequences
+    start: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.lines.packing.tokens
+
+    def take(self, chosen: Ids) -> "LineExamples":
+        return LineExamples(self.lines.take(chosen), self.start)
+
+    def order(self, rng: np.random.Generator | None) -> tuple[Ids, Ids]:
+        chosen = rng.permutation(len(self.lines)) if rng else np.arange(len(self.lines))
+        return chosen, self.lines.packing.lengths[chosen]
+
+    def batch(self, chosen: Ids) -> Batch:
+        lines = self.lines.take(chosen)
+        return Batch(None, lines.shifted(self.start), lines.ids)
+
+
+@dataclass(frozen=True)
 class TextExamples(Examples):
     """Windows of `context` tokens. In training they start at new places in each epoch."""
 
-    ids: Ids
+    ids: Ids  # of any integer type
     context: int
 
     @property
@@ -81,4 +104,5 @@ class TextExamples(Examples):
     def batch(self, chosen: Ids) -> Batch:
         packing = Packing(self._lengths(chosen))
         rows = np.maximum(chosen, 0)[packing.owners] + packing.places
-        return Batch(None, Sequences(self.ids[rows], packing), self.ids[rows + 1])
+        inputs, targets = self.ids[rows].astype(np.int32), self.ids[rows + 1].astype(np.int32)
+        return Batch(None, Sequences(inputs, packing), targets)

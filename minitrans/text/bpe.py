@@ -2,6 +2,7 @@
 
 import io
 import re
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,12 +12,17 @@ WORD = re.compile(r" ?[^ \n]+|\n| +(?= )| ")
 LONGEST_WORD = 200  # characters of one word that training looks at
 TRAINING_CHARACTERS = 1_000_000  # of distinct words, the commonest first
 
-# SentencePiece gives these characters meanings of its own. Each is swapped for one that NFC
-# always replaces, and which therefore cannot occur in the text.
+# SentencePiece gives these characters meanings of its own. Each is swapped for one that
+# Unicode deems a duplicate of another, and which is first replaced by that other.
 RESERVED = "\u2581\u2585\t\n\r\0\x1f"
 STAND_INS = "\u2000\u2001\u2329\u232a\u1fef\u1ffd\u037e"
 ESCAPE = str.maketrans(RESERVED, STAND_INS)
 UNESCAPE = str.maketrans(STAND_INS + "\u2581", RESERVED + " ")
+_STAND_IN = re.compile(f"[{STAND_INS}]")
+
+
+def without_stand_ins(text: str) -> str:
+    return _STAND_IN.sub(lambda found: unicodedata.normalize("NFC", found[0]), text)
 
 
 def train(words: Counter[str], characters: Sequence[str], max_size: int) -> bytes:

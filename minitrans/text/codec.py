@@ -1,6 +1,7 @@
 """The one path from text to ids, which training, translating and scoring share."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from ..backend import Ids
 from ..errors import InputError
 from ..packing import Packing, Sequences
-from .tokenizers import UNKNOWN, Tokenizer
+from .batching import LineExamples
+from .tokenizers import OWN_KINDS, UNKNOWN, Tokenizer, WordTokenizer
+from .unknown import Unknown
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,56 @@ class Codec:
         """Sentences as the encoder reads them, each with its end symbol."""
         if self.source is None:
             raise InputError("this run is a language model: it generates, and does not translate")
-        return self._sentences(self.source, texts, texts)
+        return self._sentences(self.source, list(map(self._source, _strings(texts))), texts)
 
     def pairs(self, pairs: Sequence[tuple[str, str]]) -> tuple[Sequences, Sequences]:
         sources, targets = [source for source, _ in pairs], [target for _, target in pairs]
-        return self.sources(sources), self._sentences(self.target, targets, sources)
+        stripped = [target.strip() for target in _strings(targets)]
+        return self.sources(sources), self._sentences(self.target, stripped, sources)
+
+    def lines(self, texts: Sequence[str]) -> LineExamples:
+        """Items, each from its start to its end. A model of running text has line breaks there."""
+        tokenizer = self.target
+        start, end = tokenizer.start, tokenizer.end
+        if tokenizer.multiline and tokenizer.kind in OWN_KINDS:
+            start = end = int([*tokenizer.encode("\n"), UNKNOWN][0])
+        ids, offsets = tokenizer.encode_all(text.strip() for text in _strings(texts))
+        return LineExamples(Sequences(ids, Packing(np.diff(offsets))).ended(end), start)
+
+    def cased(self, text: str) -> str:
+        """A source or prompt in the model's case, if it has only ever read one."""
+        tokenizer = self.source or self.target
+        if tokenizer.style.case is None:
+            return text
+        fold = str.upper if tokenizer.style.case == "upper" else str.lower
+
+        def fold_known(word: re.Match[str]) -> str:  # any other word is copied as it is
+            return word[0] if tokenizer.unknown_units(fold(word[0])) else fold(word[0])
+
+        if self.copy and self.in_words:
+            return tokenizer.style.fields.changed(text, lambda s: re.sub(r"\w+", fold_known, s))
+        return tokenizer.style.fields.changed(text, fold)
+
+    def unknown_sources(self, texts: Iterable[str]) -> Unknown:
+        tokenizer = self.source or self.target
+        found = ((len(text), tokenizer.unknown_units(self._source(text))) for text in texts)
+        return Unknown.of(found, isinstance(tokenizer, WordTokenizer))
+
+    def unknown_targets(
+        self, texts: Iterable[str], sources: Iterable[str] | None = None
+    ) -> Unknown:
+        """With `copy`, what a target's source holds is known."""
+        found = ((len(text), self.target.unknown_units(text)) for text in texts)
+        if self.copy and sources is not None:
+            found = (
+                (length, self._uncopied(units, source))
+                for (length, units), source in zip(found, sources, strict=True)
+            )
+        return Unknown.of(found, isinstance(self.target, WordTokenizer))
+
+    def _uncopied(self, units: list[str], source: str) -> list[str]:
+        copied = set(self.unknown_words(source)) if units else set()
+        return [unit for unit in units if unit not in copied]
 
     def text(self, ids: Ids, source: str | None = None) -> str:
         """What the model wrote. Without the source, a copied word is shown by its number."""
@@ -49,20 +97,28 @@ class Codec:
         return self.target.decode_with(ids, self.unknown_words(source))
 
     def unknown_words(self, source: str) -> list[str]:
-        units, ids = self.target.units(source.strip()), self.target.encode(source.strip())
-        return list(dict.fromkeys(units[i] for i in np.flatnonzero(ids == UNKNOWN)))
+        return list(dict.fromkeys(self.target.unknown_units(self._source(source))))
+
+    def _source(self, text: str) -> str:
+        """A tab at either end may stand for an empty column, and then it stays."""
+        has_columns = (self.source or self.target).style.fields.columns > 1 and text.strip()
+        return self.cased(text if has_columns and "\t" in text else text.strip())
 
     def _sentences(
         self, tokenizer: Tokenizer, texts: Sequence[str], sources: Sequence[str]
     ) -> Sequences:
-        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
-            raise InputError("sentences must come as a list of strings")
-        ids, offsets = tokenizer.encode_all(text.strip() for text in texts)
+        ids, offsets = tokenizer.encode_all(texts)
         packing = Packing(offsets[1:] - offsets[:-1])
         for i in np.unique(packing.owners[ids == UNKNOWN]) if self.copy else ():
             numbers = {
                 word: j for j, word in enumerate(self.unknown_words(sources[i]), tokenizer.size)
             }
-            for row, unit in enumerate(tokenizer.units(texts[i].strip()), int(offsets[i])):
+            for row, unit in enumerate(tokenizer.units(texts[i]), int(offsets[i])):
                 ids[row] = numbers.get(unit, ids[row])
         return Sequences(ids, packing).ended(tokenizer.end)
+
+
+def _strings(texts: Sequence[str]) -> Sequence[str]:
+    if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+        raise InputError("sentences must come as a list of strings")
+    return texts

@@ -9,9 +9,10 @@ Kind = Literal["chars", "bytes", "words", "bpe", "bare_words", "gpt2"]
 
 
 class TextConfig(Config):
-    task: Literal["translate", "lm"] = "translate"
+    task: Literal["translate", "lm", "lines"] = "translate"
     source_tokens: Kind = "chars"
     target_tokens: Kind = "chars"
+    normalize: Literal["nfc", "nfd", "none"] = "nfc"  # nfd splits accents and Hangul syllables
     vocab_size: Annotated[int, Range(4, 1_000_000)] = 8000  # a ceiling, for words and bpe
     shared_vocab: bool = True  # if both sides have the same kind of token
     max_length: Annotated[int, Range(1, MAX_LINE_TOKENS)] = 1024  # of a side, to train on

@@ -4,13 +4,20 @@ import math
 import random
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
 CHUNK = 1 << 16  # characters
 HAN = re.compile("[\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
+# The other scripts that are written without spaces: Thai, Lao, Tibetan, Burmese, Khmer, the Tai
+# scripts, Balinese, kana, Yi and Javanese.
+UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u1950-\u19ff\u1a20-\u1aaf\u1b00-\u1b7f\u3040-\u30ff"
+    "\u31f0-\u31ff\ua000-\ua4cf\ua980-\ua9ff\uaa60-\uaadf\uff66-\uff9f]"
+)
 
 
 def chunks(text: str) -> Iterator[str]:
@@ -25,8 +32,20 @@ def chunks(text: str) -> Iterator[str]:
     yield text[start:]
 
 
-def sample(texts: Sequence[str], characters: int = 16_000_000) -> Iterator[str]:
-    """About `characters` of the texts, in chunks from all over them, the same every time."""
+def chunks_of_blocks(blocks: Iterable[str]) -> Iterator[str]:
+    """The chunks of the text that the blocks make up, which is never held whole."""
+    rest = ""
+    for block in blocks:
+        *whole, rest = chunks(rest + block)
+        yield from whole
+    yield rest
+
+
+def sample(texts: Iterable[str], characters: int = 16_000_000) -> Iterator[str]:
+    """About `characters` of the texts, in chunks from all over them, the same every time.
+
+    It goes over the texts twice.
+    """
     total = sum(map(len, texts))
     share = characters / total if total else math.inf
     draw = random.Random(0).random
@@ -37,15 +56,16 @@ def code_points(text: str) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.dtype("<u4"))
 
 
-def alphabet(texts: Sequence[str]) -> list[str]:
+def alphabet(texts: Iterable[str]) -> list[str]:
     """Every character that occurs, in order of code point."""
-    occurs = np.zeros(sys.maxunicode + 1, bool)
-    for first in range(0, len(texts), 1000):
-        for chunk in chunks("".join(texts[first : first + 1000])):
+    occurs, remaining = np.zeros(sys.maxunicode + 1, bool), iter(texts)
+    while some := list(islice(remaining, 100)):
+        for chunk in chunks("".join(some)):
             occurs[code_points(chunk)] = True
     return [chr(point) for point in np.flatnonzero(occurs)]
 
 
-def han_share(text: str) -> float:
-    """The share of a text's letters that are Chinese characters."""
-    return len(HAN.findall(text)) / max(1, sum(map(str.isalpha, text)))
+def script_share(script: re.Pattern[str], text: str) -> float:
+    """The share of a text's letters that are in a script."""
+    letters = "".join(filter(str.isalpha, text))
+    return len(script.findall(letters)) / max(1, len(letters))

@@ -1,77 +1,158 @@
 """Learning a vocabulary from text, and choosing the kind of token that suits it."""
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..errors import InputError
 from . import bpe
-from .corpus import alphabet, han_share, sample
+from .codec import Codec
+from .config import TextConfig
+from .corpus import HAN, UNSPACED, alphabet, sample, script_share
+from .fields import SEPARATOR, Fields, find_fields
+from .style import Style, case_of
 from .tokenizers import (
+    CLASSES,
     FIRST,
-    WORD_KINDS,
+    OWN_KINDS,
     BpeTokenizer,
-    ByteTokenizer,
-    CharTokenizer,
     Tokenizer,
     WordTokenizer,
     check_kind,
 )
 
 
+def fit_codec(
+    config: TextConfig,
+    targets: Iterable[str],
+    sources: Sequence[str] | None = None,
+    copy: bool = False,
+) -> Codec:
+    """A run's tokenisers. A language model has no sources, and its text may come in chunks."""
+    size, style = config.vocab_size, Style(config.task == "lm", config.normalize)
+    if sources is None:
+        return Codec(_fit(config.target_tokens, targets, size, style, find_case=True))
+    shared = config.shared_vocab and config.source_tokens == config.target_tokens
+    fields = _fields(sources, targets if shared else [])
+    texts, symbols = _texts_and_symbols(sources, style._replace(fields=fields))
+    source = _fit(config.source_tokens, [*texts, *targets] if shared else texts, size, style)
+    source = source.extended(symbols, fields=fields, case=case_of(texts))
+    return Codec(
+        source if shared else _fit(config.target_tokens, targets, size, style), source, copy
+    )
+
+
 def fit_tokenizer(
-    kind: str, texts: Sequence[str], max_size: int = 8000, *, multiline: bool = False
+    kind: str,
+    texts: Iterable[str],
+    max_size: int = 8000,
+    *,
+    multiline: bool = False,
+    normalize: str = "nfc",
 ) -> Tokenizer:
     """Learn a vocabulary from `texts`. For words and bpe it has at most `max_size` ids."""
-    check_kind(kind)
-    if kind == "bytes":
-        return ByteTokenizer(multiline)
-    texts = [texts] if isinstance(texts, str) else texts
-    texts = [unicodedata.normalize("NFC", text) for text in texts]
-    if not any(texts):
-        raise InputError("there is no text to learn a vocabulary from")
-    if kind == "chars":
-        return CharTokenizer(alphabet(texts), multiline)
-    if kind in WORD_KINDS:
-        return _fit_words(WORD_KINDS[kind], texts, max_size, multiline)
-    return _fit_bpe(texts, max_size, multiline)
+    texts = [texts] if isinstance(texts, str) else list(texts)
+    return _fit(kind, texts, max_size, Style(multiline, normalize))
 
 
-def _fit_words(
-    kind: type[WordTokenizer], texts: Sequence[str], max_size: int, multiline: bool
+def grow_codec(
+    codec: Codec, config: TextConfig, targets: Iterable[str], sources: Sequence[str] | None = None
+) -> Codec:
+    """The same tokenisers with ids for new text after the old ids. Imported ones need none.
+
+    A vocabulary of words gains at most `vocab_size` of them. With `copy` it does not grow past
+    that size, as a model learns to copy from the words that it lacks.
+    """
+    if codec.target.kind not in OWN_KINDS:
+        return codec
+
+    def grown(tokenizer: Tokenizer, texts: Iterable[str]) -> Tokenizer:
+        room = config.vocab_size - (tokenizer.size if codec.copy else 0)
+        return tokenizer.extended(_new_tokens(tokenizer, texts, max(room, 0)))
+
+    if codec.source is None or sources is None:
+        target = grown(codec.target, targets)
+        return Codec(target.extended([], case=codec.target.style.case and case_of(target.tokens)))
+    source, shared, fields = codec.source, codec.source is codec.target, codec.source.style.fields
+    fields = fields if fields.columns > 1 else _fields(sources, targets if shared else [])
+    texts, symbols = _texts_and_symbols(sources, source.style._replace(fields=fields))
+    if case_of(texts) is None and any(text.lower() != text.upper() for text in texts):
+        source = source.extended([], case=None)  # the new sources have both cases
+    texts = list(map(Codec(source, source, codec.copy).cased, texts))
+    source = grown(source, [*texts, *targets] if shared else texts)
+    source = source.extended(symbols, fields=fields)
+    return Codec(source if shared else grown(codec.target, targets), source, codec.copy)
+
+
+def _fields(sources: Sequence[str], sharing: Iterable[str]) -> Fields:
+    """Tabs are mere text if targets that share the vocabulary have them too."""
+    return Fields() if any(SEPARATOR in target for target in sharing) else find_fields(sources)
+
+
+def _texts_and_symbols(sources: Sequence[str], style: Style) -> tuple[list[str], list[str]]:
+    """The text in the sources' columns, and their distinct tags."""
+    fields = style.fields
+    if fields.columns == 1:
+        return list(sources), []
+    symbols = {style.normalized(symbol) for s in sources for symbol in fields.symbols(s)}
+    return [text for source in sources for text in fields.texts(source)], sorted(symbols)
+
+
+def _fit(
+    kind: str, texts: Iterable[str], max_size: int, style: Style, find_case: bool = False
 ) -> Tokenizer:
-    if max_size <= FIRST:
-        raise InputError(f"a vocabulary of {max_size} has no room for words; raise its size")
+    check_kind(kind)
+    if kind != "bytes" and not any(texts):
+        raise InputError("there is no text to learn a vocabulary from")
+    if kind == "bpe":
+        tokenizer = _fit_bpe(texts, max_size, style)
+    else:
+        empty = CLASSES[kind]([], style)
+        if isinstance(empty, WordTokenizer) and max_size <= FIRST:
+            raise InputError(f"a vocabulary of {max_size} has no room for words; raise its size")
+        tokenizer = empty.extended(_new_tokens(empty, texts, max_size - FIRST))
+    return tokenizer.extended([], case=case_of(tokenizer.tokens)) if find_case else tokenizer
+
+
+def _new_tokens(tokenizer: Tokenizer, texts: Iterable[str], most_words: int) -> list[str]:
+    """What a vocabulary lacks: its commonest missing words, or else every missing character."""
+    if tokenizer.kind == "bytes":
+        return []
+    if not isinstance(tokenizer, WordTokenizer):
+        characters = alphabet(map(tokenizer.style.normalized, texts))
+        return [unit for character in characters for unit in tokenizer.unknown_units(character)]
     counts: Counter[str] = Counter()
     for text in sample(texts):
-        counts.update(kind.split(text, multiline))
-    return kind([word for word, _ in counts.most_common(max_size - FIRST)], multiline)
+        counts.update(tokenizer.unknown_units(text))
+    return [word for word, _ in counts.most_common(most_words)]
 
 
-def _fit_bpe(texts: Sequence[str], max_size: int, multiline: bool) -> Tokenizer:
-    # The line break is in the vocabulary exactly if `multiline`: that is how the model saves it.
-    characters = sorted({*alphabet(texts), " ", "\n"} - (set() if multiline else {"\n"}))
+def _fit_bpe(texts: Iterable[str], max_size: int, style: Style) -> Tokenizer:
+    def prepared(text: str) -> str:
+        return bpe.without_stand_ins(style.normalized(text))
+
+    characters = {*alphabet(map(prepared, texts)), " ", "\n"}
+    characters -= set() if style.multiline else {"\n"}
     if max_size < FIRST + len(characters):
         raise InputError(
             f"a vocabulary of {max_size:,} cannot hold the text's {len(characters):,} characters; "
             f"raise its size to {FIRST + len(characters):,} or more, or use bytes"
         )
     counts: Counter[str] = Counter()
-    for text in sample(texts):
-        counts.update(bpe.WORD.findall(text if multiline else " " + text))
+    for text in map(prepared, sample(texts)):
+        counts.update(bpe.WORD.findall(text if style.multiline else " " + text))
     del counts["\n"]
-    return BpeTokenizer(bpe.train(counts, characters, max_size))
+    return BpeTokenizer([], style, bpe.train(counts, sorted(characters), max_size))
 
 
 def suggest_kind(texts: Sequence[str]) -> str:
     """The kind of token that suits one side of a corpus of pairs."""
-    seen = list(sample(texts, 1_000_000))
+    seen = _sampled_text(texts)
     distinct = set(seen)
     joined = " ".join(distinct)
     words = Counter(joined.split())
     total = words.total()
-    if not total or han_share(joined) > 0.3:
+    if not total or _lacks_spaces(joined):
         return "chars"
     if total < 2 * len(distinct) and len(distinct) <= min(100, len(seen) / 10):
         return "words"  # labels
@@ -81,3 +162,22 @@ def suggest_kind(texts: Sequence[str]) -> str:
     if len(words) <= 300 and list(words.values()).count(1) <= 0.01 * total:
         return "words"  # a closed set: few symbols occur once, so few are still unseen
     return "bpe" if total >= 3 * len(distinct) and len(joined) >= 100_000 else "chars"
+
+
+def suggest_copy_kind(sources: Sequence[str]) -> str:
+    """What a model should copy: the words of sentences, or the characters of single words."""
+    seen = _sampled_text(sources)
+    joined = " ".join(seen)
+    return "chars" if len(joined.split()) < 2 * len(seen) or _lacks_spaces(joined) else "bare_words"
+
+
+def _sampled_text(texts: Sequence[str]) -> list[str]:
+    fields = find_fields(texts)
+    return [" ".join(fields.texts(text)) for text in sample(texts, 1_000_000)]
+
+
+def _lacks_spaces(text: str) -> bool:
+    """Whether the script has no spaces between words. Some corpora add them, or spell by sound."""
+    if script_share(HAN, text) > 0.3:
+        return True
+    return script_share(UNSPACED, text) > 0.3 and len(text) > 8 * len(text.split())

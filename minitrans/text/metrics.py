@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Literal
 
 from ..errors import InputError
-from .corpus import han_share
+from .corpus import HAN, script_share
 
 BLEU_TOKENIZERS = ("13a", "zh", "intl", "char", "none")
 
@@ -25,7 +25,7 @@ class Scores:
 
 
 def bleu_tokenizer_for(references: Sequence[str]) -> str:
-    return "zh" if han_share("".join(references)) > 0.3 else "13a"
+    return "zh" if script_share(HAN, "".join(references)) > 0.3 else "13a"
 
 
 def score(

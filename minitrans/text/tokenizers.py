@@ -1,13 +1,14 @@
 """Text to token ids and back, by characters, bytes, words or byte-pair encoding."""
 
+import base64
 import json
 import re
 import sys
 import unicodedata
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property, lru_cache
 from itertools import repeat
 from typing import Any
 
@@ -17,8 +18,10 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from . import bpe
 from .corpus import chunks, code_points
+from .style import Style, case_of
 
 KINDS = ("chars", "bytes", "words", "bpe")
+OWN_KINDS = (*KINDS, "bare_words")  # as against those of imported models
 START, END, UNKNOWN = 0, 1, 2
 SPECIAL_LABELS = ("<s>", "</s>", "<unk>")
 FIRST = len(SPECIAL_LABELS)  # the id of the first ordinary token
@@ -37,15 +40,22 @@ class Tokenizer(ABC):
     kind: str
     start: int = START
     end: int = END
+    style: Style = Style()
 
-    def __init__(self, tokens: Sequence[str], multiline: bool) -> None:
-        self.multiline = multiline
-        self._tokens = list(tokens)
+    def __init__(self, tokens: Sequence[str], style: Style) -> None:
+        self.style, self.multiline = style, style.multiline
+        self.tokens = list(tokens)
+        self._id_of = {token: i for i, token in enumerate(tokens, FIRST)}
         self._texts = ["", "", "\ufffd", *tokens]
         self._labels = [*SPECIAL_LABELS, *tokens]
         self.size: int = len(self._texts)
         breaks = [i for i, token in enumerate(tokens, FIRST) if token.splitlines() != [token]]
-        self.unwritable: tuple[int, ...] = (START, UNKNOWN, *([] if multiline else breaks))
+        # The tags, and the separator of a source's columns.
+        self.symbol_ids = [i for token, i in self._id_of.items() if style.fields.is_symbol(token)]
+        for i in self.symbol_ids:
+            self._labels[i] = self._labels[i].strip() or "<tab>"
+        unwritable = [*([] if style.multiline else breaks), *self.symbol_ids]
+        self.unwritable: tuple[int, ...] = (START, UNKNOWN, *unwritable)
 
     def encode(self, text: str) -> NDArray[np.int32]:
         """The ids of a text, without start or end symbols."""
@@ -54,16 +64,31 @@ class Tokenizer(ABC):
     def encode_all(self, texts: Iterable[str]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """The ids of all texts end to end; text i is `ids[offsets[i] : offsets[i + 1]]`."""
         ids = array("i")  # grows in place, where joining parts would need twice the memory
-        offsets = [0]
+        offsets, fields = [0], self.style.fields
         for text in texts:
-            for chunk in chunks(self._prepare(text)):
-                ids.frombytes(self._encode_chunk(chunk))
+            for part in fields.parts(text):
+                if fields.is_symbol(part):
+                    ids.append(self._id_of.get(self.style.normalized(part), UNKNOWN))
+                    continue
+                for chunk in chunks(self._prepare(part)):
+                    ids.frombytes(self._encode_chunk(chunk))
             offsets.append(len(ids))
         return np.frombuffer(ids, np.int32), np.array(offsets, np.int64)
 
+    def encode_long(self, text: Iterable[str]) -> NDArray[Any]:
+        """The ids of a text that comes in chunks, in the narrowest type that holds them."""
+        code = "B" if self.size <= 1 << 8 else "H" if self.size <= 1 << 16 else "i"
+        ids = array(code)
+        for part in self._long_parts(chunks(text) if isinstance(text, str) else text):
+            ids.frombytes(part.astype(code).tobytes())
+        return np.frombuffer(ids, code)
+
+    def _long_parts(self, text: Iterable[str]) -> Iterator[NDArray[np.int32]]:
+        return map(self.encode, text)
+
     def decode(self, ids: Ids) -> str:
         """The text of `ids`. Start and end are left out, and the unknown symbol is U+FFFD."""
-        return self._join([self._texts[i] for i in self._checked(ids)])
+        return self.style.composed(self._join([self._texts[i] for i in self._checked(ids)]))
 
     def pieces(self, ids: Ids) -> list[str]:
         """A label for each id."""
@@ -71,18 +96,51 @@ class Tokenizer(ABC):
 
     def to_bytes(self) -> bytes:
         """What `load_tokenizer` needs to rebuild this tokeniser."""
-        saved = {"kind": self.kind, "multiline": self.multiline, "tokens": self._tokens}
-        return json.dumps(saved).encode()
+        return json.dumps(self._saved_form()).encode()
+
+    def _saved_form(self) -> dict[str, Any]:
+        return {"kind": self.kind, **self.style.to_json(), "tokens": self.tokens}
+
+    def extended(self, tokens: Iterable[str], **style: Any) -> "Tokenizer":
+        """A copy with those of `tokens` that are new after the old ones, whose ids stay."""
+        new = [token for token in dict.fromkeys(tokens) if token not in self._id_of]
+        saved = self._saved_form() | self.style._replace(**style).to_json()
+        return _rebuilt(saved | {"tokens": self.tokens + new})
 
     def units(self, text: str) -> list[str]:
         """The text of each id that `encode` gives, even where the id is the unknown symbol."""
+        fields, units = self.style.fields, []
+        for part in map(self.style.normalized, fields.parts(text)):
+            units += [part] if fields.is_symbol(part) else self._units(part)
+        return units
+
+    def _units(self, text: str) -> list[str]:
         raise InputError(f"copy needs words or chars as tokens, not {self.kind}")
+
+    def unknown_units(self, text: str) -> list[str]:
+        """The characters, words or tags of a text that have no id."""
+        fields, unknown = self.style.fields, []
+        for part in map(self.style.normalized, fields.parts(text)):
+            if not fields.is_symbol(part):
+                unknown += self._unknown_units(part)
+            elif part not in self._id_of:
+                unknown.append(part)
+        return unknown
+
+    def _unknown_units(self, text: str) -> list[str]:
+        return []
+
+    @cached_property
+    def _unknown_character(self) -> re.Pattern[str]:
+        known = "".join(token for token in self.tokens if len(token) == 1)
+        return re.compile(f"[^{re.escape(known)}]" if known else "(?s).")
 
     def decode_with(self, ids: Ids, extra: Sequence[str]) -> str:
         """Like `decode`, where id `size + j` stands for `extra[j]`."""
         extra = [*extra, self._texts[UNKNOWN]]
         size, last = self.size, len(extra) - 1
-        return self._join([self._texts[i] if i < size else extra[min(i - size, last)] for i in ids])
+        texts = [self._texts[i] if i < size else extra[min(i - size, last)] for i in ids]
+        return self.style.composed(self._join(texts))
 
     def _checked(self, ids: Ids) -> list[int]:
         values: list[Any] = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
@@ -92,7 +150,7 @@ class Tokenizer(ABC):
         return values
 
     def _prepare(self, text: str) -> str:
-        return unicodedata.normalize("NFC", text)
+        return self.style.normalized(text)
 
     @abstractmethod
     def _encode_chunk(self, text: str) -> bytes:
@@ -107,28 +165,32 @@ class CharTokenizer(Tokenizer):
 
     kind = "chars"
 
-    def __init__(self, tokens: Sequence[str], multiline: bool) -> None:
-        super().__init__(tokens, multiline)
-        self._id_of = np.full(sys.maxunicode + 1, UNKNOWN, np.int32)
-        self._id_of[[ord(token) for token in tokens]] = np.arange(FIRST, self.size)
+    def __init__(self, tokens: Sequence[str], style: Style) -> None:
+        super().__init__(tokens, style)
+        ids = {ord(token): i for token, i in self._id_of.items() if len(token) == 1}
+        self._id_of_point = np.full(sys.maxunicode + 1, UNKNOWN, np.int32)
+        self._id_of_point[list(ids)] = list(ids.values())
 
     def _encode_chunk(self, text: str) -> bytes:
-        return self._id_of.take(code_points(text)).tobytes()
+        return self._id_of_point.take(code_points(text)).tobytes()
 
-    def units(self, text: str) -> list[str]:
-        return list(self._prepare(text))
+    def _units(self, text: str) -> list[str]:
+        return list(text)
+
+    def _unknown_units(self, text: str) -> list[str]:
+        return self._unknown_character.findall(text)
 
 
 class ByteTokenizer(Tokenizer):
     """One token for each byte of UTF-8, so that no text is unknown."""
 
     kind = "bytes"
+    # Python's "surrogateescape" stands a lone surrogate in for each byte above 127.
+    BYTES = tuple(bytes(range(256)).decode("ascii", "surrogateescape"))
 
-    def __init__(self, multiline: bool) -> None:
-        # Python's "surrogateescape" stands a lone surrogate in for each byte above 127.
-        tokens = [bytes([byte]).decode("ascii", "surrogateescape") for byte in range(256)]
-        super().__init__(tokens, multiline)
-        self._labels[FIRST + 128 :] = [f"<0x{byte:02X}>" for byte in range(128, 256)]
+    def __init__(self, tokens: Sequence[str], style: Style) -> None:
+        super().__init__([*self.BYTES, *tokens[256:]], style)
+        self._labels[FIRST + 128 : FIRST + 256] = [f"<0x{byte:02X}>" for byte in range(128, 256)]
 
     def _encode_chunk(self, text: str) -> bytes:
         utf8 = np.frombuffer(text.encode("utf-8", "replace"), np.uint8)
@@ -145,24 +207,17 @@ class WordTokenizer(Tokenizer):
     # A word, a line break, or any run of spaces but the single one between two words.
     WITH_LAYOUT = re.compile(r"\S+|\n|(?!(?<=\S) \S)[^\S\n]+")
 
-    def __init__(self, tokens: Sequence[str], multiline: bool) -> None:
-        super().__init__(tokens, multiline)
-        self._id_of = {token: i for i, token in enumerate(tokens, FIRST)}
+    def split(self, text: str) -> list[str]:
+        return self.WITH_LAYOUT.findall(text) if self.multiline else text.split()
 
-    @classmethod
-    def split(cls, text: str, multiline: bool) -> list[str]:
-        return cls.WITH_LAYOUT.findall(text) if multiline else text.split()
+    def _units(self, text: str) -> list[str]:
+        return [word for chunk in chunks(text) for word in self.split(chunk)]
 
-    def units(self, text: str) -> list[str]:
-        return [
-            word
-            for chunk in chunks(self._prepare(text))
-            for word in self.split(chunk, self.multiline)
-        ]
+    def _unknown_units(self, text: str) -> list[str]:
+        return [word for word in self._units(text) if word not in self._id_of]
 
     def _encode_chunk(self, text: str) -> bytes:
-        words = self.split(text, self.multiline)
-        return array("i", map(self._id_of.get, words, repeat(UNKNOWN))).tobytes()
+        return array("i", map(self._id_of.get, self.split(text), repeat(UNKNOWN))).tobytes()
 
     def _join(self, texts: list[str]) -> str:
         if not self.multiline:
@@ -178,77 +233,121 @@ class WordTokenizer(Tokenizer):
 class BareWordTokenizer(WordTokenizer):
     """Words without their punctuation, so that a name is the same token wherever it stands.
 
-    Each mark is a token, and carries the spaces beside it.
+    Each mark is a token, and carries the spaces beside it. `marks` is the inside of a character
+    class. It is saved, so that ids do not depend on Python's version of Unicode.
     """
 
     kind = "bare_words"
-    _MARKS = r"!-/:-@\[-`{-~¡«»¿\u2010-\u2027\u3001-\u3011\uff01-\uff0f\uff1a-\uff1f"
-    _TOKEN, _WORD = re.compile(f" ?[{_MARKS}] ?|[^ {_MARKS}]+"), re.compile(f"[^ {_MARKS}]+")
+    FORMAT_1_MARKS = r"!-/:-@\[-`{-~¡«»¿\u2010-\u2027\u3001-\u3011\uff01-\uff0f\uff1a-\uff1f"
 
-    @classmethod
-    def split(cls, text: str, multiline: bool) -> list[str]:
-        return cls._TOKEN.findall(" ".join(text.split()))
+    def __init__(self, tokens: Sequence[str], style: Style, marks: str | None = None) -> None:
+        super().__init__(tokens, style)
+        self._marks = marks = marks or _unicode_marks()
+        self._word = re.compile(f"[^ {marks}]+")
+        self._token = re.compile(f" ?[{marks}] ?|[^ {marks}]+")
+
+    def _saved_form(self) -> dict[str, Any]:
+        return super()._saved_form() | {"marks": self._marks}
+
+    def split(self, text: str) -> list[str]:
+        return self._token.findall(" ".join(text.split()))
 
     def _join(self, texts: list[str]) -> str:
         parts: list[str] = []
         for text in filter(None, texts):
-            if parts and self._WORD.fullmatch(parts[-1]) and self._WORD.fullmatch(text):
+            if parts and self._word.fullmatch(parts[-1]) and self._word.fullmatch(text):
                 parts.append(" ")
             parts.append(text)
         return " ".join("".join(parts).split())
 
 
+@cache
+def _unicode_marks() -> str:
+    """Punctuation and symbols: categories P and S, which lie in the first two planes."""
+    marks = [unicodedata.category(chr(point))[0] in "PS" for point in range(0x20000)]
+    edges = np.flatnonzero(np.diff(marks)) + 1
+    return "".join(f"\\U{first:08x}-\\U{stop - 1:08x}" for first, stop in edges.reshape(-1, 2))
+
+
 class BpeTokenizer(Tokenizer):
-    """Byte-pair encoding. No piece crosses a word, so a word's ids can be remembered."""
+    """Byte-pair encoding. No piece crosses a word, so a word's ids can be remembered.
+
+    Tokens past SentencePiece's own are tags, or characters that came later.
+    """
 
     kind = "bpe"
 
-    def __init__(self, proto: bytes) -> None:
-        self._proto = proto
-        model = bpe.Model(proto)
-        tokens = model.pieces()[FIRST:]
-        super().__init__(tokens, multiline="\n" in tokens)
-        self._encode_word = lru_cache(maxsize=1 << 17)(model.encode_word)
+    def __init__(self, tokens: Sequence[str], style: Style, proto: bytes) -> None:
+        self._proto, self._model = proto, bpe.Model(proto)
+        pieces = self._model.pieces()[FIRST:]
+        added = tokens[len(pieces) :]
+        super().__init__([*pieces, *added], style)
+        self._added = {token for token in added if len(token) == 1}
+        self._encode_word = lru_cache(maxsize=1 << 17)(self._word_ids)
 
-    def to_bytes(self) -> bytes:
-        return self._proto
+    def _saved_form(self) -> dict[str, Any]:
+        return super()._saved_form() | {"model": base64.b64encode(self._proto).decode()}
 
-    def __reduce__(self) -> tuple[type, tuple[bytes]]:
-        return BpeTokenizer, (self._proto,)
+    def __reduce__(self) -> tuple[type, tuple[list[str], Style, bytes]]:
+        return BpeTokenizer, (self.tokens, self.style, self._proto)
 
     def _prepare(self, text: str) -> str:
         """A leading space gives a sentence's first word the pieces it has anywhere else."""
-        return super()._prepare(text if self.multiline or not text else " " + text)
+        text = bpe.without_stand_ins(super()._prepare(text))
+        return text if self.multiline or not text else " " + text
 
     def _encode_chunk(self, text: str) -> bytes:
         return b"".join(map(self._encode_word, bpe.WORD.findall(text)))
+
+    def _word_ids(self, word: str) -> bytes:
+        ids, start = [], 0
+        for i, character in enumerate(word if self._added else ""):
+            if character in self._added:
+                ids.append(self._model.encode_word(word[start:i]))
+                ids.append(array("i", [self._id_of[character]]).tobytes())
+                start = i + 1
+        return b"".join([*ids, self._model.encode_word(word[start:])])
+
+    def _unknown_units(self, text: str) -> list[str]:
+        return self._unknown_character.findall(bpe.without_stand_ins(text))
 
     def _join(self, texts: list[str]) -> str:
         text = "".join(texts)
         return text if self.multiline else text.removeprefix(" ")
 
 
-WORD_KINDS = {kind.kind: kind for kind in (WordTokenizer, BareWordTokenizer)}
+CLASSES = {
+    kind.kind: kind for kind in (CharTokenizer, ByteTokenizer, WordTokenizer, BareWordTokenizer)
+}
 
 
 def load_tokenizer(kind: str, data: bytes) -> Tokenizer:
-    """Rebuild a tokeniser from its `to_bytes()`."""
+    """Rebuild a tokeniser from its `to_bytes()`, or from a file of format 1."""
     check_kind(kind)
     try:
-        if kind == "bpe":
-            return BpeTokenizer(data)
-        match json.loads(data):
-            case {"kind": saved, "multiline": bool(multiline), "tokens": list(tokens)} if (
-                saved == kind and all(isinstance(token, str) and token for token in tokens)
-            ):
-                if kind == "bytes":
-                    return ByteTokenizer(multiline)
-                return WORD_KINDS.get(kind, CharTokenizer)(tokens, multiline)
-    except (ValueError, TypeError, RuntimeError):
+        if kind == "bpe" and not data.startswith(b"{"):  # format 1: SentencePiece's model alone
+            pieces = bpe.Model(data).pieces()[FIRST:]
+            return BpeTokenizer(pieces, Style("\n" in pieces, case=case_of(pieces)), data)
+        match saved := json.loads(data):
+            case {"kind": str(), "multiline": bool(), "tokens": list(tokens)} if saved[
+                "kind"
+            ] == kind and all(isinstance(token, str) and token for token in tokens):
+                format_1 = {"case": case_of(tokens), "marks": BareWordTokenizer.FORMAT_1_MARKS}
+                return _rebuilt(format_1 | saved)
+    except (ValueError, TypeError, KeyError, RuntimeError, re.error):
         pass
     raise InputError(f"the saved {kind} tokeniser is damaged or of another kind")
 
 
+def _rebuilt(saved: dict[str, Any]) -> Tokenizer:
+    kind, tokens, style = saved["kind"], saved["tokens"], Style.from_json(saved)
+    if kind == "bpe":
+        return BpeTokenizer(tokens, style, base64.b64decode(saved["model"]))
+    if kind == "bare_words":
+        return BareWordTokenizer(tokens, style, saved["marks"])
+    return CLASSES[kind](tokens, style)
+
+
 def check_kind(kind: str) -> None:
-    if kind not in (*KINDS, *WORD_KINDS):
+    if kind not in OWN_KINDS:
         raise InputError(f"unknown token kind {kind!r}; choose one of {', '.join(KINDS)}")
