@@ -5,6 +5,7 @@ import ctypes
 import math
 import os
 import platform
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
@@ -52,7 +53,7 @@ class Workers:
     def __enter__(self) -> Self:
         _keep_freed_memory()
         self._stack = ExitStack()
-        self._stack.enter_context(_blas().limit(limits=1))
+        self._stack.enter_context(_one_blas_thread)
         self._stack.enter_context(self._pool)
         return self
 
@@ -92,6 +93,29 @@ def even_cuts(sizes: Ids, parts: int) -> list[tuple[int, int]]:
 def shard_cuts(sizes: Ids, threads: int, most: int) -> list[tuple[int, int]]:
     """The same number of runs for each thread, each of about `most` or less."""
     return even_cuts(sizes, threads * math.ceil(int(sizes.sum()) / (threads * most)))
+
+
+class _OneBlasThread:
+    """The limit holds for the whole process, so the first to come sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._limit = _blas().limit(limits=1)
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.restore_original_limits()
+
+
+_one_blas_thread = _OneBlasThread()
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Data-parallel training under `mpiexec`.
+"""Data-parallel training under `mpiexec` or `srun`.
 
 Rank 0 reads the data, runs the loop and writes the run. It sends each batch to the other ranks,
 which need no files. Every rank computes the gradient of its share, one all-reduce adds them up,
@@ -21,21 +21,49 @@ from ..workers import Workers, available_cores, even_cuts
 from .faults import deferred_signals
 from .trainer import Trainer
 
+_RANKS = "PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK"
+
 
 def _mpi() -> Any:
     try:
         return importlib.import_module("mpi4py.MPI")
     except ImportError:
-        raise InputError("mpiexec needs mpi4py: install minitrans with its mpi extra") from None
+        raise InputError("an MPI job needs mpi4py: install minitrans with its mpi extra") from None
+
+
+def _launched(*names: str) -> int | None:
+    """The first of these numbers that a launcher has put in the environment."""
+    return next((int(os.environ[name]) for name in names if name in os.environ), None)
+
+
+def own_rank() -> int:
+    """This process's place in its MPI job, and 0 outside one. Only rank 0 should print."""
+    return _launched(*_RANKS) or 0
+
+
+def _world() -> Any:
+    """PMIx gives a process its rank but no size, so then Slurm, or else MPI, is asked for that."""
+    if _launched(*_RANKS) is None:
+        return None
+    size = _launched("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+    if size == 1:
+        return None
+    world = _mpi().COMM_WORLD
+    if world.size == 1 and (size or own_rank()):
+        raise InputError(
+            "several ranks were started, but MPI sees only one: "
+            "build mpi4py against the MPI library that belongs to this launcher"
+        )
+    return world if world.size > 1 else None
 
 
 @contextmanager
 def mpi_job() -> Iterator[Any]:
-    """The communicator, or None outside `mpiexec`. If this rank fails, the whole job ends."""
-    if max(int(os.environ.get(name, 1)) for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")) == 1:
+    """The communicator, or None outside an MPI job. If this rank fails, the whole job ends."""
+    world = _world()
+    if world is None:
         yield None
         return
-    world = _mpi().COMM_WORLD
     try:
         yield world
     except BaseException as error:  # the others would wait for this rank for ever

@@ -86,12 +86,15 @@ def test_kernels_are_on_by_default_and_can_be_turned_off(monkeypatch):
     [
         ops.relu,
         ops.gelu,
+        ops.silu,
         ops.tanh,
         ops.sigmoid,
         ops.log_sum_exp,
         ops.softmax,
         lambda x: ops.ctc(ops.log_softmax(x), Packing([3]), Sequences.of([[5]]))[0],
         lambda x: ops.layer_norm(x, x[0], x[0], 1e-5),
+        lambda x: ops.layer_norm_relu(x, x[0], x[0], 1e-5),
+        lambda x: ops.cross_entropy_with_gradient(x, np.zeros(3, int), np.ones(3), 0.0)[0],
         lambda x: ops.cross_entropy(x, np.zeros(3, int)),
         lambda x: ops.attention(x, x, x, Packing([3]), Packing([3]), 2, True),
     ],
@@ -122,13 +125,3 @@ def test_ctc_keeps_its_precision_on_a_long_and_very_unlikely_target():
     assert loss > 5000
     np.testing.assert_allclose(loss, wanted[0], rtol=1e-6)
     np.testing.assert_allclose(shares, wanted[1], atol=1e-5)
-
-
-def test_a_change_to_any_kernel_file_is_a_miss_in_the_cache(monkeypatch):
-    from minitrans_kernels.cpu import jit, norm
-
-    kernel = norm.normalise
-    key = kernel.signatures[0], kernel.targetctx
-    assert kernel._cache.load_overload(*key) is not None
-    monkeypatch.setattr(jit._Cache, "sources", jit._Cache.sources + 1)
-    assert kernel._cache.load_overload(*key) is None

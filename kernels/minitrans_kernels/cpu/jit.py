@@ -1,16 +1,18 @@
 """How the CPU kernels are compiled: once, cached on disk, and free of the GIL."""
 
 import sys
-import zlib
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numba
+import numpy as np
 from numba import types
-from numba.core.caching import FunctionCache
+
+from .cache import KernelCache
+
+if numba.config.DISABLE_JIT:
+    raise ImportError("NUMBA_DISABLE_JIT is set")
 
 Array: TypeAlias = Any
 Compiler: TypeAlias = Callable[[Callable[..., Any]], Any]
@@ -25,6 +27,7 @@ VIEW_OUT = types.Array(types.float32, 2, "A")
 INDEX = types.Array(types.int64, 1, "C", readonly=True)
 INDEX_OUT = types.Array(types.int64, 2, "C")
 FLOAT, INT, BOOL = types.float32, types.int64, types.boolean
+NOTHING = np.empty((0, 0), np.float32)  # in place of an array that is not given
 
 # The only liberty is the fused multiply-add. NaN keeps its meaning, so divergence stays visible.
 _OPTIONS = {
@@ -52,29 +55,13 @@ def kernel(*arguments: Any) -> Compiler:
 
     def decorate(function: Callable[..., Any]) -> Any:
         compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-        with suppress(RuntimeError):  # neither the install folder nor the home folder is writable
-            compiled._cache = _Cache(function)
+        compiled._cache = KernelCache(function)
         with numba.core.event.install_listener("numba:compile", _OnCacheMiss()):
             compiled.compile(arguments)
         compiled.disable_compile()
         return compiled
 
     return decorate
-
-
-class _Cache(FunctionCache):  # type: ignore[misc]
-    """What `cache=True` installs, with two changes."""
-
-    sources = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """Numba watches a kernel's own file, but a kernel holds code from the others too."""
-        return super()._index_key(signature, codegen), self.sources
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first set up its compiler and allocator, which take memory and go unused."""
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
 
 
 _unfixed: list[tuple[Any, tuple[Any, ...]]] = []
