@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .dots import dots
-from .jit import BOOL, FLOAT, INDEX, INT, ROWS, ROWS_OUT, VIEW, Array, helper, kernel
+from .jit import BOOL, INDEX, INT, NOTHING, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, kernel
 from .product import product
 from .scratch import TILE, scratch_for
 from .simd import (
@@ -24,35 +24,88 @@ from .simd import (
     splat,
     store,
 )
-from .views import matrix
+from .views import matrix, on_stack
+
+_per_query = on_stack(2 * TILE)  # two numbers for each query of a tile
 
 
 @helper()
-def _tile(top: int, stop: int, first_key: int, keys: int, causal: bool) -> tuple[int, int, slice]:
-    """Where the tile of queries from `top` ends, how many keys it can see, and their rows."""
-    end = min(top + TILE, stop)
-    seen = keys - (stop - end if causal else 0)
-    return end, seen, slice(first_key, first_key + seen)
+def _seen(end: int, queries: int, keys: int, causal: bool) -> int:
+    """How many keys the queries before `end` can see. The last query goes with the last key."""
+    return keys - (queries - end if causal else 0)
 
 
-@helper(VIEW, VIEW, BOOL, FLOAT, ROWS_OUT)
-def _weights(q: Array, k: Array, causal: bool, scale: float, p: Array) -> None:
-    """p[key, query] = softmax over keys. If causal, the last query goes with the last key."""
-    product(k, q.T, p[: len(k), : len(q)], p[:0])
+@helper()
+def _last_seen(j: int, queries: int, keys: int, causal: bool) -> Array:
+    """The last key that each query from j on can see."""
+    return lane_numbers() + np.float32(keys - queries + j if causal else keys)
+
+
+@helper()
+def _against(keys: Array, queries: Array, out: Array) -> None:
+    """out[key, query] = their dot product. Whole registers are filled."""
+    lanes = -(-len(queries) // LANES) * LANES
+    product(keys, queries.T, out[: len(keys), :lanes], out[:0])
+
+
+@helper(VIEW, VIEW, VIEW, BOOL, VIEW_OUT, VIEW_OUT, ROWS_OUT)
+def _attend_tile(
+    q: Array, k: Array, v: Array, causal: bool, y: Array, logs: Array, p: Array
+) -> None:
+    """One head of a tile of queries. `logs` is one column, or has no rows."""
+    scale, found = np.float32(1 / np.sqrt(q.shape[1])), _per_query(2, TILE)
+    _against(k, q, p)
     for j in range(0, len(q), LANES):
-        last_seen = lane_numbers() + np.float32(len(k) - len(q) + j if causal else len(k))
+        last_seen = _last_seen(j, len(q), len(k), causal)
+        for i in range(len(k) - len(q) + j + 1 if causal else len(k), len(k)):
+            store(p, i, j, below(last_seen, np.float32(i), -np.inf, load(p, i, j)))
         top, total = splat(-np.inf), splat(0.0)
         for i in range(len(k)):
-            score = below(last_seen, np.float32(i), -np.inf, load(p[:, : len(q)], i, j))
-            store(p, i, j, score)
-            top = maximum(top, score)
+            top = maximum(top, load(p, i, j))
         for i in range(len(k)):
             weight = exp((load(p, i, j) - top) * scale)
             store(p, i, j, weight)
             total += weight
-        share = 1.0 / total
+        store(found, 0, j, top * scale)
+        store(found, 1, j, total)
+    product(p[: len(k), : len(q)].T, v, y, p[:0])
+    for i in range(len(q)):
+        share = np.float32(1) / found[1, i] if len(k) else np.float32(0)
+        for j in range(0, y.shape[1], LANES):
+            store(y, i, j, load(y, i, j) * share)
+    for i in range(len(logs)):
+        logs[i, 0] = found[0, i] + np.log(found[1, i]) if len(k) else 0
+
+
+@helper(*[VIEW] * 6, BOOL, *[VIEW_OUT] * 3, ROWS_OUT, ROWS_OUT)
+def _tile_backward(
+    dy: Array, y: Array, logs: Array, q: Array, k: Array, v: Array, causal: bool,
+    dq: Array, dk: Array, dv: Array, p: Array, ds: Array,
+) -> None:  # fmt: skip
+    """A = e^(S - logs) and dS = A (dA - <dy, y>), for one head of a tile of queries."""
+    scale, given = np.float32(1 / np.sqrt(q.shape[1])), _per_query(2, TILE)
+    for j in range(0, TILE, LANES):
+        store(given, 0, j, 0.0)
+        store(given, 1, j, 0.0)
+    for i in range(len(q)):
+        pull = splat(0.0)
+        for j in range(0, y.shape[1], LANES):
+            pull += load(dy, i, j) * load(y, i, j)
+        given[0, i], given[1, i] = logs[i, 0], lane_sum(pull)
+    _against(k, q, p)
+    _against(v, dy, ds)
+    for j in range(0, len(q), LANES):
+        last_seen = _last_seen(j, len(q), len(k), causal)
+        for i in range(len(k) - len(q) + j + 1 if causal else len(k), len(k)):
+            store(p, i, j, below(last_seen, np.float32(i), -np.inf, load(p, i, j)))
+        log_total, pull = load(given, 0, j), load(given, 1, j)
         for i in range(len(k)):
-            store(p, i, j, load(p, i, j) * share)
+            weight = exp(load(p, i, j) * scale - log_total)
+            store(p, i, j, weight)
+            store(ds, i, j, weight * (load(ds, i, j) - pull) * scale)
+    product(p[: len(k), : len(q)], dy, dv, dv)
+    product(ds[: len(k), : len(q)], q, dk, dk)
+    product(ds[: len(k), : len(q)].T, k, dq, p[:0])
 
 
 @helper()
@@ -99,72 +152,94 @@ def attend_one(
                 store(ys, 0, j, mixed + load(ys, 0, j) if first else mixed)
 
 
+@helper(ROWS, ROWS, ROWS, INT, INT, BOOL, ROWS_OUT, ROWS_OUT, ROWS_OUT)
+def _attend_head(
+    q: Array, k: Array, v: Array, h: int, heads: int, causal: bool, y: Array, logs: Array, p: Array
+) -> None:
+    width = q.shape[1] // heads
+    head = slice(h * width, (h + 1) * width)
+    for top in range(0, len(q), TILE):
+        end = min(top + TILE, len(q))
+        seen = _seen(end, len(q), len(k), causal)
+        outputs = y[top:end, head], logs[top:end, h : h + 1]
+        _attend_tile(q[top:end, head], k[:seen, head], v[:seen, head], causal, *outputs, p)
+
+
 @helper(ROWS, ROWS, ROWS, INT, BOOL, ROWS_OUT, ROWS_OUT)
 def attend(q: Array, k: Array, v: Array, heads: int, causal: bool, y: Array, p: Array) -> None:
     """One sequence."""
     if len(q) == 1:
         attend_one(q, k, v, None, heads, y, p)
         return
-    width = q.shape[1] // heads
     for h in range(heads):
-        head = slice(h * width, (h + 1) * width)
-        for top in range(0, len(q), TILE):
-            end, seen, keys = _tile(top, len(q), 0, len(k), causal)
-            _weights(q[top:end, head], k[keys, head], causal, np.float32(width**-0.5), p)
-            product(p[:seen, : end - top].T, v[keys, head], y[top:end, head], p[:0])
+        _attend_head(q, k, v, h, heads, causal, y, y[:0], p)
 
 
-@kernel(ROWS, ROWS, ROWS, INDEX, INDEX, INDEX, INT, BOOL, ROWS_OUT, ROWS_OUT)
+@kernel(ROWS, ROWS, ROWS, INDEX, INDEX, INDEX, INT, BOOL, ROWS_OUT, ROWS_OUT, ROWS_OUT)
 def _forward(
     q: Array, k: Array, v: Array, offsets: Array, key_starts: Array, key_lengths: Array,
-    heads: int, causal: bool, y: Array, p: Array,
+    heads: int, causal: bool, y: Array, logs: Array, p: Array,
 ) -> None:  # fmt: skip
     for s in range(len(key_starts)):
         own = slice(offsets[s], offsets[s + 1])
         keys = slice(key_starts[s], key_starts[s] + key_lengths[s])
-        attend(q[own], k[keys], v[keys], heads, causal, y[own], p)
+        if not len(logs):
+            attend(q[own], k[keys], v[keys], heads, causal, y[own], p)
+            continue
+        for h in range(heads):
+            _attend_head(q[own], k[keys], v[keys], h, heads, causal, y[own], logs[own], p)
 
 
-@kernel(ROWS, ROWS, ROWS, ROWS, INDEX, INDEX, INDEX, INT, BOOL, *[ROWS_OUT] * 5)
+@kernel(*[ROWS] * 6, INDEX, INDEX, INDEX, BOOL, *[ROWS_OUT] * 5)
 def _backward(
-    dy: Array, q: Array, k: Array, v: Array, offsets: Array, key_starts: Array, key_lengths: Array,
-    heads: int, causal: bool, dq: Array, dk: Array, dv: Array, p: Array, dp: Array,
+    dy: Array, y: Array, logs: Array, q: Array, k: Array, v: Array,
+    offsets: Array, key_starts: Array, key_lengths: Array, causal: bool,
+    dq: Array, dk: Array, dv: Array, p: Array, ds: Array,
 ) -> None:  # fmt: skip
+    heads = logs.shape[1]
     width = q.shape[1] // heads
-    scale = np.float32(width**-0.5)
     for s in range(len(key_starts)):
+        stop = offsets[s + 1]
         for h in range(heads):
             head = slice(h * width, (h + 1) * width)
-            for top in range(offsets[s], offsets[s + 1], TILE):
-                end, seen, keys = _tile(top, offsets[s + 1], key_starts[s], key_lengths[s], causal)
-                qs, ks, dys = q[top:end, head], k[keys, head], dy[top:end, head]
-                dks, dvs, ds = dk[keys, head], dv[keys, head], dp[:seen, : end - top]
-                _weights(qs, ks, causal, scale, p)
-                product(p[:seen, : end - top], dys, dvs, dvs)
-                product(v[keys, head], dys.T, ds, p[:0])
-                for j in range(0, end - top, LANES):
-                    mean = splat(0.0)
-                    for i in range(seen):
-                        mean += load(p, i, j) * load(ds, i, j)
-                    for i in range(seen):
-                        store(dp, i, j, load(p, i, j) * (load(ds, i, j) - mean) * scale)
-                product(ds, qs, dks, dks)
-                product(ds.T, ks, dq[top:end, head], p[:0])
+            for top in range(offsets[s], stop, TILE):
+                own = slice(top, min(top + TILE, stop))
+                seen = _seen(own.stop, stop, key_lengths[s], causal)
+                keys = slice(key_starts[s], key_starts[s] + seen)
+                _tile_backward(
+                    dy[own, head], y[own, head], logs[own, h : h + 1],
+                    q[own, head], k[keys, head], v[keys, head], causal,
+                    dq[own, head], dk[keys, head], dv[keys, head], p, ds,
+                )  # fmt: skip
+
+
+def _attention(
+    q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool, logs: Array
+) -> Array:
+    y, p = np.empty_like(q), scratch_for(keys.longest, heads)
+    _forward(q, k, v, queries.offsets, keys.starts, keys.lengths, heads, causal, y, logs, p)
+    return y
 
 
 def attention(
     q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool
 ) -> Array:
-    y, p = np.empty_like(q), scratch_for(keys.longest, heads)
-    _forward(q, k, v, queries.offsets, keys.starts, keys.lengths, heads, causal, y, p)
-    return y
+    return _attention(q, k, v, queries, keys, heads, causal, NOTHING)
 
 
-def attention_backward(
-    dy: Array, q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool
-) -> tuple[Array, Array, Array]:
+def attention_with_totals(
+    q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool
+) -> tuple[Array, Array]:
+    logs = np.empty((len(q), heads), np.float32)
+    return _attention(q, k, v, queries, keys, heads, causal, logs), logs
+
+
+def attention_with_totals_backward(
+    dy: Array, y: Array, logs: Array, q: Array, k: Array, v: Array,
+    queries: Any, keys: Any, heads: int, causal: bool,
+) -> tuple[Array, Array, Array]:  # fmt: skip
     dq, dk, dv = np.empty_like(q), np.zeros(k.shape, np.float32), np.zeros(v.shape, np.float32)
-    p, dp = np.empty((2, keys.longest, TILE), np.float32)
+    p, ds = np.empty((2, keys.longest, TILE), np.float32)
     spans = queries.offsets, keys.starts, keys.lengths
-    _backward(dy, q, k, v, *spans, heads, causal, dq, dk, dv, p, dp)
+    _backward(dy, y, logs, q, k, v, *spans, causal, dq, dk, dv, p, ds)
     return dq, dk, dv

@@ -29,11 +29,12 @@ def convolve(x: Array, weight: Array, bias: Array | None, packing: Any, window: 
 
 
 def convolve_backward(
-    dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array | None,
+    dy: Array, x: Array, weight: Array, dweight: Array | None, dbias: Array | None,
     packing: Any, window: Any,
 ) -> Array:  # fmt: skip
     dx, (kernel, inputs, outputs) = np.zeros_like(x), weight.shape
-    weight, dweight = (w.reshape(kernel * inputs, outputs) for w in (weight, dweight))
+    weight = weight.reshape(kernel * inputs, outputs)
+    dweight = None if dweight is None else dweight.reshape(weight.shape)
     for rows, index, side_by_side in _runs(x, window.taps(packing), kernel):
         dtaps = linear_backward(dy[rows], side_by_side, weight, dweight, dbias)
         gather_rows_backward(dtaps.reshape(len(index), inputs), index, dx)

@@ -8,7 +8,7 @@ from .jit import FLOAT, INT, ROW, ROW_OUT, ROWS, ROWS_OUT, Array, helper, kernel
 from .linear import linear
 from .simd import LANES, below, exp, load, store
 
-RELU, GELU, TANH, SIGMOID = range(4)
+RELU, GELU, TANH, SIGMOID, SILU = range(5)
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 
 
@@ -36,6 +36,8 @@ def activate(kind: int, x: Array, y: Array) -> None:
             store(y, 0, j, below(v, 0.0, 0.0, v))
         elif kind == GELU:
             store(y, 0, j, v * _gelu_gate(v))
+        elif kind == SILU:
+            store(y, 0, j, v * sigmoid_lanes(v))
         else:
             store(y, 0, j, tanh_lanes(v) if kind == TANH else sigmoid_lanes(v))
 
@@ -46,6 +48,9 @@ def _activate_backward(kind: int, dy: Array, x: Array, dx: Array) -> None:
         v, d = load(x, 0, j), load(dy, 0, j)
         if kind == RELU:
             store(dx, 0, j, below(0.0, v, d, 0.0))
+        elif kind == SILU:
+            gate = sigmoid_lanes(v)
+            store(dx, 0, j, d * gate * (1.0 + v * (1.0 - gate)))
         elif kind != GELU:
             store(dx, 0, j, d * (1.0 - v) * (1.0 + v if kind == TANH else v))
         else:
@@ -69,7 +74,9 @@ def relu(x: Array) -> Array:
     return _forward(RELU, x)
 
 
-def linear_activation(x: Array, weight: Array, bias: Array, activation: str) -> tuple[Array, Array]:
+def linear_activation(
+    x: Array, weight: Array, bias: Array | None, activation: str
+) -> tuple[Array, Array]:
     before = linear(x, weight, bias)
     if activation == "gelu":
         return gelu(before), before
@@ -87,6 +94,14 @@ def gelu(x: Array) -> Array:
 
 def gelu_backward(dy: Array, x: Array) -> Array:
     return _backward(GELU, dy, x)
+
+
+def silu(x: Array) -> Array:
+    return _forward(SILU, x)
+
+
+def silu_backward(dy: Array, x: Array) -> Array:
+    return _backward(SILU, dy, x)
 
 
 def tanh(x: Array) -> Array:

@@ -3,11 +3,9 @@
 import numpy as np
 
 from .dots import AT_ONCE, FEW, dots, few_dots
-from .jit import INDEX, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, kernel
+from .jit import BOOL, INDEX, NOTHING, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, kernel
 from .product import product
 from .simd import LANES, load, store
-
-_NOTHING = np.empty((0, 0), np.float32)
 
 
 @kernel(VIEW, VIEW, ROWS_OUT, ROWS)
@@ -15,8 +13,10 @@ def linear_into(a: Array, b: Array, c: Array, start: Array) -> None:
     product(a, b, c, start)
 
 
-@kernel(ROWS, ROWS, ROWS, ROWS_OUT, ROWS_OUT, ROWS_OUT)
-def _backward(dy: Array, x: Array, weight: Array, dx: Array, dweight: Array, dbias: Array) -> None:
+@kernel(ROWS, ROWS, ROWS, BOOL, ROWS_OUT, ROWS_OUT, ROWS_OUT)
+def _backward(
+    dy: Array, x: Array, weight: Array, add: bool, dx: Array, dweight: Array, dbias: Array
+) -> None:
     if len(dbias):
         for top in range(0, len(dy), 16):
             for j in range(0, dy.shape[1], LANES):
@@ -25,20 +25,33 @@ def _backward(dy: Array, x: Array, weight: Array, dx: Array, dweight: Array, dbi
                     total += load(dy, i, j)
                 store(dbias, 0, j, total)
     product(x.T, dy, dweight, dweight)
-    product(dy, weight.T, dx, dx[:0])
+    product(dy, weight.T, dx, dx if add else dx[:0])
 
 
 def linear(x: Array, weight: Array, bias: Array | None) -> Array:
     y = np.empty((len(x), weight.shape[1]), np.float32)
-    linear_into(x, weight, y, _NOTHING if bias is None else bias[None])
+    linear_into(x, weight, y, NOTHING if bias is None else bias[None])
     return y
 
 
+def linears(x: Array, weights: Array, biases: Array) -> tuple[Array, ...]:
+    return tuple(linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True))
+
+
 def linear_backward(
-    dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array | None
+    dy: Array, x: Array, weight: Array, dweight: Array | None, dbias: Array | None
 ) -> Array:
-    dx = np.empty_like(x)
-    _backward(dy, x, weight, dx, dweight, _NOTHING if dbias is None else dbias[None])
+    return linears_backward([dy], x, [weight], [dweight], [dbias])
+
+
+def linears_backward(
+    dys: Array, x: Array, weights: Array, dweights: Array, dbiases: Array
+) -> Array:
+    dx, add = np.empty_like(x), False
+    for dy, weight, dweight, dbias in zip(dys, weights, dweights, dbiases, strict=True):
+        dweight = NOTHING if dweight is None else dweight
+        _backward(dy, x, weight, add, dx, dweight, NOTHING if dbias is None else dbias[None])
+        add = True
     return dx
 
 
@@ -60,8 +73,9 @@ def dot_rows(x: Array, table: Array) -> Array:
     return y
 
 
-def dot_rows_backward(dy: Array, x: Array, table: Array, dtable: Array) -> Array:
-    linear_into(dy.T, x, dtable, dtable)
+def dot_rows_backward(dy: Array, x: Array, table: Array, dtable: Array | None) -> Array:
+    if dtable is not None:
+        linear_into(dy.T, x, dtable, dtable)
     return linear(dy, table, None)
 
 

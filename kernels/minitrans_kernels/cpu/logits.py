@@ -52,22 +52,37 @@ def cross_entropy(logits: Array, targets: Array, smoothing: float) -> Array:
 
 
 @kernel(ROW, ROWS, INDEX, FLOAT, ROWS_OUT)
-def _backward(dlosses: Array, logits: Array, targets: Array, smoothing: float, out: Array) -> None:
-    size = logits.shape[1]
+def _with_gradient(
+    shares: Array, logits: Array, targets: Array, smoothing: float, out: Array
+) -> float:
+    size, loss = logits.shape[1], 0.0
     for i in range(len(logits)):
-        total = _powers(logits, i, out)[1]
-        scale, floor = dlosses[i] / total, dlosses[i] * smoothing / size
+        largest, total, mean = _powers(logits, i, out)
+        picked = logits[i, targets[i]]
+        spread = smoothing * (picked - mean) if smoothing else 0.0
+        loss += shares[i] * (largest - picked + np.log(total) + spread)
+        scale, floor = shares[i] / total, shares[i] * smoothing / size
         for j in range(0, size, LANES):
             store(out, i, j, load(out, i, j) * scale - floor)
-        out[i, targets[i]] -= dlosses[i] * (1 - smoothing)
+        out[i, targets[i]] -= shares[i] * (1 - smoothing)
+    return loss
+
+
+def cross_entropy_with_gradient(
+    logits: Array, targets: Array, shares: Array, smoothing: float
+) -> tuple[Array, Array]:
+    dlogits = np.empty_like(logits)
+    shares = np.ascontiguousarray(shares, np.float32)
+    loss = _with_gradient(
+        shares, logits, np.ascontiguousarray(targets, np.int64), smoothing, dlogits
+    )
+    return np.array([loss], np.float32), dlogits
 
 
 def cross_entropy_backward(
     dlosses: Array, logits: Array, targets: Array, smoothing: float
 ) -> Array:
-    dlogits = np.empty_like(logits)
-    _backward(dlosses, logits, np.ascontiguousarray(targets, np.int64), smoothing, dlogits)
-    return dlogits
+    return cross_entropy_with_gradient(logits, targets, dlosses, smoothing)[1]
 
 
 @kernel(ROWS, ROWS_OUT)

@@ -9,7 +9,6 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from .jit import VIEW, VIEW_OUT, Array, helper
 from .simd import (
@@ -27,7 +26,7 @@ from .simd import (
     shuffle,
     store,
 )
-from .views import rows_over
+from .views import on_stack
 
 PANEL = LANES * (4 if AVX512 else 2)  # columns of B in a panel
 DEPTH = 256  # rows of B in a panel
@@ -99,16 +98,7 @@ def _transpose_square(builder: Any, source: Matrix, panel: Matrix, i: Any, j: An
         builder.store(line, panel.pointer(builder.add(j, I64(r)), i, FLOATS), align=4)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _panel_on_stack(_: Any, width: Any) -> Any:
-    """A (DEPTH, width) array that lives until its caller returns."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        with builder.goto_entry_block():
-            memory = builder.alloca(FLOATS, DEPTH * PANEL // LANES)
-        return rows_over(context, builder, memory, I64(DEPTH), values[0])
-
-    return VIEW_OUT(types.int64), generate
+_panel_on_stack = on_stack(DEPTH * PANEL)
 
 
 @helper(VIEW, VIEW, VIEW_OUT, VIEW)
@@ -116,8 +106,8 @@ def _panel_product(a: Array, b: Array, c: Array, start: Array) -> None:
     (m, n), k = c.shape, b.shape[0]
     width = -(-n // LANES) * LANES
     # Copying pays only if b is transposed, ragged, or spread out and read many times.
-    if b.strides[1] != 4 or n != width or (m > 24 and width == PANEL):
-        panel = _panel_on_stack(width)
+    if b.strides[1] != 4 or b.shape[1] != width or (m > 24 and width == PANEL):
+        panel = _panel_on_stack(DEPTH, width)
         if b.strides[1] == 4:
             for p in range(k):
                 for j in range(0, width, LANES):
@@ -144,6 +134,7 @@ def product(a: Array, b: Array, c: Array, start: Array) -> None:
     """c = start + a b, where `start` is c itself, one row for every row, or no rows for zero.
 
     a has any strides, b has adjacent rows or adjacent columns, and c has adjacent columns.
+    c may be wider than b, up to the end of a register. Those columns come out finite if b is.
     """
     (m, n), k = c.shape, b.shape[0]
     if 0 < m <= BLOCK and 0 < n <= PANEL and k <= DEPTH:

@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .jit import ROWS_OUT
-from .simd import I64
+from .simd import FLOATS, I64, LANES
 
 
 def rows_over(context: Any, builder: Any, data: Any, rows: Any, columns: Any) -> Any:
@@ -23,6 +23,23 @@ def rows_over(context: Any, builder: Any, data: Any, rows: Any, columns: Any) ->
         meminfo=None,
     )
     return array._getvalue()
+
+
+def on_stack(size: int) -> Any:
+    """A function (rows, columns) that gives a matrix of up to `size` numbers, on the stack."""
+
+    def room(_: Any, rows: Any, columns: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            with builder.goto_entry_block():
+                memory = builder.alloca(FLOATS, -(-size // LANES))
+            memory.align = 64
+            if context.enable_boundscheck:
+                cgutils.do_boundscheck(context, builder, builder.mul(*values), I64(size + 1))
+            return rows_over(context, builder, memory, *values)
+
+        return ROWS_OUT(types.int64, types.int64), generate
+
+    return intrinsic(room)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -21,7 +21,7 @@ def _size(d: Draw, *more: int) -> int:
     return d.choice([*_AWKWARD, *more])
 
 
-def _attention(d: Draw, backward: bool) -> list[Any]:
+def _attention(d: Draw) -> list[Any]:
     queries, heads, causal = (
         d.packing(shortest=0, longest=d.choice([1, 9, 70])),
         d.size(1, 3),
@@ -32,17 +32,37 @@ def _attention(d: Draw, backward: bool) -> list[Any]:
     if not causal and d.flag():  # as in a beam, where sequences share their keys
         keys = keys.select(d.ids(len(keys), len(keys)))
     q, k, v = d.normal(queries.tokens, width), d.normal(rows, width), d.normal(rows, width)
-    return [d.normal(*q.shape)] * backward + [q, k, v, queries, keys, heads, causal]
+    return [q, k, v, queries, keys, heads, causal]
+
+
+def _attention_backward(d: Draw, totals: bool) -> list[Any]:
+    inputs = _attention(d)
+    kept = ops.attention_with_totals(*inputs) if totals else ()
+    return [d.normal(*inputs[0].shape), *kept, *inputs]
+
+
+def _maybe(d: Draw, *shape: int) -> Array | None:
+    return d.choice([d.normal(*shape), None])
+
+
+def _linears(d: Draw, n: int, i: int, backward: bool) -> list[Any]:
+    widths = [_size(d) for _ in range(d.size(1, 3))]
+    weights = tuple(d.normal(i, o) for o in widths)
+    biases = tuple(_maybe(d, o) for o in widths)
+    if not backward:
+        return [d.normal(n, i), weights, biases]
+    dys = tuple(d.normal(n, o) for o in widths)
+    return [dys, d.normal(n, i), weights, tuple(_maybe(d, i, o) for o in widths), biases]
 
 
 def _convolution(d: Draw, backward: bool) -> list[Any]:
     window, packing = d.window(), d.packing(shortest=0, longest=d.choice([9, 1500]))
     shape = window.kernel, _size(d), _size(d)
-    x, bias = d.normal(packing.tokens, shape[1]), d.choice([d.normal(shape[2]), None])
+    x, bias = d.normal(packing.tokens, shape[1]), _maybe(d, shape[2])
     if not backward:
         return [x, d.normal(*shape), bias, packing, window]
     dy = d.normal(int(window.output_lengths(packing.lengths).sum()), shape[2])
-    return [dy, x, *d.normal(2, *shape), bias, packing, window]
+    return [dy, x, d.normal(*shape), _maybe(d, *shape), bias, packing, window]
 
 
 def _ctc(d: Draw) -> list[Any]:
@@ -56,28 +76,44 @@ def arguments(name: str, d: Draw) -> list[Any]:
     n, i, o, r = _size(d, 0, 600), _size(d, 300), _size(d, 300), d.normal
     mask, smoothing = [d.choice([0.1, 0.5]), d.seed, d.choice([0, 5, 2**31])], d.choice([0.0, 0.1])
     pairs, scale = 2 * d.size(1, 3) * i, np.array([d.choice([1.0, 0.3, 0.0])])
+    times = d.size(1, 3)
+
+    def extras(width: int, count: int) -> list[Any]:
+        return [_maybe(d, n, width) for _ in range(count)]
+
     table: dict[str, Callable[[], list[Any]]] = {
-        "linear": lambda: [r(n, i), r(i, o), d.choice([r(o), None])],
-        "linear_backward": lambda: [r(n, o), r(n, i), r(i, o), r(i, o), d.choice([r(o), None])],
-        "linear_activation": lambda: [r(n, i), r(i, o), r(o), d.choice(["relu", "gelu"])],
+        "linear": lambda: [r(n, i), r(i, o), _maybe(d, o)],
+        "linear_backward": lambda: [r(n, o), r(n, i), r(i, o), _maybe(d, i, o), _maybe(d, o)],
+        "linear_activation": lambda: [r(n, i), r(i, o), _maybe(d, o), d.choice(["relu", "gelu"])],
+        "linears": lambda: _linears(d, n, i, False),
+        "linears_backward": lambda: _linears(d, n, i, True),
         "dot_rows": lambda: [r(d.choice([n, d.size(1, 6)]), i), r(o, i)],
-        "dot_rows_backward": lambda: [r(n, o), r(n, i), r(o, i), r(o, i)],
+        "dot_rows_backward": lambda: [r(n, o), r(n, i), r(o, i), _maybe(d, o, i)],
         "gather_rows": lambda: [r(o, i), d.ids(n, o, -1)],
         "gather_rows_backward": lambda: [r(n, i), d.ids(n, o, -1), r(o, i)],
         "layer_norm": lambda: [r(n, i + 2) + 3, r(i + 2), r(i + 2), 1e-5],
-        "layer_norm_backward": lambda: [*r(2, n, i + 3), *r(3, i + 3), 1e-5],
+        "layer_norm_backward": lambda: [*r(2, n, i + 3), *r(3, i + 3), 1e-5, *extras(i + 3, 2)],
         "rms_norm": lambda: [r(n, i), r(i), 1e-5],
-        "rms_norm_backward": lambda: [*r(2, n, i + 2), *r(2, i + 2), 1e-5],
+        "rms_norm_backward": lambda: [*r(2, n, i + 2), *r(2, i + 2), 1e-5, *extras(i + 2, 1)],
         "dropout": lambda: [r(n, i), *mask],
         "add_dropout": lambda: [*r(2, n, i), *mask],
         "rotate": lambda: [r(n, pairs), *r(2, n, i)],
-        "attention": lambda: _attention(d, False),
-        "attention_backward": lambda: _attention(d, True),
+        "attention": lambda: _attention(d),
+        "attention_backward": lambda: _attention_backward(d, False),
+        "attention_with_totals_backward": lambda: _attention_backward(d, True),
+        "repeat_heads": lambda: [r(n, pairs), i, times],
+        "repeat_heads_backward": lambda: [r(n, pairs * times), i, times],
         "convolve": lambda: _convolution(d, False),
         "convolve_backward": lambda: _convolution(d, True),
         "log_sum_exp": lambda: [20 * r(n, o)],
         "cross_entropy": lambda: [5 * r(n, o), d.ids(n, o), smoothing],
         "cross_entropy_backward": lambda: [r(n), 5 * r(n, o), d.ids(n, o), smoothing],
+        "cross_entropy_with_gradient": lambda: [
+            5 * r(n, o),
+            d.ids(n, o),
+            (d.rng.random(n) / max(n, 1)).tolist(),
+            smoothing,
+        ],
         "top_k": lambda: [np.round(20 * r(n, o)), d.size(1, min(o, 20))],
         "softmax": lambda: [20 * r(2, n, o)],
         "pick": lambda: [np.round(r(n, o)) ** 2, d.rng.random(n)],
@@ -88,7 +124,9 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "adamw": lambda: [*r(3, n * i), r(n * i) ** 2, scale, 0.01, 0.1, 0.9, 0.98, 1e-8, d.size()],
     }
     table["rotate_backward"] = table["rotate"]
-    for activation in ("relu", "gelu", "tanh", "sigmoid"):
+    table["layer_norm_relu"] = table["layer_norm"]
+    table["attention_with_totals"] = table["attention"]
+    for activation in ("relu", "gelu", "silu", "tanh", "sigmoid"):
         table[activation] = lambda: [4 * r(n, i)]
         table[f"{activation}_backward"] = lambda: list(4 * r(2, n, i))
     return table[name]()
@@ -96,14 +134,19 @@ def arguments(name: str, d: Draw) -> list[Any]:
 
 def _results(function: Callable[..., Any], values: list[Any], xp: Any, dtype: Any) -> list[Array]:
     """What a function returns, and what it leaves in its arguments."""
-    real = [isinstance(v, np.ndarray) and v.dtype.kind == "f" for v in values]
-    given = [
-        xp.asarray(v.astype(np.float32).astype(dtype)) if r else v
-        for v, r in zip(values, real, strict=True)
-    ]
-    returned = function(*given)
+    arrays: list[Array] = []
+
+    def convert(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(convert, value))
+        if not (isinstance(value, np.ndarray) and value.dtype.kind == "f"):
+            return value
+        arrays.append(xp.asarray(value.astype(np.float32).astype(dtype)))
+        return arrays[-1]
+
+    returned = function(*map(convert, values))
     outputs = returned if isinstance(returned, tuple) else [] if returned is None else [returned]
-    return [to_host(x) for x in (*outputs, *(v for v, r in zip(given, real, strict=True) if r))]
+    return [to_host(x) for x in (*outputs, *arrays)]
 
 
 def check_kernel(name: str, d: Draw) -> Check:
