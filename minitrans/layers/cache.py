@@ -1,12 +1,25 @@
 """What layers remember between the steps of decoding."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..backend import Array, Ids, array_module
 from ..errors import InputError
 from ..packing import Packing
+
+Forward = TypeVar("Forward", bound=Callable[..., Any])
+
+
+def incremental(forward: Forward) -> Forward:
+    """Promise that this `forward` needs only the newest tokens of each sequence in decoding.
+
+    It takes their places from `packing.positions`, and keeps what it needs of the past in
+    `run.cache`. Any other `forward` that reads the packing is given the whole prefix at each step.
+    """
+    vars(forward)["incremental"] = forward  # itself, as a wrapper may copy these attributes
+    return forward
 
 
 class Cache:
@@ -16,6 +29,10 @@ class Cache:
         self.states: dict[Hashable, Array] = {}  # (sequences, ...), so they follow the beams
         self.fixed: dict[Hashable, Array] = {}  # computed once from the source
         self._lengths: dict[Hashable, int] = {}  # how much of each history is filled
+
+    def call(self, layer: Any, x: Any, run: Any) -> Any:
+        """Every layer is called through here, so that a decoder can choose what it is given."""
+        return layer.forward(x, run)
 
     def append(self, key: Hashable, x: Array, packing: Packing) -> tuple[Array, Packing]:
         """Add x to a growing history. Returns all of its rows, and where each sequence lies."""
