@@ -1,163 +1,170 @@
-"""Which rows of a table are data, and which two columns are the source and the target."""
+"""Which columns of a table are the source and the target."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from ..errors import InputError
-from .tables import Row, Table
+from .header import (
+    HEADER_DEPTH,
+    NUMBER,
+    SOURCE_NAMES,
+    TARGET_NAMES,
+    find_header,
+    fold,
+    holds,
+    shown,
+)
+from .objects import Row, Table
+from .reading import Reading
 
-HEADER_DEPTH = 20  # a header is among the first rows, under any titles
-SOURCE_NAMES = "source src input question prompt mr 原文 源文 输入 问题"
-TARGET_NAMES = "target tgt trg output answer response completion ref reference label 译文 输出 答案"
-OTHER_NAMES = """
-    text sentence sentences phrase word words translation original summary article document review
-    sentiment class category date iso raw normalized grapheme graphemes phoneme phonemes spelling
-    pronunciation ipa column col language lang front back id
-    english german french spanish italian portuguese dutch russian chinese mandarin japanese korean
-    arabic hindi deutsch englisch français español en de fr es it pt nl ru zh ja ko ar
-    eng deu ger fra spa ita rus cmn zho jpn 英文 中文 英语 汉语 文本 标签
-"""
-COLUMN_NAMES = frozenset(f"{SOURCE_NAMES} {TARGET_NAMES} {OTHER_NAMES}".split())
-NAME = re.compile(r"[^\W\d][\w-]{0,29}")
+Columns: TypeAlias = str | int | Sequence[str | int | Sequence[str | int]]
+Need = Literal["pairs", "sources", "text"]
+
+CHOOSE = "choose with --columns, by name or number"
 
 
 class Layout(NamedTuple):
-    """The header, if there is one, the rows of data, and the two columns counted from 0."""
-
     header: Row | None
     rows: list[Row]
-    source: int
-    target: int
+    columns: list[int]  # from 0; of pairs, the last is the target
+    width: int
+    doubt: str  # what the user should be told about row 1, if anything
 
 
-def find_layout(table: Table, columns: Sequence[str] | None) -> Layout:
-    """Apply `columns`, names or numbers from 1. Without them, accept only what is clear."""
-    wanted = [str(column).strip() for column in columns or ()]
-    if wanted and (len(wanted) != 2 or not all(wanted)):
-        raise InputError(f"--columns takes two names or numbers, not {','.join(wanted)!r}")
+def find_layout(
+    table: Table, need: Need, columns: Columns | None, header: bool | None, like: Reading
+) -> Layout:
+    """What the user asks for now comes first, then how the run read, then what is clear."""
+    wanted = _wanted(table, columns, need)
     names = [column for column in wanted if not column.isdecimal()]
-    at = _named_header(table, names) if names else _evident_header(table)
-    header, rows = (None, table.rows) if at is None else (table.rows[at], table.rows[at + 1 :])
-    if header and not table.keyed:  # files joined end to end repeat their header
-        rows = [row for row in rows if row.cells != header.cells]
+    if need == "sources":
+        like = Reading(like.numbers[:-1], like.names[:-1], like.width, like.tuples, like.header)
+    at, doubt = find_header(table, names, header, like, numbered=bool(wanted))
+    top, rows = (None, table.rows) if at is None else (table.rows[at], table.rows[at + 1 :])
+    if top and table.form != "keyed":  # files joined end to end repeat their header
+        rows = [row for row in rows if row.cells != top.cells or top.filled == 1]
     if not rows:
-        raise InputError(f"{table.path} holds a header but no pairs")
+        raise InputError(f"{table.name} holds a header but no pairs or other text")
+    width = max(map(used_width, [top] if top else rows))
     if wanted:
-        source, target = (_column_index(table, header or rows[0], column) for column in wanted)
-        if source == target:
-            raise InputError(f"--columns {','.join(wanted)} names the same column twice")
-        return Layout(header, rows, source, target)
-    if header is None:
-        _refuse_possible_header(table)
-    return Layout(header, rows, *_default_columns(table, header, rows))
+        chosen = [_index(table, top, column) for column in wanted]
+        if len(set(chosen)) < len(chosen):
+            raise InputError(f"--columns names the same column twice: {', '.join(wanted)}")
+    else:
+        chosen = _remembered(table, top, width, need, like) or _evident(table, top, rows, need)
+    return Layout(top, rows, chosen, width, doubt)
 
 
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def used_width(row: Row) -> int:
+    cells = row.cells
+    return len(cells) if cells[-1] else max(i for i, cell in enumerate(cells, 1) if cell)
 
 
-def _filled(row: Row) -> list[str]:
-    return [cell for cell in row.cells if cell]
+def _wanted(table: Table, columns: Columns | None, need: Need) -> list[str]:
+    """`1+3,2` as 1, 3 and 2. Where only sources are needed, a target is left out."""
+    if columns is None:
+        return []
+
+    def parts(side: str | int | Sequence[str | int]) -> list[str]:
+        if isinstance(side, str) and not any(holds(r, [side]) for r in table.rows[:HEADER_DEPTH]):
+            side = side.split("+")
+        several = isinstance(side, Sequence) and not isinstance(side, str)
+        return [str(part).strip() for part in (side if several else [side])]  # type: ignore[union-attr]
+
+    given = str(columns).split(",") if isinstance(columns, str | int) else list(columns)
+    sides = [parts(side) for side in given]
+    if all(side and all(side) for side in sides):
+        match need, sides:
+            case "pairs", [sources, [target]]:
+                return [*sources, target]
+            case "sources", [sources] | [sources, [_]]:
+                return sources
+            case "text", [[column]]:
+                return [column]
+    takes = {
+        "pairs": "two names or numbers, as in en,de or 1+3,2",
+        "sources": "the source's name or number, as in en or 1+3",
+        "text": "one name or number here",
+    }
+    raise InputError(f"--columns takes {takes[need]}, not {','.join(map(str, given))!r}")
 
 
-def _shown(row: Row) -> str:
-    return ", ".join(repr(cell[:30]) for cell in row.cells[:8])
-
-
-def _named_header(table: Table, names: list[str]) -> int:
-    """The index of the first row that holds all the names."""
-    candidates = table.rows[: 1 if table.keyed else HEADER_DEPTH]
-    for index, row in enumerate(candidates):
-        if set(map(_fold, names)) <= set(map(_fold, row.cells)):
-            return index
-    row = next((row for row in candidates if len(_filled(row)) > 1), candidates[0])
-    raise InputError(
-        f"{table.path}: no header holds {' and '.join(names)}; line {row.line} has {_shown(row)}; "
-        "give --columns names from the header, or numbers"
-    )
-
-
-def _evident_header(table: Table) -> int | None:
-    """The index of the first row with several cells, if it is plainly a header."""
-    if table.keyed:
-        return 0
-    for index, row in enumerate(table.rows[:HEADER_DEPTH]):
-        if len(_filled(row)) > 1:
-            known = sum(map(_is_column_name, row.cells))
-            likely = known == 1 or len(_filled(row)) > 2
-            evident = known > 1 or (likely and _stands_out(row, table.rows[index + 1 :]))
-            return index if evident else None
-    return None
-
-
-def _is_column_name(cell: str) -> bool:
-    """Whether a cell is a usual name, such as `Source`, `target_text` or `Column 1`."""
-    words = re.split(r"[ _-]", _fold(cell).rstrip("0123456789 _"))
-    return len(words) <= 3 and COLUMN_NAMES.issuperset(words)
-
-
-def _stands_out(row: Row, below: list[Row]) -> bool:
-    """Whether a row is bare names above a column that holds neither names nor that word."""
-    below = below[:1000]
-    if not below or not all(NAME.fullmatch(c) or _is_column_name(c) for c in _filled(row)):
-        return False
-    for index, name in enumerate(row.cells):
-        column = [other.cells[index] for other in below if index < len(other.cells)]
-        names = sum(bool(NAME.fullmatch(cell)) for cell in column)
-        if name and names <= len(column) // 100 and name not in " ".join(column).split():
-            return True
-    return False
-
-
-def _refuse_possible_header(table: Table) -> None:
-    """Stop at a row that may be a header: a first row unlike the rest, or names under a title."""
-    for index, row in enumerate(table.rows[:5]):
-        cells = _filled(row)
-        known = sum(map(_is_column_name, cells))
-        first = all(len(_filled(above)) < 2 for above in table.rows[:index])
-        unlike = first and len(table.rows) > 5 and _stands_out(row, table.rows[index + 1 :])
-        if len(cells) > 1 and (known > 1 or unlike):
-            raise InputError(
-                f"{table.path}, line {row.line}: {_shown(row)} may be a header; if so give "
-                "--columns two of these names, and if it is data give numbers, as --columns 1,2"
-            )
-
-
-def _column_index(table: Table, first: Row, column: str) -> int:
+def _index(table: Table, header: Row | None, column: str) -> int:
     if column.isdecimal():
         width = max(len(row.cells) for row in table.rows)
         if not 1 <= int(column) <= width:
-            raise InputError(f"{table.path} has columns 1 to {width}, but --columns has {column}")
+            raise InputError(f"{table.name} has columns 1 to {width}, but --columns has {column}")
         return int(column) - 1
-    matches = [index for index, cell in enumerate(first.cells) if _fold(cell) == _fold(column)]
+    return _named(table, header, column)
+
+
+def _named(table: Table, header: Row | None, name: str) -> int:
+    cells = header.cells if header else []
+    matches = [i for i, cell in enumerate(cells) if cell == name] or [
+        i for i, cell in enumerate(cells) if fold(cell) == fold(name)
+    ]
     if len(matches) > 1:
-        raise InputError(f"{table.path} has several columns named {column}; give --columns numbers")
+        raise InputError(f"{table.name} has several columns named {name}; give --columns numbers")
     return matches[0]
 
 
-def _default_columns(table: Table, header: Row | None, rows: list[Row]) -> tuple[int, int]:
-    """The columns that the header calls source and target, or else the only two in use."""
-    names = [_fold(cell) for cell in header.cells] if header else []
-    if names.count("source") == names.count("target") == 1:
-        return names.index("source"), names.index("target")
-    counts = Counter(index for row in rows for index, cell in enumerate(row.cells) if cell)
+def _remembered(
+    table: Table, header: Row | None, width: int, need: Need, like: Reading
+) -> list[int] | None:
+    """The run's columns in this table: by name if both have names, and otherwise by position."""
+    numbers, count = like.numbers, len(like.numbers)
+    if not numbers:
+        return None
+    if header and holds(header, like.names):
+        return [_named(table, header, name) for name in like.names]
+    if header and count <= 2 and holds(header, ["source", "target"][:count]):
+        return None
+    in_order = list(numbers) == sorted(numbers)
+    if header and like.names:
+        unrelated = not any(holds(header, [name]) for name in like.names)
+        if not (unrelated and in_order and width == count):
+            raise InputError(
+                f"{table.place(header)}: the run reads {' and '.join(like.names)}, but the "
+                f"columns are {shown(header)}; {CHOOSE}"
+            )
+    if table.form == "tuples" and not like.tuples and need == "pairs" and width == 2:
+        return [0, 1]  # (source, target), whatever the order in the run's file
+    if width == count < like.width:  # the other columns have been left out
+        return (
+            [sorted(numbers).index(n) for n in numbers] if need == "pairs" else list(range(count))
+        )
+    if (last := max(numbers)) > width:
+        raise InputError(f"{table.name} has no column {last}, which the run reads; {CHOOSE}")
+    return [number - 1 for number in numbers]
+
+
+def _evident(table: Table, header: Row | None, rows: list[Row], need: Need) -> list[int]:
+    """The columns that the header calls source and target, or text, or else the only ones."""
+    names = [fold(cell) for cell in header.cells] if header else []
+    roles = {"pairs": ["source", "target"], "sources": ["source"], "text": ["text"]}[need]
+    if all(names.count(role) == 1 for role in roles):
+        return [names.index(role) for role in roles]
     # A cell that few rows have is a fault in those rows, which the reader reports by line.
-    used = sorted(index for index, count in counts.items() if 2 * count > len(rows))
+    counts = Counter(i for row in rows[:10_000] for i, cell in enumerate(row.cells) if cell)
+    used = sorted(i for i, count in counts.items() if 2 * count > len(rows[:10_000]))
+    if len(named := [i for i, name in enumerate(names) if name]) >= len(roles):
+        indexed = len(named) < len(used) and all(
+            NUMBER.fullmatch(row.cell(used[0])) for row in rows[:1000]
+        )
+        used = named if indexed else sorted({*named, *used})  # pandas leaves its index unnamed
     first = header or rows[0]
-    fix = "choose the source and the target with --columns, by name or number"
-    if len(used) > 2 or sum(map(bool, names)) > 2:
-        raise InputError(
-            f"{table.path}, line {first.line}: more than two columns ({_shown(first)}); {fix}"
+    if len(used) > (1 if need == "text" else 2):
+        many = "several columns" if need == "text" else "more than two columns"
+        hint = "; for pairs as (sources, targets), use zip" * (
+            table.form == "tuples" and len(rows) == 2
         )
-    source, target = used if len(used) == 2 else (0, 1)
-    if target < len(names) and _role(names[source]) > _role(names[target]):
+        raise InputError(f"{table.place(first)}: {many} ({shown(first)}); {CHOOSE}{hint}")
+    if len(used) == 2 and used[1] < len(names) and _role(names[used[0]]) > _role(names[used[1]]):
         raise InputError(
-            f"{table.path}, line {first.line}: the target may come first ({_shown(first)}); {fix}"
+            f"{table.place(first)}: the target may come first ({shown(first)}); {CHOOSE}"
         )
-    return source, target
+    return used[: len(roles)] if len(used) >= len(roles) else list(range(len(roles)))
 
 
 def _role(name: str) -> int:

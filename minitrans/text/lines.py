@@ -7,40 +7,80 @@ sentences, and so shift one side of a corpus against the other.
 
 import codecs
 import io
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from ..errors import InputError
 
 BLOCK_BYTES = 1 << 16
 LOOKAHEAD = 1 << 20  # characters without an LF after which a file is taken to have none
+STANDARD_INPUT = "-"
+
+
+def name_of(path: str | Path) -> str:
+    return "standard input" if str(path) == STANDARD_INPUT else str(path)
+
+
+def read_blocks(path: str | Path, encoding: str = "utf-8") -> Iterator[str]:
+    """A file's text as it arrives, decompressed, with LF line ends and no byte-order mark."""
+    from xopen import xopen
+
+    piped, name = str(path) == STANDARD_INPUT, name_of(path)
+    source: Any = sys.stdin.buffer if piped else path
+    with failing_to_read(name):
+        file = xopen(source, "rb", threads=0)
+        with nullcontext() if piped else file:
+            yield from _with_lf_ends(_decoded(file, name, encoding))
+
+
+@contextmanager
+def failing_to_read(name: str) -> Iterator[None]:
+    """Each library that opens a file has errors of its own. They all become one."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or " ".join(str(error).split())
+        raise InputError(f"cannot read {name}: {cause}") from None
 
 
 def read_text(path: str | Path, encoding: str = "utf-8") -> str:
-    """The whole file, with LF line ends and no byte-order mark."""
-    try:
-        with open(path, "rb") as file:
-            text = "".join(_with_lf_ends(_decoded(file, str(path), encoding)))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    """The whole file."""
+    text = "".join(read_blocks(path, encoding))
     if not text or text.isspace():
-        raise InputError(f"{path} is empty")
+        raise InputError(f"{name_of(path)} is empty")
     return text
 
 
 def read_lines(path: str | Path, encoding: str = "utf-8") -> list[str]:
     """Every line of the file, blank ones included, without its line end."""
-    return read_text(path, encoding).removesuffix("\n").split("\n")
+    return split_lines(read_text(path, encoding))
+
+
+def split_lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n")
+
+
+def as_if_read(text: str) -> str:
+    """Text in memory, as it would come from a file."""
+    return "".join(_with_lf_ends(iter([text.removeprefix("\ufeff")])))
 
 
 def stream_lines(
     binary_file: BinaryIO | io.BufferedIOBase, name: str, encoding: str = "utf-8"
 ) -> Iterator[list[str]]:
+    return lines_of_blocks(_with_lf_ends(_decoded(binary_file, name, encoding)))
+
+
+def lines_of_blocks(blocks: Iterable[str]) -> Iterator[list[str]]:
     """Yield the lines that have arrived so far: one as it is typed, or a block of a file."""
     unfinished: list[str] = []
-    for text in _with_lf_ends(_decoded(binary_file, name, encoding)):
+    for text in blocks:
         *lines, rest = text.split("\n")
         if lines:
             lines[0] = "".join(unfinished) + lines[0]
@@ -51,21 +91,33 @@ def stream_lines(
         yield [last]
 
 
-def _decoded(file: BinaryIO | io.BufferedIOBase, name: str, encoding: str) -> Iterator[str]:
-    """The file's text, block by block, without waiting for a block to fill."""
+def _decoder(encoding: str) -> Any:
+    """A byte-order mark overrules `encoding`, which may be any that Python knows."""
+    import webencodings
+
     try:
         "".encode(encoding)
     except (LookupError, UnicodeError):
         raise InputError(f"--encoding {encoding} is not a known text encoding") from None
-    decoder = codecs.getincrementaldecoder(encoding)()
-    read = getattr(file, "read1", file.read)
+    codec = codecs.lookup(encoding)
+    if codec.name.startswith("utf-32"):  # its mark starts like that of UTF-16
+        return codec.incrementaldecoder()
+    return webencodings.IncrementalDecoder(webencodings.Encoding(encoding, codec), "strict")
+
+
+def _decoded(file: BinaryIO | io.BufferedIOBase, name: str, encoding: str) -> Iterator[str]:
+    """The file's text, block by block, without waiting for a block to fill."""
+    decoder, read = _decoder(encoding), getattr(file, "read1", file.read)
     fix = "name its encoding with --encoding, such as utf-16, cp1252 or gb18030"
-    line, at_start, at_end = 1, True, False
+    line, first_block, at_start, at_end = 1, True, True, False
     while not at_end:
         block = read(BLOCK_BYTES)
         at_end = not block
+        # The decoder would hold back a typed first line that is shorter than a byte-order mark.
+        typed = first_block and block[-1:] == b"\n" and len(block) < 3 and encoding == "utf-8"
+        first_block = False
         try:
-            text = decoder.decode(block, final=at_end)
+            text = decoder.decode(block, at_end or typed)
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object[: error.start].count(b"\n")

@@ -2,14 +2,19 @@
 
 import math
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Literal
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError
-from .corpus import HAN, script_share
+from .corpus import HAN, UNSPACED, script_share
 
+RESAMPLES = 1000
 BLEU_TOKENIZERS = ("13a", "zh", "intl", "char", "none")
 
 
@@ -24,8 +29,40 @@ class Scores:
     token_error: float
 
 
+@dataclass(frozen=True)
+class Assessment(Scores):
+    """Labels also have the first two, as percentages. Each score has a 95% interval."""
+
+    accuracy: float | None
+    macro_f1: float | None
+    intervals: dict[str, tuple[float, float]]
+
+
+class Confusion(NamedTuple):
+    """What was written for what. An empty side is an insertion or a deletion."""
+
+    reference: str
+    output: str
+    count: int  # type: ignore[assignment]
+
+
+class _Measure(NamedTuple):
+    """A score that depends only on sums over the lines, and so is cheap to resample."""
+
+    counts: NDArray[np.float64]  # (lines, k)
+    of_sums: Callable[[NDArray[np.float64]], float]
+
+    def value(self) -> float:
+        return self.of_sums(self.counts.sum(axis=0))
+
+
 def bleu_tokenizer_for(references: Sequence[str]) -> str:
-    return "zh" if script_share(HAN, "".join(references)) > 0.3 else "13a"
+    """Characters for a script without spaces, `zh` if that is Chinese alone, and else `13a`."""
+    text = "".join(references)
+    if text.isascii():
+        return "13a"
+    han, others = script_share(HAN, text), script_share(UNSPACED, text)
+    return "13a" if han + others <= 0.3 else "char" if others > 0.05 else "zh"
 
 
 def score(
@@ -37,27 +74,61 @@ def score(
 ) -> Scores:
     """Score each hypothesis against all of its references, `references[i]`.
 
-    The error rates count in units of `tokens`. BLEU's tokeniser defaults to "zh" for Chinese
-    references and "13a" for others; "none" is for text that is tokenised already.
+    The error rates count in units of `tokens`. BLEU's tokeniser suits the references' script
+    unless it is named; "none" is for text that is tokenised already.
     """
-    from sacrebleu.metrics.bleu import BLEU
-    from sacrebleu.metrics.chrf import CHRF
+    measures, signature = _measures(*_cleaned(hypotheses, references), tokens, bleu_tokenizer)
+    return Scores(bleu_signature=signature, **{name: m.value() for name, m in measures.items()})
 
-    _check(hypotheses, references, tokens, bleu_tokenizer)
-    outputs = [_clean(text) for text in hypotheses]
-    answers = [[_clean(text) for text in group] for group in references]
-    bleu_tokenizer = bleu_tokenizer or bleu_tokenizer_for([group[0] for group in answers])
-    streams = list(zip_longest(*answers))  # all first references, all second ones or None, ...
-    bleu = BLEU(tokenize=bleu_tokenizer, force=True)
-    bleu_score = bleu.corpus_score(outputs, streams).score
-    sequence_error, token_error = _error_rates(outputs, answers, tokens)
-    return Scores(
-        bleu=min(bleu_score, 100.0),  # rounding takes a perfect score just past 100
-        bleu_signature=str(bleu.get_signature()),
-        chrf=CHRF().corpus_score(outputs, streams).score,
-        sequence_error=sequence_error,
-        token_error=token_error,
-    )
+
+def assess(
+    hypotheses: Sequence[str],
+    references: Sequence[Sequence[str]],
+    *,
+    tokens: Literal["chars", "words"],
+    labels: bool = False,
+    bleu_tokenizer: str | None = None,
+) -> Assessment:
+    """Like `score`, with intervals from resampling the lines (Koehn 2004)."""
+    outputs, answers = _cleaned(hypotheses, references)
+    measures, signature = _measures(outputs, answers, tokens, bleu_tokenizer)
+    values: dict[str, Any] = {"accuracy": None, "macro_f1": None, "bleu_signature": signature}
+    values |= {name: measure.value() for name, measure in measures.items()}
+    intervals = {name: _interval(_resampled(measure)) for name, measure in measures.items()}
+    if labels:
+        low, high = intervals["sequence_error"]
+        macro_f1 = _macro_f1(outputs, answers)
+        values["accuracy"] = 100 - values["sequence_error"]
+        values["macro_f1"] = macro_f1(np.ones(len(outputs)))
+        intervals["accuracy"] = 100 - high, 100 - low
+        intervals["macro_f1"] = _interval(map(macro_f1, _draws(len(outputs))))
+    return Assessment(**values, intervals=intervals)
+
+
+def ratio_interval(numerators: ArrayLike, denominators: ArrayLike) -> tuple[float, float]:
+    """The 95% bootstrap interval of a ratio of sums over lines, such as nats a token."""
+    counts = np.stack([np.asarray(numerators, float), np.asarray(denominators, float)], axis=1)
+    return _interval(_resampled(_Measure(counts, _ratio)))
+
+
+def confusions(
+    hypotheses: Sequence[str],
+    references: Sequence[Sequence[str]],
+    *,
+    tokens: Literal["chars", "words", "labels"],
+    most: int = 10,
+) -> list[Confusion]:
+    """The commonest edits from the closest references to the outputs."""
+    from rapidfuzz.distance import Levenshtein
+
+    counts: Counter[tuple[str, str]] = Counter()
+    for output, group in zip(*_cleaned(hypotheses, references), strict=True):
+        written, (_, right) = _units(output, tokens), _closest(output, group, tokens)
+        for edit in Levenshtein.editops(right, written):
+            wanted = "" if edit.tag == "insert" else right[edit.src_pos]
+            found = "" if edit.tag == "delete" else written[edit.dest_pos]
+            counts[wanted, found] += 1
+    return [Confusion(*pair, count) for pair, count in counts.most_common(most)]
 
 
 def group_references(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
@@ -75,45 +146,107 @@ def bits_per_char(total_nats: float, characters: int) -> float:
     return total_nats / math.log(2) / characters
 
 
-def _clean(text: str) -> str:
-    return unicodedata.normalize("NFC", text).strip()
+def _cleaned(
+    hypotheses: Sequence[str], references: Sequence[Sequence[str]]
+) -> tuple[list[str], list[list[str]]]:
+    def clean(text: str) -> str:
+        return unicodedata.normalize("NFC", text).strip()
 
-
-def _error_rates(outputs: list[str], answers: list[list[str]], tokens: str) -> tuple[float, float]:
-    """Outputs that match no reference, and edits per token of the closest references."""
-    from rapidfuzz.distance import Levenshtein
-
-    def units(text: str) -> Sequence[str]:
-        return text.split() if tokens == "words" else text
-
-    wrong = edits = length = 0
-    for output, group in zip(outputs, answers, strict=True):
-        distance, closest = min(
-            ((Levenshtein.distance(units(output), answer), answer) for answer in map(units, group)),
-            key=lambda found: (found[0], -len(found[1])),
-        )
-        wrong += distance > 0
-        edits += distance
-        length += len(closest)
-    return 100 * wrong / len(outputs), 100 * edits / max(length, 1)
-
-
-def _check(
-    hypotheses: Sequence[str],
-    references: Sequence[Sequence[str]],
-    tokens: str,
-    bleu_tokenizer: str | None,
-) -> None:
-    if not hypotheses or len(hypotheses) != len(references):
+    if not len(hypotheses) or len(hypotheses) != len(references):
         raise InputError(
             f"cannot score {len(hypotheses):,} hypotheses against references for "
             f"{len(references):,}; both must be the same number, and at least one"
         )
-    if any(isinstance(group, str) or not group for group in references):
+    if any(isinstance(group, str) or not len(group) for group in references):
         raise InputError("each hypothesis needs a list of one or more references")
+    return list(map(clean, hypotheses)), [list(map(clean, group)) for group in references]
+
+
+def _measures(
+    outputs: list[str], answers: list[list[str]], tokens: str, bleu_tokenizer: str | None
+) -> tuple[dict[str, _Measure], str]:
+    """The four scores, and BLEU's signature."""
+    from sacrebleu.metrics.bleu import BLEU
+    from sacrebleu.metrics.chrf import CHRF
+
     if tokens not in ("chars", "words"):
         raise InputError(f"errors are counted in chars or words, not {tokens!r}")
     if bleu_tokenizer not in (None, *BLEU_TOKENIZERS):
         raise InputError(
             f"unknown BLEU tokeniser {bleu_tokenizer!r}; choose one of {', '.join(BLEU_TOKENIZERS)}"
         )
+    bleu_tokenizer = bleu_tokenizer or bleu_tokenizer_for([group[0] for group in answers])
+    split = BLEU(tokenize=bleu_tokenizer).tokenizer
+    # Where no reference has four tokens, 4-grams would give a perfect output 0.
+    short = all(len(split(answer).split()) < 4 for group in answers for answer in group)
+    bleu = BLEU(tokenize=bleu_tokenizer, force=True, effective_order=short)
+    closest = [_closest(*line, tokens) for line in zip(outputs, answers, strict=True)]
+    wrong = np.array([(100 * (distance > 0), 1) for distance, _ in closest], float)
+    edits = np.array([(100 * distance, len(answer)) for distance, answer in closest], float)
+    measures = {
+        "bleu": _sacrebleu_measure(bleu, outputs, answers),
+        "chrf": _sacrebleu_measure(CHRF(), outputs, answers),
+        "sequence_error": _Measure(wrong, _ratio),
+        "token_error": _Measure(edits, _ratio),
+    }
+    return measures, str(bleu.get_signature())
+
+
+def _sacrebleu_measure(metric: Any, outputs: list[str], answers: list[list[str]]) -> _Measure:
+    """sacreBLEU's own bootstrap takes a corpus score apart with these two methods."""
+    streams = list(zip_longest(*answers))  # all first references, all second ones or None, ...
+
+    def of_sums(sums: NDArray[np.float64]) -> float:
+        found = metric._compute_score_from_stats(sums.astype(int).tolist()).score
+        return min(float(found), 100.0)  # rounding takes a perfect score just past 100
+
+    return _Measure(np.array(metric._extract_corpus_statistics(outputs, streams), float), of_sums)
+
+
+def _ratio(sums: NDArray[np.float64]) -> float:
+    return float(sums[0] / max(sums[1], 1))
+
+
+def _units(text: str, tokens: str) -> Sequence[str]:
+    return text.split() if tokens == "words" else [text] if tokens == "labels" else text
+
+
+def _closest(output: str, answers: list[str], tokens: str) -> tuple[int, Sequence[str]]:
+    """The fewest edits to a reference, and the longest reference that takes so few."""
+    from rapidfuzz.distance import Levenshtein
+
+    written, choices = _units(output, tokens), [_units(answer, tokens) for answer in answers]
+    distances = ((Levenshtein.distance(written, choice), choice) for choice in choices)
+    return min(distances, key=lambda found: (found[0], -len(found[1])))
+
+
+def _macro_f1(outputs: list[str], answers: list[list[str]]) -> Callable[[NDArray[Any]], float]:
+    """The mean over labels of F1 = 2 hits / (written + true), given how often each line counts."""
+    truths = [o if o in group else group[0] for o, group in zip(outputs, answers, strict=True)]
+    numbers = {label: i for i, label in enumerate(dict.fromkeys(outputs + truths))}
+    written, true = (np.array([numbers[label] for label in side]) for side in (outputs, truths))
+
+    def weighted(weights: NDArray[Any]) -> float:
+        hits = np.bincount(true, weights * (written == true), len(numbers))
+        both = np.bincount(written, weights, len(numbers)) + np.bincount(
+            true, weights, len(numbers)
+        )
+        return float(100 * np.mean(2 * hits[both > 0] / both[both > 0]))
+
+    return weighted
+
+
+def _draws(lines: int) -> Iterator[NDArray[np.float64]]:
+    """For each resample, how often each line is drawn. They are the same every time."""
+    rng = np.random.default_rng(0)
+    for _ in range(RESAMPLES):
+        yield np.bincount(rng.integers(lines, size=lines), minlength=lines).astype(float)
+
+
+def _resampled(measure: _Measure) -> Iterator[float]:
+    return (measure.of_sums(draw @ measure.counts) for draw in _draws(len(measure.counts)))
+
+
+def _interval(values: Iterable[float]) -> tuple[float, float]:
+    low, high = np.percentile(list(values), [2.5, 97.5])
+    return float(low), float(high)

@@ -1,4 +1,4 @@
-"""A TSV, CSV, JSON Lines or dictionary file as rows of cells."""
+"""TSV, CSV, JSON, JSON Lines or a pronunciation dictionary as a table."""
 
 import csv
 import io
@@ -7,74 +7,84 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from ..errors import InputError
-from .lines import read_text
+from .lines import split_lines
+from .objects import Row, Table, object_table, record_table
 
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+DICTIONARY_SUFFIXES = (".dict", ".lex")
 SAMPLE_ROWS = 200  # rows that decide a file's format
+MOST_KEYS = 8  # of a lone JSON object that is one row; a larger one maps sources to targets
+_JSON = json.JSONDecoder(parse_int=str, parse_float=str)
 QUOTED = r'"(?:[^"]++|"")*+"'
 ALL_QUOTED = re.compile(rf"(?:\s*+{QUOTED} *+(?=[\t\n]|\Z))++\s*+")
 # A spreadsheet quotes only the fields that hold a quote, and doubles the quotes inside them.
 QUOTED_AS_NEEDED = re.compile(rf'(?:(?:{QUOTED}|[^"\t\n]*+)(?:[\t\n]|\Z))*+')
 DOUBLED_QUOTE = re.compile(r'[^\t\n]""|""[^\t\n]')
-LINE_BREAK = re.compile(r"[\r\n]+")
-SURROGATE = re.compile("[\ud800-\udfff]")
 # A word, then two spaces and any phonemes, or one space and ARPAbet.
 DICTIONARY_ENTRY = re.compile(r"\S+(?: {2,}\S.*|(?: [A-Z]{1,2}[012]?)+)")
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-
-class Table(NamedTuple):
-    """The rows that are not blank. If `keyed`, the first is certain to hold column names."""
-
-    path: Path
-    rows: list[Row]
-    keyed: bool
-
-
-def read_table(path: Path, encoding: str) -> Table:
-    """Read a file in the format that its suffix names or, failing that, its first lines show."""
-    text = read_text(path, encoding)
-    suffix = path.suffix.lower()
-    sample = [line for _, line in islice(_numbered_lines(text), SAMPLE_ROWS)]
-    keyed = suffix in (".jsonl", ".ndjson", ".json") or (
-        suffix not in (".csv", ".tsv") and all(re.fullmatch(r'\s*\{\s*".*\}\s*', s) for s in sample)
+def text_table(name: str, text: str, suffix: str) -> Table:
+    """Read text in the format that a file's suffix names or, failing that, its first lines show."""
+    sample = first_lines(text)
+    if suffix in JSON_SUFFIXES or (suffix not in (".csv", ".tsv") and _is_json(sample)):
+        return _json_table(name, text)
+    if suffix == ".csv":
+        return Table.of(name, _csv_rows(name, text, _delimiter(name, text)))
+    if suffix == ".tsv" or has_tabs(sample):
+        return Table.of(name, _tsv_rows(name, text))
+    entries = list(_dictionary_entries(text))
+    sample = [entry for _, entry in entries[:SAMPLE_ROWS] if entry]
+    matching = sum(bool(DICTIONARY_ENTRY.fullmatch(entry)) for entry in sample)
+    if suffix in DICTIONARY_SUFFIXES or 2 * matching >= len(sample):
+        return Table.of(name, (_dictionary_row(*entry) for entry in entries), "dictionary")
+    if not suffix:  # a pipe has no name to say that it is CSV
+        with suppress(InputError):
+            if has_columns(table := text_table(name, text, ".csv")):
+                return table
+    raise InputError(
+        f"{name}: found no columns; separate the sides with a tab, name the file .csv or .dict if "
+        "it is one, give two aligned files, or use --task lm or --task lines for plain text"
     )
-    if keyed:
-        rows = _json_rows(path, text)
-    elif suffix == ".csv":
-        rows = _csv_rows(path, text, _delimiter(path, text))
-    elif suffix == ".tsv" or 2 * sum("\t" in line.strip() for line in sample) >= len(sample):
-        rows = _tsv_rows(path, text)
-    else:
-        rows = _dictionary_rows(path, text)
-    stripped = (Row(line, [cell.strip() for cell in cells]) for line, cells in rows)
-    filled = [row for row in stripped if any(row.cells)]
-    if not filled:
-        raise InputError(f"{path} holds no pairs")
-    return Table(path, filled, keyed)
+
+
+def first_lines(text: str) -> list[str]:
+    return [line for line in text.lstrip().split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if line.strip()]
+
+
+def has_tabs(lines: list[str]) -> bool:
+    return 2 * sum("\t" in line.strip() for line in lines) >= len(lines)
+
+
+def has_columns(table: Table) -> bool:
+    """Whether nearly all rows have the same number of cells, which is more than one."""
+    rows = table.rows[:SAMPLE_ROWS]
+    ((width, count),) = Counter(len(row.cells) for row in rows).most_common(1)
+    return width > 1 and count >= 0.8 * len(rows)
+
+
+def _is_json(lines: list[str]) -> bool:
+    """An object on each line, or the start of an array of objects."""
+    objects = all(re.fullmatch(r'\s*\{\s*".*\}\s*', line) for line in lines)
+    return objects or bool(re.match(r'\[\s*\{\s*"', "".join(lines[:3])))
 
 
 def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    return ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+    return enumerate(split_lines(text), 1)
 
 
-def _tsv_rows(path: Path, text: str) -> Iterator[Row]:
+def _tsv_rows(name: str, text: str) -> Iterator[Row]:
     """Quotes are text, unless every field is quoted or a spreadsheet has escaped them all."""
     escaped = '""' in text and DOUBLED_QUOTE.search(text) and QUOTED_AS_NEEDED.fullmatch(text)
     if escaped or ALL_QUOTED.fullmatch(text):
-        return _csv_rows(path, text, "\t")
+        return _csv_rows(name, text, "\t")
     return (Row(number, line.split("\t")) for number, line in _numbered_lines(text))
 
 
-def _csv_rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
+def _csv_rows(name: str, text: str, delimiter: str) -> Iterator[Row]:
     # A strict reader catches unbalanced quotes, but would also refuse a space after a closing one.
     quoted_field = rf"(?m)(?:^|(?<={delimiter})) *+({QUOTED}) *"
     text = re.sub(quoted_field, r"\1", text.replace("\r", " "))
@@ -82,23 +92,23 @@ def _csv_rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
     line = 1
     try:
         for cells in reader:
-            yield Row(line, [LINE_BREAK.sub(" ", cell) for cell in cells])
+            yield Row(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(
-            f"{path}, line {line}: not valid CSV ({error}); "
+            f"{name}, line {line}: not valid CSV ({error}); "
             'close each quoted field, and write a quote inside one as ""'
         ) from None
 
 
-def _delimiter(path: Path, text: str) -> str:
+def _delimiter(name: str, text: str) -> str:
     """The separator that cuts the most rows into the same number of cells."""
     head = "\n".join(text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS])
     agreeing = {}
     for delimiter in "\t,;":
         widths: Counter[int] = Counter()
         with suppress(InputError):  # the rows above a fault still count
-            for row in _csv_rows(path, head, delimiter):
+            for row in _csv_rows(name, head, delimiter):
                 widths[len(row.cells)] += len(row.cells) > 1
         agreeing[delimiter] = max(widths.values(), default=0)
     most = max(agreeing.values())
@@ -106,61 +116,73 @@ def _delimiter(path: Path, text: str) -> str:
         return ","
     if agreeing[","] == agreeing[";"] > agreeing["\t"]:
         raise InputError(
-            f"{path}: both commas and semicolons could separate the columns; "
+            f"{name}: both commas and semicolons could separate the columns; "
             "add a header row, or quote the fields"
         )
     return max(agreeing, key=agreeing.__getitem__)
 
 
-def _json_rows(path: Path, text: str) -> Iterator[Row]:
-    """A row of all the keys that hold text in the first object, then a row for each object."""
-    keys: list[str] = []
-    for number, line in _numbered_lines(text):
-        try:
-            record = json.loads(line, parse_int=str, parse_float=str)
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
-            raise InputError(f"{path}, line {number}: not a JSON object; write one object a line")
-        values = _json_values(record)
-        if not keys:
-            keys = list(values)
-            yield Row(number, keys)
-        cells = [values.get(key, "") for key in keys]
-        if not "".join(cells).strip():
-            raise InputError(f"{path}, line {number}: no text under the keys {keys}")
-        if SURROGATE.search("".join(cells)):
-            raise InputError(f"{path}, line {number}: a \\u escape is half of a character")
-        yield Row(number, cells)
+def _json_table(name: str, text: str) -> Table:
+    """One value on each line, or one value in all, such as an array of objects."""
+    lines = first_lines(text)
+    if len(lines) > 1 and _parses(lines[0]):
+        return _json_lines_table(name, text)
+    whole = _parsed(name, text, 1)
+    if not isinstance(whole, dict | list):
+        raise InputError(f"{name} holds neither a JSON array nor an object")
+    if isinstance(whole, dict):
+        arrays = [value for value in whole.values() if isinstance(value, list)]
+        if len(arrays) == 1 and all(isinstance(row, dict | list) for row in arrays[0]):
+            whole = arrays[0]  # as in {"version": 1, "data": [...]}
+        elif not _holds_columns(whole) and len(lines) == 1 and len(whole) <= MOST_KEYS:
+            whole = [whole]
+    table = object_table(whole, name, _json_text)
+    return table._replace(form="table") if table.form == "tuples" else table
 
 
-def _json_values(record: dict[str, object]) -> dict[str, str]:
-    """An object's text by key, looking one level into `{"translation": {"en": ...}}`."""
-    values = {}
-    for outer_key, outer in record.items():
-        for key, value in outer.items() if isinstance(outer, dict) else [(outer_key, outer)]:
-            name = (
-                f"{outer_key}.{key}" if key in values or key in record.keys() - {outer_key} else key
-            )
-            text = json.dumps(value) if isinstance(value, bool) else value
-            values[name] = LINE_BREAK.sub(" ", text) if isinstance(text, str) else ""
-    return values
+def _holds_columns(whole: dict[str, Any]) -> bool:
+    return len(whole) > 1 and all(isinstance(value, dict | list) for value in whole.values())
 
 
-def _dictionary_rows(path: Path, text: str) -> Iterator[Row]:
-    """Word and phonemes, without CMUdict's comments and the (2) of a second pronunciation."""
-    entries = [
-        (number, line.partition(" # ")[0].strip())
-        for number, line in _numbered_lines(text)
-        if not line.startswith((";;;", "# "))
+def _json_lines_table(name: str, text: str) -> Table:
+    values = [
+        (n, _parsed(name, line, n) if line.strip() else None) for n, line in _numbered_lines(text)
     ]
-    sample = [entry for _, entry in entries[:SAMPLE_ROWS]]
-    matching = sum(bool(DICTIONARY_ENTRY.fullmatch(entry)) for entry in sample)
-    if 2 * matching < len(sample) and path.suffix.lower() not in (".dict", ".lex"):
-        raise InputError(
-            f"{path}: found no columns; separate the sides with a tab, name the file .csv or "
-            ".dict if it is one, give two aligned files, or use --task lm for plain text"
-        )
-    for number, entry in entries:
-        word, *phonemes = entry.split() or [""]
-        yield Row(number, [re.sub(r"(?<=.)\(\d+\)$", "", word), " ".join(phonemes)])
+    if all(isinstance(value, list | None) for _, value in values):
+        return Table.of(name, (Row(n, list(map(_json_text, value or []))) for n, value in values))
+    return record_table(name, values, "line", _json_text)
+
+
+def _parses(line: str) -> bool:
+    with suppress(InputError):
+        return isinstance(_parsed("", line, 1), dict | list)
+    return False
+
+
+def _parsed(name: str, text: str, first_line: int) -> Any:
+    """Numbers stay as they are written."""
+    try:
+        return _JSON.decode(text)
+    except (ValueError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        cause = getattr(error, "msg", "nested too deeply")
+        raise InputError(f"{name}, line {line}: not valid JSON ({cause})") from None
+
+
+def _json_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value) if isinstance(value, bool) else ""
+
+
+def _dictionary_entries(text: str) -> Iterator[tuple[int, str]]:
+    """The lines without CMUdict's comments."""
+    for number, line in _numbered_lines(text):
+        if not line.startswith((";;;", "# ")):
+            yield number, line.partition(" # ")[0].strip()
+
+
+def _dictionary_row(number: int, entry: str) -> Row:
+    """Word and phonemes, without the (2) of a second pronunciation."""
+    word, *phonemes = entry.split() or [""]
+    return Row(number, [re.sub(r"(?<=.)\(\d+\)$", "", word), " ".join(phonemes)])

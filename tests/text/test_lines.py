@@ -78,7 +78,6 @@ def test_a_large_file_is_not_read_whole(end):
     ("data", "encoding", "message"),
     [
         (b"ok\ncaf\xe9\n", "utf-8", r"in\.txt, line 2: .*--encoding"),
-        ("hi\n".encode("utf-16"), "utf-8", r"in\.txt, line 1: .*--encoding"),
         ("hi\n".encode("utf-16-le"), "utf-8", r"in\.txt, line 1: .*--encoding"),
         (b"hi\n\n", "utf-16", r"in\.txt, line 1: not utf-16"),
         (b"cut \xe4\xb8", "utf-8", "not utf-8"),

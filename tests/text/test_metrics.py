@@ -1,9 +1,19 @@
+import csv
 import math
 
 import pytest
 
 from minitrans.errors import InputError
-from minitrans.text.metrics import bits_per_char, group_references, score
+from minitrans.text.metrics import (
+    assess,
+    bits_per_char,
+    bleu_tokenizer_for,
+    confusions,
+    group_references,
+    ratio_interval,
+    score,
+)
+from minitrans.text.spreadsheet import write_tsv
 
 
 def test_chinese_is_scored_with_the_chinese_tokeniser():
@@ -68,3 +78,54 @@ def test_references_are_grouped_by_source_in_order():
 
 def test_a_fair_coin_costs_one_bit():
     assert bits_per_char(10 * math.log(2), 10) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["แมวนอนบนเสื่อ", "ខ្ញុំទៅផ្សារ", "ຂ້ອຍໄປຕະຫຼາດ", "ကျွန်တော်သွားမယ်", "ねこがすきです", "猫が好きです"],
+)
+def test_scripts_without_spaces_are_scored_by_character(text):
+    assert bleu_tokenizer_for([text]) == "char"
+    assert score([text], [[text]], tokens="chars").bleu == pytest.approx(100)
+    assert 50 < score([text[:-1]], [[text]], tokens="chars").bleu < 100
+
+
+def test_short_references_can_be_matched():
+    scores = score(["a b", "c"], [["a b"], ["c"]], tokens="words")
+    assert scores.bleu == pytest.approx(100)
+    assert "eff:yes" in scores.bleu_signature
+
+
+def test_labels_have_accuracy_and_macro_f1():
+    found = assess(list("aaabc"), [[label] for label in "aabbb"], tokens="words", labels=True)
+    assert found.accuracy == pytest.approx(60)
+    assert found.macro_f1 == pytest.approx(100 * (4 / 5 + 2 / 4 + 0) / 3)
+    assert assess(["a"], [["a"]], tokens="words").accuracy is None
+
+
+def test_an_interval_is_two_standard_errors_each_way():
+    outputs, references = ["a b c d"] * 320 + ["a b c x"] * 80, [["a b c d"]] * 400
+    found = assess(outputs, references, tokens="words", labels=True)
+    assert found.intervals["sequence_error"] == pytest.approx((20 - 3.92, 20 + 3.92), abs=0.5)
+    assert found.bleu == score(outputs, references, tokens="words").bleu
+    assert len(found.intervals) == 6
+    for name, (low, high) in found.intervals.items():
+        assert low < getattr(found, name) < high
+    assert ratio_interval([0] * 320 + [200] * 80, [2] * 400) == found.intervals["sequence_error"]
+
+
+def test_confusions_come_commonest_first():
+    outputs, references = ["k e t", "b e t s", "a"], [["k a t"], ["x", "b a t"], ["a n"]]
+    expected = [("a", "e", 2), ("", "s", 1), ("n", "", 1)]
+    assert confusions(outputs, references, tokens="words") == expected
+    assert confusions(["no way"], [["yes"]], tokens="labels") == [("yes", "no way", 1)]
+
+
+def test_text_stays_text_in_a_spreadsheet(tmp_path):
+    changed = ["=1+1", " +a", "-ing", "@a", "007", "1-2", "3 May", "1e5", "5%", "TRUE", "'tis"]
+    kept = ["a=b", "12", "3 cats", 'say "é"', '"open', "tea"]
+    write_tsv(tmp_path / "a.tsv", ["text", "score"], [[t, -1.5] for t in [*changed, *kept, "a\tb"]])
+    with open(tmp_path / "a.tsv", encoding="utf-8-sig", newline="") as file:
+        texts, scores = zip(*csv.reader(file, delimiter="\t"), strict=True)
+    assert list(texts) == ["text", *(f"'{text}" for text in changed), *kept, "a b"]
+    assert set(scores) == {"score", "-1.5"}

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minitrans.errors import InputError
-from minitrans.text.pairs import read_pairs
+from minitrans.text.data import load_pairs
 
 PAIRS = [("Yes, now.", "Ja, jetzt."), ("A door.", "Eine Tür.")]
 TSV = "Yes, now.\tJa, jetzt.\nA door.\tEine Tür.\n"
@@ -22,7 +22,7 @@ def read(tmp_path_factory):
     def read(files, columns=None, encoding="utf-8"):
         for name, text in files.items():
             (folder / name).write_bytes(text.encode(encoding))
-        return read_pairs(
+        return load_pairs(
             [folder / name for name in files], columns and columns.split(","), encoding
         )
 
@@ -103,14 +103,6 @@ def test_values_are_read_as_written(read, name, text, pairs):
     assert read({name: text}) == pairs
 
 
-def test_numbers_settle_a_first_row_that_may_be_a_header(read):
-    files = {"a.csv": "Hello,Hallo\n" + CSV * 3}
-    with pytest.raises(InputError, match=r"line 1: .* may be a header.*--columns"):
-        read(files)
-    assert read(files, "hello,hallo") == PAIRS * 3
-    assert read(files, "1,2") == [("Hello", "Hallo"), *PAIRS * 3]
-
-
 def test_aligned_files_keep_tabs_and_ignore_columns(read):
     assert read({"a.en": "a\tb\n", "a.de": "c\n\n"}, "en,de") == [("a\tb", "c")]
 
@@ -135,7 +127,7 @@ def test_aligned_files_keep_tabs_and_ignore_columns(read):
         ({"a.csv": CSV}, "0,1", "columns 1 to 2"),
         ({"a.csv": CSV}, "1,1", "same column"),
         ({"a.csv": CSV}, "1", "two names or numbers"),
-        ({"a.jsonl": JSONL + "{\n"}, None, "line 3: not a JSON object"),
+        ({"a.jsonl": JSONL + "{\n"}, None, "line 3: not valid JSON"),
         ({"a.jsonl": JSONL + '{"en": "a", "de": null}\n'}, None, "line 3: no target"),
         ({"a.jsonl": JSONL + '{"other": "a"}\n'}, None, "line 3: no text"),
         ({"a.jsonl": '{"en": "\\ud83d", "de": "a"}\n'}, None, "half of a character"),
@@ -143,7 +135,7 @@ def test_aligned_files_keep_tabs_and_ignore_columns(read):
         ({"a.en": "A man walks.\nA dog runs.\n"}, None, "found no columns"),
         ({"a.en": "a\nb\n", "a.de": "a\n"}, None, r"a\.en has 2 lines but .*a\.de has 1"),
         ({"a.en": "a\nb\nc\n", "a.de": "a\n\nc\n"}, None, r"a\.de, line 2: blank.*1 of 3"),
-        ({"a": "a", "b": "b", "c": "c"}, None, "not 3 files"),
+        ({"a": "a", "b": "b", "c": "c"}, None, "found no columns"),
     ],
 )
 def test_a_fault_is_named_in_one_line(read, files, columns, message):

@@ -1,0 +1,171 @@
+"""What the user hands over as data, as a list of inputs: files, text or objects in memory."""
+
+import importlib
+import io
+import os
+import re
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, notice
+from .lines import STANDARD_INPUT, as_if_read, failing_to_read, name_of, read_blocks
+from .objects import Row, Table, cell_text, is_labelled, is_row, object_table
+from .reading import Reading
+from .tables import JSON_SUFFIXES, text_table
+
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+BINARY_TABLES = (*WORKBOOKS, ".parquet")
+TEXT_TABLES = (".tsv", ".csv", *JSON_SUFFIXES)
+SUFFIXES = (".txt", ".md", *TEXT_TABLES, *BINARY_TABLES, *COMPRESSED)
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file if it has a path. Otherwise `value` is text, or an object with rows."""
+
+    path: Path | None = None
+    value: Any = None
+    encoding: str = "utf-8"
+    in_folder: bool = False
+
+    @property
+    def name(self) -> str:
+        return name_of(self.path) if self.path else "the data"
+
+    @property
+    def suffix(self) -> str:
+        """That of the format: `.tsv` for `a.TSV.gz`."""
+        path = Path(self.path.name.lower()) if self.path else Path()
+        return Path(path.stem).suffix if path.suffix in COMPRESSED else path.suffix
+
+    @property
+    def has_text(self) -> bool:
+        """Whether it can be read as plain text."""
+        return self.suffix not in BINARY_TABLES if self.path else isinstance(self.value, str)
+
+    @property
+    def is_table(self) -> bool:
+        """Whether its name or its type says that it is a table."""
+        return self.suffix in TEXT_TABLES or not self.has_text
+
+    def blocks(self) -> Iterator[str]:
+        return read_blocks(self.path, self.encoding) if self.path else iter([self.value])
+
+    @cached_property
+    def text(self) -> str:
+        """Read once, as a pipe must be."""
+        text = "".join(self.blocks())
+        if not text or text.isspace():
+            raise InputError(f"{self.name} is empty")
+        return text
+
+    @cached_property
+    def table(self) -> Table:
+        if self.has_text:
+            return text_table(self.name, self.text, self.suffix)
+        if not self.path:
+            return object_table(self.value)
+        with failing_to_read(self.name):
+            file = io.BytesIO(self.path.read_bytes())
+            return (_workbook if self.suffix in WORKBOOKS else _parquet)(self.name, file)
+
+
+def find_inputs(data: Any, encoding: str | None, like: Reading, is_text: bool) -> list[Input]:
+    """If `is_text`, strings that name no files are the text itself."""
+    if hasattr(data, "read") and not is_labelled(data):  # an open file
+        content = data.read()
+        return [Input(value=as_if_read(cell_text(content)))]
+    if isinstance(data, str) and _is_content(data, is_text):
+        return [Input(value=as_if_read(data))]
+    if isinstance(data, str | os.PathLike):
+        data, is_text = [data], False
+    if is_labelled(data) or hasattr(data, "to_pylist") or not is_row(data):
+        return [Input(value=data)]
+    items = list(data)
+    if not items:
+        raise InputError("there is no data")
+    if all(map(is_labelled, items[:20])) and not isinstance(items[0], Mapping):  # DataFrames
+        return [Input(value=item) for item in items]
+    if not _are_paths(items, is_text):
+        lines = not is_text and all(isinstance(item, str) and "\t" in item for item in items[:1])
+        return [Input(value="\n".join(item.rstrip("\r\n") for item in items) if lines else items)]
+    return [
+        Input(file, None, encoding or _remembered_encoding(file, like), file != Path(item))
+        for item in items
+        for file in _files(Path(item))
+    ]
+
+
+def _is_content(string: str, is_text: bool) -> bool:
+    """Whether a string is too unlike a path for a missing file to be the likely mistake."""
+    if os.path.exists(string):
+        return False
+    sentence = " " in string and not re.search(r"[/\\]|\.\w+$", string)
+    return "\n" in string or (is_text and (sentence or len(string) > 255))
+
+
+def _are_paths(items: list[Any], is_text: bool) -> bool:
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        return False
+    if any(isinstance(item, os.PathLike) for item in items):
+        return True
+    if not is_text:
+        return "\t" not in items[0]
+    some = items[:100]
+    files = sum(os.path.isfile(item) or item.lower().endswith(SUFFIXES) for item in some)
+    others = sum(os.path.isdir(item) or item == STANDARD_INPUT for item in some)
+    return 2 * files >= len(some) or files + others == len(some)
+
+
+def _files(path: Path) -> list[Path]:
+    """A folder stands for its files at any depth, in order of name, but for hidden ones."""
+    if not os.path.isdir(path):
+        return [path]
+    found = (file for file in sorted(path.rglob("*")) if file.is_file())
+    files = [f for f in found if not any(p.startswith(".") for p in f.relative_to(path).parts)]
+    if not files:
+        raise InputError(f"the folder {path} holds no files")
+    return files
+
+
+def _remembered_encoding(path: Path, like: Reading) -> str:
+    """The run's encoding is for files that are not UTF-8, as it would garble those that are."""
+    if like.encoding == "utf-8" or not os.path.isfile(path):
+        return "utf-8"
+    try:
+        deque(read_blocks(path), 0)
+    except InputError:
+        return like.encoding
+    return "utf-8"
+
+
+def _library(module: str, extra: str, name: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(
+            f"{name} needs the {extra} extra: pip install 'minitrans[{extra}]'"
+        ) from None
+
+
+def _workbook(name: str, file: io.BytesIO) -> Table:
+    """The first visible sheet that holds anything."""
+    calamine = _library("python_calamine", "excel", name)
+    book = calamine.load_workbook(file)
+    visible = (s for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible)
+    sheets = [s for s in (book.get_sheet_by_name(sheet.name) for sheet in visible) if s.height]
+    if len(sheets) > 1:
+        notice(f"{name} has {len(sheets)} sheets, and only the first, {sheets[0].name!r}, is read")
+    rows = enumerate(sheets[0].to_python(skip_empty_area=False) if sheets else [], 1)
+    return Table.of(name, (Row(n, list(map(cell_text, row))) for n, row in rows), unit="row")
+
+
+def _parquet(name: str, file: io.BytesIO) -> Table:
+    table = _library("pyarrow.parquet", "parquet", name).ParquetFile(file).read()
+    index = [column for column in table.column_names if column.startswith("__index_level_")]
+    return object_table(table.drop_columns(index), name)

@@ -1,0 +1,150 @@
+"""The table that every format becomes, and Python's objects as such tables."""
+
+import datetime
+import numbers
+import re
+from collections.abc import Callable, Iterable, Mapping
+from itertools import zip_longest
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+# "keyed" has its column names in its first row, a "table" may, and the others do not.
+Form = Literal["keyed", "table", "dictionary", "tuples"]
+ToText = Callable[[Any], str]
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+class Table(NamedTuple):
+    name: str
+    rows: list[Row]  # those that are not blank
+    blank_lines: list[int]
+    form: Form
+    unit: str  # what `Row.line` counts
+
+    @classmethod
+    def of(
+        cls, name: str, rows: Iterable[Row], form: Form = "table", unit: str = "line"
+    ) -> "Table":
+        table = cls(name, [], [], form, unit)
+        for row in rows:
+            row.cells[:] = map(str.strip, row.cells)
+            if any(row.cells):
+                table.rows.append(row)
+            else:
+                table.blank_lines.append(row.line)
+        if not table.rows:
+            raise InputError(f"{name} holds no pairs or other text")
+        return table
+
+    def place(self, row: Row) -> str:
+        return f"{self.name}, {self.unit} {row.line}" if row.line else self.name
+
+
+def cell_text(value: Any) -> str:
+    """A value as a spreadsheet shows it. What is missing, or is no single value, has no text."""
+    match value:
+        case str():
+            return str(value)
+        case bytes():
+            return value.decode("utf-8", "surrogateescape")
+        case float() | np.floating():
+            return "" if np.isnan(value) else str(value).removesuffix(".0")
+        case datetime.date() | datetime.time() | datetime.timedelta() | np.datetime64():
+            return str(value).removesuffix(" 00:00:00") if value == value else ""
+        case numbers.Number() | np.bool_():
+            return str(value)
+    return ""
+
+
+def is_labelled(data: Any) -> bool:
+    """Whether an object has columns of its own, as a DataFrame, an Arrow table or a dict does."""
+    fields = getattr(getattr(data, "dtype", None), "names", None)
+    return isinstance(data, Mapping) or hasattr(data, "columns") or bool(fields)
+
+
+def is_row(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
+def object_table(data: Any, name: str = "the data", text: ToText = cell_text) -> Table:
+    """A DataFrame, an array, a dict, or an iterable of tuples, of dicts or of single values."""
+    if not is_row(data) and not is_labelled(data):
+        raise InputError(f"{name} must be a path, a table or a list, not {type(data).__name__}")
+    rows = list(enumerate(_rows(data, name), 1))
+    if any(isinstance(row, Mapping) for _, row in rows[:20]):
+        return record_table(name, rows, "row", text)
+    cells = (Row(n, list(map(text, row)) if is_row(row) else [text(row)]) for n, row in rows)
+    return Table.of(name, (_whole(name, "row", row) for row in cells), "tuples", "row")
+
+
+def _rows(data: Any, name: str) -> Any:
+    """Rows by position, never by index. No library is imported: each is known by its methods."""
+    if hasattr(data, "itertuples"):  # pandas
+        names, rows = list(data.columns), data.itertuples(index=False, name=None)
+        if len(set(names)) < len(names):
+            raise InputError(f"{name} has several columns of the same name; rename or drop them")
+        numbered = all(isinstance(label, numbers.Integral) for label in names)
+        return rows if numbered else (dict(zip(names, row, strict=True)) for row in rows)
+    for method in ("to_pylist", "to_dicts"):  # Arrow, Polars
+        if hasattr(data, method):
+            return list(getattr(data, method)())
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return (dict(zip(data.dtype.names, row, strict=True)) for row in data.tolist())
+    if not isinstance(data, Mapping):
+        return iter(data)
+    if not all(map(is_row, data.values())):
+        return data.items()
+    if all(isinstance(column, Mapping) for column in data.values()):  # as `DataFrame.to_dict` does
+        labels = dict.fromkeys(label for column in data.values() for label in column)
+        return ({key: column.get(label) for key, column in data.items()} for label in labels)
+    return (dict(zip(data, row, strict=True)) for row in zip_longest(*data.values()))
+
+
+def record_table(name: str, records: Iterable[tuple[int, Any]], unit: str, text: ToText) -> Table:
+    """A row of the first record's keys, then a row for each record. None is a blank row."""
+    keys: list[str] = []
+    rows = []
+    for number, record in records:
+        if not isinstance(record, Mapping | None):
+            raise InputError(f"{name}, {unit} {number}: not an object with keys, as others are")
+        values = _flat(record or {})
+        keys = keys or list(values)
+        if values and values.keys().isdisjoint(keys):
+            raise InputError(f"{name}, {unit} {number}: no text under the keys {keys}")
+        rows.append(_whole(name, unit, Row(number, [text(values.get(key)) for key in keys])))
+    return Table.of(name, [Row(0, keys), *rows], "keyed", unit)
+
+
+def _flat(record: Mapping[Any, Any]) -> dict[str, Any]:
+    """A record's values by key, looking one level into `{"translation": {"en": ...}}`."""
+    values = {}
+    for outer_key, outer in record.items():
+        if not isinstance(outer, dict):
+            values[str(outer_key)] = outer
+            continue
+        for key, value in outer.items():
+            taken = key in values or (key in record and key != outer_key)
+            values[f"{outer_key}.{key}" if taken else str(key)] = value
+    return values
+
+
+def _whole(name: str, unit: str, row: Row) -> Row:
+    if SURROGATE.search("".join(row.cells)):
+        raise InputError(f"{name}, {unit} {row.line}: holds half of a character")
+    return row
