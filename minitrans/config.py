@@ -5,8 +5,9 @@ import math
 import numbers
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Annotated, Any, Self, dataclass_transform, get_args
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Annotated, Any, Self, dataclass_transform, get_args, get_type_hints
 
 from .errors import InputError
 
@@ -24,7 +25,7 @@ class Range:
     def __str__(self) -> str:
         low = f"{'above' if self.ends[0] == '(' else 'from'} {self.low:,}"
         high = f" {'and below' if self.ends[1] == ')' else 'up to'} {self.high:,}"
-        return low + high * (self.high < 2**62)
+        return low * (self.low > -math.inf) + high * (self.high < 2**62)
 
 
 Size = Annotated[int, Range(1, 65_536)]
@@ -37,7 +38,10 @@ Weight = Annotated[float, Range(0, 1e30)]
 
 def _convert(name: str, value: Any, kind: Any) -> Any:
     """The value as that kind. It may come as a string, from a command line."""
-    parts, word = get_args(kind), value.lower() if isinstance(value, str) else value
+    if kind in (int, float):
+        kind = Annotated[kind, Range(-math.inf)]
+    parts = get_args(kind)
+    word = value.lower() if isinstance(value, str) else value
     if type(None) in parts:
         return None if word in (None, "none", "null") else _convert(name, value, parts[0])
     if parts and isinstance(parts[-1], Range):
@@ -47,7 +51,7 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
             real = isinstance(given, numbers.Real) and not isinstance(given, bool)
             if real and parts[0](given) == given and given in parts[-1]:
                 return parts[0](given)
-        wanted = f"a {'whole ' * (parts[0] is int)}number {parts[-1]}"
+        wanted = f"a {'whole ' * (parts[0] is int)}number {parts[-1]}".rstrip()
     elif kind is bool:
         if word in (True, False, "true", "false", "1", "0"):
             return word in (True, "true", "1")
@@ -61,7 +65,7 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
 
 @dataclass_transform(frozen_default=True)
 class Config:
-    """Subclasses are frozen dataclasses."""
+    """Subclasses are frozen dataclasses. A field is an int, float, bool, str or Literal."""
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True)(cls)
@@ -70,14 +74,20 @@ class Config:
         vars(self).update(self.typed(vars(self)))
 
     @classmethod
+    def kinds(cls) -> dict[str, Any]:
+        """The type of each field, inherited ones included."""
+        return dict(_kinds(cls))  # type: ignore[arg-type]
+
+    @classmethod
     def names(cls) -> list[str]:
-        return list(cls.__annotations__)
+        return list(cls.kinds())
 
     @classmethod
     def typed(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         """Some of the fields, each checked on its own."""
         refuse_unknown(values, cls.names())
-        return {name: _convert(name, v, cls.__annotations__[name]) for name, v in values.items()}
+        kinds = cls.kinds()
+        return {name: _convert(name, v, kinds[name]) for name, v in values.items()}
 
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> Self:
@@ -89,6 +99,12 @@ class Config:
 
     def changed(self, **changes: Any) -> Self:
         return self.read(self.values() | changes)
+
+
+@cache
+def _kinds(config: Any) -> dict[str, Any]:
+    hints = get_type_hints(config, include_extras=True)
+    return {field.name: hints[field.name] for field in fields(config)}
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:

@@ -120,6 +120,7 @@ class Sequences:
 
     ids: Ids  # (tokens,)
     packing: Packing
+    unfolded: bool = False  # already as the encoder reads them
 
     @classmethod
     def of(cls, sequences: Iterable[Any]) -> "Sequences":

@@ -14,9 +14,9 @@ import numpy as np
 from minitrans_kernels.cpu.program import ACTIVATIONS, STEP, Do
 
 from .. import layers as nn
-from ..models import ByteNet, Model, Transformer
+from ..models import ByteNet, Model, Transformer, bytenet, transformer
 
-_PRE_NORM = nn.PreNormResidual, nn.ReluBlock, nn.MultiplicativeBlock
+_PRE_NORM = (nn.PreNormResidual,)
 _ACTIVATIONS = nn.ReLU, nn.GELU, nn.Tanh, nn.Sigmoid
 
 
@@ -68,12 +68,12 @@ class Program:
     def _write(self, layer: Any, x: Value) -> Value:
         kind, write, step = type(layer), self._write, self._step
         _expect("forward" not in vars(layer))
-        if kind is nn.Sequential:
-            for inner in layer.steps.values():
+        if kind in (nn.Sequential, nn.FeedForward, transformer.Block, bytenet.ReluBranch):
+            for inner in [m for _, m in layer.members() if isinstance(m, nn.Layer)]:
                 x = write(inner, x)
             return x
         if kind is nn.Embedding:
-            _expect(not (x.width or layer.open_ended or self._written))
+            _expect(not (x.width or self._written))
             self.symbols, width = layer.table.shape
             table = self._place(layer.table)
             return step(Do.EMBED, width, weight=table, size=self.symbols, number=layer.scale)
@@ -88,10 +88,6 @@ class Program:
             return write(layer.norm, self._pair(Do.ADD, x, update))
         if kind is nn.Linear:
             return self._linear(layer, x)
-        if kind is nn.FeedForward:
-            before = self._linear(layer.up, x)
-            hidden = step(Do.ACTIVATE, before.width, before, size=ACTIVATIONS[layer.kind])
-            return write(layer.down, hidden)
         if kind in _ACTIVATIONS:
             return step(Do.ACTIVATE, x.width, x, size=ACTIVATIONS[kind.__name__.lower()])
         if kind in (nn.LayerNorm, nn.RMSNorm):
@@ -102,7 +98,7 @@ class Program:
             return write(layer.out, self._attention(layer, x))
         if kind is nn.Convolution:
             return self._linear(layer, self._taps(layer.window, x))
-        if kind is nn.MultiplicativeUnit:
+        if kind is bytenet.MultiplicativeUnit:
             g1, g2, g3, u = (write(gate, x) for gate in layer.gates)
             terms = self._pair(Do.MULTIPLY, g2, x), self._pair(Do.MULTIPLY, g3, u)
             return self._pair(Do.MULTIPLY, g1, write(nn.Tanh(), self._pair(Do.ADD, *terms)))
@@ -113,7 +109,7 @@ class Program:
 
     def _by_position(self, layer: Any, x: Value) -> Value:
         kind, step = type(layer), self._step
-        if kind is nn.StackOnEncoder:
+        if kind is bytenet.StackOnEncoder:
             return step(Do.STACK, 2 * x.width, x, slot=self._want(x.width, nn.Sequential()))
         if kind is nn.SinusoidalPositions:
             return self._pair(Do.ADD, x, self._sinusoids(x.width, 0, 1))
@@ -122,6 +118,7 @@ class Program:
             self.most_positions = min(self.most_positions, size)
             return self._pair(Do.ADD, x, step(Do.POSITIONS, x.width, weight=table, size=size))
         _expect(kind is nn.RotaryPositions and x.width % layer.head_width == 0)
+        _expect(layer.base == 10_000)
         self._angles = self._angles or tuple(
             self._sinusoids(layer.head_width, i, 2) for i in (1, 0)
         )
@@ -133,7 +130,7 @@ class Program:
         _expect(heads > 0 and q.width % heads == 0)
         self.heads = max(self.heads, heads)
         if type(layer) is nn.CrossAttention:
-            _expect(layer.view == 0 and not layer.causal)
+            _expect(not layer.causal)
             slot = self._want(q.width, layer.key, layer.value)
             return self._step(Do.ATTEND_SOURCE, q.width, q, slot=slot, size=heads)
         k, v, slot = self._write(layer.key, x), self._write(layer.value, x), self.slots
@@ -154,7 +151,7 @@ class Program:
 
     def _linear(self, layer: Any, x: Value) -> Value:
         width = layer.weight.shape[-1]
-        _expect(layer.weight.size == x.width * width)
+        _expect(layer.weight.size == x.width * width and layer.bias)
         weight, bias = self._place(layer.weight, width), self._place(layer.bias, width)
         return self._step(Do.LINEAR, width, x, weight=weight, bias=bias)
 

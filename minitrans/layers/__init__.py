@@ -1,10 +1,9 @@
 """Parameters, and ops composed into layers. Each works alone on plain arrays."""
 
 from .additive import AdditiveAttention, NormalisedEnergy
-from .attention import Attention, CrossAttention, SelfAttention
-from .base import Backward, Layer, Sequential
-from .basic import GELU, Dropout, FeedForward, Linear, ReLU, Sigmoid, Tanh
-from .bytenet import MultiplicativeBlock, MultiplicativeUnit, ReluBlock, StackOnEncoder
+from .attention import Attention, CrossAttention, RepeatHeads, SelfAttention
+from .base import Backward, Layer
+from .basic import GELU, Dropout, Identity, Linear, ReLU, Sigmoid, SiLU, Softmax, Tanh
 from .cache import Cache
 from .convolution import Convolution
 from .embedding import (
@@ -14,15 +13,14 @@ from .embedding import (
     SinusoidalPositions,
     Unembedding,
 )
+from .feed_forward import FeedForward, GatedFeedForward
 from .gru import GRU, BidirectionalGRU
 from .norm import LayerNorm, RMSNorm
 from .parameters import Parameter, Tensors
-from .pointer import PointerGenerator
-from .power_norm import PowerNorm
 from .residual import PostNormResidual, PreNormResidual
-from .run import AttentionMap, Memory, Run
+from .run import Memory, Run
+from .sequential import Sequential
 from .source import AddSourceMean, AddStretchedSource
-from .wiring import EveryOutput, Wiring
 
 __all__ = [
     "GELU",
@@ -31,7 +29,6 @@ __all__ = [
     "AddStretchedSource",
     "AdditiveAttention",
     "Attention",
-    "AttentionMap",
     "Backward",
     "BidirectionalGRU",
     "Cache",
@@ -39,33 +36,30 @@ __all__ = [
     "CrossAttention",
     "Dropout",
     "Embedding",
-    "EveryOutput",
     "FeedForward",
+    "GatedFeedForward",
+    "Identity",
     "Layer",
     "LayerNorm",
     "LearnedPositions",
     "Linear",
     "Memory",
-    "MultiplicativeBlock",
-    "MultiplicativeUnit",
     "NormalisedEnergy",
     "Parameter",
-    "PointerGenerator",
     "PostNormResidual",
-    "PowerNorm",
     "PreNormResidual",
     "RMSNorm",
     "ReLU",
-    "ReluBlock",
+    "RepeatHeads",
     "RotaryPositions",
     "Run",
     "SelfAttention",
     "Sequential",
+    "SiLU",
     "Sigmoid",
     "SinusoidalPositions",
-    "StackOnEncoder",
+    "Softmax",
     "Tanh",
     "Tensors",
     "Unembedding",
-    "Wiring",
 ]

@@ -1,6 +1,7 @@
 """Additive attention and its relatives, in which each step may depend on the one before."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ..ops.attention import merge_heads, split_heads
 from ..ops.contract import require
 from ..packing import Packing
 from .base import Backward, Layer
-from .basic import Linear
+from .basic import Identity, Linear
 from .convolution import Convolution
 from .gru import Timeline
 from .parameters import Parameter
@@ -53,30 +54,29 @@ class AdditiveAttention(Layer):
     def __init__(self, width: int, inner: int, kind: str = "additive", coverage: bool = False):
         require(kind in ("additive", "location", "monotonic"), f"unknown attention {kind}")
         self.monotonic = kind == "monotonic"
-        self.query, self.key, self.out = (
-            Linear(width, inner),
-            Linear(width, inner),
-            Linear(width, width),
-        )
+        self.query = Linear(width, inner)
+        self.key = Linear(width, inner)
+        self.pattern = Identity()  # the weights pass through it, for a trace or a hook to see
+        self.out = Linear(width, width)
         self.location = Convolution(1, inner, 15, padding="centred") if kind == "location" else None
         self.coverage = Linear(1, inner, gain=0.1) if coverage else None
         self.energy = NormalisedEnergy(inner) if self.monotonic else Linear(inner, 1)
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        memory, queries, seen = run.require_memory(), run.packing_of(x), run.watch(self)
-        source, keys = memory.views[0], memory.packing
+        memory = run.require_memory()
+        source = memory.states  # (source tokens, width)
+        queries, keys = run.packing_of(x), memory.packing
         q, query_backward = self.query(x, run)
         k, key_backward = run.once(self.key, source)
-        weights, scan_backward = self._scan(q, k, queries, keys, run)
-        seen.weights, seen.queries, seen.keys = weights, queries, keys
+        scanned, scan_backward = self._scan(q, k, queries, keys, run)
+        weights, pattern_backward = self.pattern(scanned, run)  # (sequences, 1, queries, keys)
         y, out_backward = self.out(ops.attention_mix(weights, source, queries, keys), run)
 
         def backward(dy: Array) -> Array:
             dweights, dsource = ops.attention_mix_backward(
                 out_backward(dy), weights, source, queries, keys
             )
-            seen.dweights = dweights + seen.take_extra()
-            dq, dk = scan_backward(seen.dweights)
+            dq, dk = scan_backward(pattern_backward(dweights))
             memory.grad()[...] += dsource + key_backward(dk)
             return query_backward(dq)
 
@@ -86,10 +86,13 @@ class AdditiveAttention(Layer):
         self, q: Array, k: Array, queries: Packing, keys: Packing, run: Run
     ) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
         """(sequences, 1, queries, keys) weights, a query at a time."""
-        xp, time = array_module(q), Timeline(queries)
-        ordered, tokens = keys.select(time.order), len(k)
+        xp = array_module(q)
+        time = Timeline(queries)
+        ordered = keys.select(time.order)
+        tokens = len(k)
         k = split_heads(k, ordered, 1)[:, 0]  # (sequences, S, inner)
-        q, real = ops.gather_rows(q, time.rows), xp.asarray(ordered.grid >= 0)
+        q = ops.gather_rows(q, time.rows)  # (query tokens, inner) in the order of time
+        real = xp.asarray(ordered.grid >= 0)  # (sequences, S)
         noise = like(self._noise(queries, keys, run)[time.rows], q) if self._noisy(run) else None
         past = xp.zeros((len(k), k.shape[1], 2), q.dtype)  # the last weights, and their sum so far
         past[:, 0, 0] = self.monotonic
@@ -124,11 +127,13 @@ class AdditiveAttention(Layer):
         self, summed: Array, past: Array, real: Array, noise: Array, run: Run
     ) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
         """(n, S, inner) query + key and (n, S, 2) past -> (n, S) weights"""
-        xp, (n, size, inner) = array_module(summed), summed.shape
-        summed, feature_backwards = summed.reshape(-1, inner), {}
+        xp = array_module(summed)
+        n, size, inner = summed.shape
+        summed = summed.reshape(-1, inner)
+        feature_backwards = {}
         for i, layer in enumerate((self.location, self.coverage)):
             if layer is not None:
-                along_source = Run(run.grads, Packing([size] * n), trace=run.trace)
+                along_source = replace(run, packing=Packing([size] * n), cache=None)
                 feature, feature_backwards[i] = layer(
                     past[..., i].reshape(-1, 1).copy(), along_source
                 )

@@ -1,4 +1,4 @@
-"""Multi-head attention layers."""
+"""Multi-head attention layers. The mathematics of one head opens `ops/attention.py`."""
 
 from collections.abc import Callable
 
@@ -6,53 +6,91 @@ from .. import ops
 from ..backend import Array
 from ..ops.attention import check_attention
 from ..ops.contract import require
+from ..ops.positions import BASE
 from ..packing import Packing
-from .base import Backward, Layer, Sequential
-from .basic import Linear
+from .base import Backward, Layer
+from .basic import Linear, Softmax
 from .embedding import RotaryPositions
+from .fusions import side_by_side
 from .run import Run
+from .sequential import Sequential
+
+
+class RepeatHeads(Layer):
+    """Each key or value head, once for every query head of its group (Ainslie et al. 2023)."""
+
+    def __init__(self, head_width: int, times: int) -> None:
+        self.head_width = head_width
+        self.times = times
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        layout = self.head_width, self.times
+        return ops.repeat_heads(x, *layout), lambda dy: ops.repeat_heads_backward(dy, *layout)
 
 
 class Attention(Layer):
     """y = concat(softmax(q k^T / sqrt(head_width)) v for each head) Wo
 
-    heads * head_width need not equal the width.
+    heads * head_width need not equal the width. With fewer `kv_heads`, groups of query heads share
+    their keys and values. With a `rotary` base, queries and keys are turned by their positions.
     """
 
-    query: Layer
-    key: Layer
     causal = False
 
-    def __init__(self, width: int, heads: int, head_width: int | None, out_gain: float) -> None:
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        head_width: int | None = None,
+        out_gain: float = 1.0,
+        kv_heads: int | None = None,
+        bias: bool = True,
+        rotary: float | None = None,
+    ) -> None:
         require(heads > 0, "attention needs at least one head")
         require(head_width or width % heads == 0, "heads must divide the width, or set head_width")
-        self.heads, self.head_width = heads, head_width or width // heads
-        inner = heads * self.head_width
-        self.query, self.key = Linear(width, inner), Linear(width, inner)
-        self.value, self.out = Linear(width, inner), Linear(inner, width, out_gain)
+        require(heads % (kv_heads or heads) == 0, f"kv_heads={kv_heads} must divide heads={heads}")
+        self.heads = heads
+        self.head_width = w = head_width or width // heads
+
+        def projection(count: int, base: float | None) -> Layer:
+            linear = Linear(width, count * w, bias=bias)
+            turn = RotaryPositions(w, base) if base else None
+            repeat = RepeatHeads(w, heads // count) if count < heads else None
+            return (
+                Sequential(linear=linear, rotary=turn, repeat=repeat) if turn or repeat else linear
+            )
+
+        self.query = projection(heads, rotary)
+        self.key = projection(kv_heads or heads, rotary)
+        self.value = projection(kv_heads or heads, None)
+        self.pattern: Layer = Softmax()  # from scores to weights
+        self.out: Layer = Linear(heads * w, width, out_gain, bias)
 
     def attend(
         self, q: Array, k: Array, v: Array, queries: Packing, keys: Packing, run: Run
     ) -> tuple[Array, Callable[[Array], tuple[Array, Array, Array]]]:
-        """One op; or its three steps apart, if a trace or a loss wants to see the weights."""
+        """Scores, pattern and mix: a step at a time or, if the pattern is plain, as one op."""
         layout = queries, keys, self.heads, self.causal
-        if run.trace is None and self not in run.maps:
-            y = ops.attention(q, k, v, *layout)
-            return y, lambda dy: ops.attention_backward(dy, q, k, v, *layout)
+        if self.pattern.is_plain(Softmax, run):
+            if run.grads is None:
+                y = ops.attention(q, k, v, *layout)
+                return y, lambda dy: ops.attention_backward(dy, q, k, v, *layout)
+            y, logs = ops.attention_with_totals(q, k, v, *layout)
+            return y, lambda dy: ops.attention_with_totals_backward(dy, y, logs, q, k, v, *layout)
 
         check_attention(q, k, v, *layout)
-        seen = run.watch(self)
-        seen.queries, seen.keys = queries, keys
-        seen.scores = ops.attention_scores(q, k, *layout)
-        seen.weights = weights = ops.softmax(seen.scores)
+        scores = ops.attention_scores(q, k, *layout)  # (sequences, heads, queries, keys)
+        weights, pattern_backward = self.pattern(scores, run)  # the same shape
+        y = ops.attention_mix(weights, v, queries, keys)  # (query tokens, heads * head_width)
 
         def backward(dy: Array) -> tuple[Array, Array, Array]:
             dweights, dv = ops.attention_mix_backward(dy, weights, v, queries, keys)
-            seen.dweights = dweights + seen.take_extra()
-            seen.dscores = ops.softmax_backward(seen.dweights, weights)
-            return *ops.attention_scores_backward(seen.dscores, q, k, queries, keys), dv
+            dscores = pattern_backward(dweights)
+            dq, dk = ops.attention_scores_backward(dscores, q, k, queries, keys)
+            return dq, dk, dv
 
-        return ops.attention_mix(weights, v, queries, keys), backward
+        return y, backward
 
 
 class SelfAttention(Attention):
@@ -66,61 +104,51 @@ class SelfAttention(Attention):
         causal: bool = False,
         rotary: bool = False,
         out_gain: float = 1.0,
+        kv_heads: int | None = None,
+        bias: bool = True,
+        rotary_base: float = BASE,
     ) -> None:
-        super().__init__(width, heads, head_width, out_gain)
+        base = rotary_base if rotary else None
+        super().__init__(width, heads, head_width, out_gain, kv_heads, bias, base)
         self.causal = causal
-        if rotary:
-            self.query = Sequential(linear=self.query, rotary=RotaryPositions(self.head_width))
-            self.key = Sequential(linear=self.key, rotary=RotaryPositions(self.head_width))
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         queries = keys = run.packing_of(x)
-        q, query_backward = self.query(x, run)  # (tokens, heads * head_width)
-        k, key_backward = self.key(x, run)
-        v, value_backward = self.value(x, run)
+        projections = self.query, self.key, self.value
+        (q, k, v), project_backward = side_by_side(projections, x, run)  # (tokens, heads * w)
         if run.cache is not None:
             k, keys = run.cache.append(self.key, k, queries)
             v, keys = run.cache.append(self.value, v, queries)
-        mixed, attend_backward = self.attend(q, k, v, queries, keys, run)
-        y, out_backward = self.out(mixed, run)
+        mixed, attend_backward = self.attend(q, k, v, queries, keys, run)  # (tokens, heads * w)
+        y, out_backward = self.out(mixed, run)  # (tokens, width)
 
         def backward(dy: Array) -> Array:
-            dq, dk, dv = attend_backward(out_backward(dy))
-            dx = query_backward(dq) + key_backward(dk)
-            dx += value_backward(dv)
-            return dx
+            dmixed = out_backward(dy)
+            dq, dk, dv = attend_backward(dmixed)
+            return project_backward([dq, dk, dv])
 
         return y, backward
 
 
 class CrossAttention(Attention):
-    """Queries come from x; keys and values from one view of `run.memory`."""
-
-    def __init__(
-        self,
-        width: int,
-        heads: int,
-        head_width: int | None = None,
-        view: int = 0,
-        out_gain: float = 1.0,
-    ) -> None:
-        super().__init__(width, heads, head_width, out_gain)
-        self.view = view
+    """Queries come from x; keys and values from the encoder's states, in `run.memory`."""
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         memory = run.require_memory()
-        q, query_backward = self.query(x, run)  # (tokens, heads * head_width)
-        source = memory.views[self.view]  # (source tokens, width)
-        k, key_backward = run.once(self.key, source)
-        v, value_backward = run.once(self.value, source)
+        projections = self.key, self.value
+        q, query_backward = self.query(x, run)  # (tokens, heads * w)
+        if run.cache is None:
+            (k, v), project_backward = side_by_side(projections, memory.states, run)
+        else:
+            k, v = (run.once(layer, memory.states)[0] for layer in projections)
         mixed, attend_backward = self.attend(q, k, v, run.packing_of(x), memory.packing, run)
-        y, out_backward = self.out(mixed, run)
+        y, out_backward = self.out(mixed, run)  # (tokens, width)
 
         def backward(dy: Array) -> Array:
-            dq, dk, dv = attend_backward(out_backward(dy))
-            dsource = memory.grad(self.view)
-            dsource += key_backward(dk)
-            dsource += value_backward(dv)
+            dmixed = out_backward(dy)
+            dq, dk, dv = attend_backward(dmixed)
+            dstates = memory.grad()  # (source tokens, width)
+            dstates += project_backward([dk, dv])
             return query_backward(dq)
 
         return y, backward

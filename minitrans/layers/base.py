@@ -2,8 +2,9 @@
 
 import copy
 import zlib
-from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeAlias, get_args
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
 
@@ -11,35 +12,51 @@ from ..backend import Array, aligned_empty, array_module, load_device, to_host
 from ..errors import InputError
 from ..limits import MAX_PARAMETERS
 from .parameters import Parameter, Role, Tensors
+from .run import Backward as Backward
 from .run import Run
-
-Backward: TypeAlias = Callable[[Array], Array]
 
 
 class Layer:
     """Holds configuration, parameters and other layers, and nothing that belongs to one pass.
 
-    A subclass sets its `Parameter`s and layers as attributes, and writes `forward`.
+    A subclass sets its `Parameter`s and layers as attributes, alone or in lists and dicts, and
+    writes `forward`.
     """
 
     path = ""  # such as "decoder.blocks.0.attention"
     site = 0  # a hash of the path, which gives each layer its own random numbers
     whole_batch = False  # true if it takes statistics over a batch, which then is not sharded
+    learns = True  # false if none of its parameters, or its inner layers', is trained
     weights: Tensors  # on the layer that was initialised
+    _forward_as_written: ClassVar[Any] = None
+
+    def __init_subclass__(cls) -> None:
+        cls._forward_as_written = cls.forward
 
     def forward(self, x: Any, run: Run) -> tuple[Array, Backward]:
         raise NotImplementedError
 
     def __call__(self, x: Any, run: Run) -> tuple[Array, Backward]:
-        return self.forward(x, run) if run.trace is None else run.trace(self, x, run)
+        y, backward = self.forward(x, run) if run.trace is None else run.trace(self, x, run)
+        for hook in run.hooks.get(self, ()):
+            y, backward = hook(y, backward)
+        return y, backward
+
+    def is_plain(self, kind: type["Layer"], run: Run) -> bool:
+        """Whether a parent may join this layer to a wider op.
+
+        It must be just that kind, with the `forward` that its class was written with, and neither
+        traced nor hooked.
+        """
+        unchanged = kind.forward is kind._forward_as_written and "forward" not in vars(self)
+        return type(self) is kind and unchanged and run.trace is None and self not in run.hooks
+
+    # What lies inside
 
     def members(self) -> Iterator[tuple[str, Any]]:
-        """This layer's attributes, with lists spelt out as "name.0", "name.1", ..."""
+        """This layer's attributes, with lists and dicts spelt out as "name.0" and "name.key"."""
         for name, value in vars(self).items():
-            if isinstance(value, list | tuple):
-                yield from ((f"{name}.{i}", item) for i, item in enumerate(value))
-            else:
-                yield name, value
+            yield from _spelt_out(name, value)
 
     def layers(self) -> dict[str, "Layer"]:
         """This layer, under "", and every layer inside it, by path."""
@@ -50,14 +67,20 @@ class Layer:
                     found.setdefault(layer, f"{name}.{path}".rstrip("."))
         return {path: layer for layer, path in found.items()}
 
-    def parameters(self) -> dict[str, Parameter]:
-        """Every parameter by name, in the order of the flat buffer. A tied one comes once."""
-        found: dict[Parameter, str] = {}
+    def _uses(self) -> Iterator[tuple[str, Parameter]]:
+        """Every parameter by path. A tied one comes under each of its names."""
         for path, layer in self.layers().items():
             for name, member in layer.members():
                 if isinstance(member, Parameter):
-                    found.setdefault(member, f"{path}.{name}".lstrip("."))
-        return {found[p]: p for p in sorted(found, key=lambda p: get_args(Role).index(p.role))}
+                    yield f"{path}.{name}".lstrip("."), member
+
+    def parameters(self) -> dict[str, Parameter]:
+        """Every parameter by name, in the order of the flat buffer. A tied one comes once."""
+        names: dict[Parameter, str] = {}
+        for name, parameter in self._uses():
+            names.setdefault(parameter, name)
+        ordered = sorted(names, key=lambda p: (p.frozen, get_args(Role).index(p.role)))
+        return {names[parameter]: parameter for parameter in ordered}
 
     def parameter_count(self) -> int:
         """The number of weights. This allocates nothing, and refuses a model past the limit."""
@@ -66,59 +89,118 @@ class Layer:
             raise InputError(f"the model has {size:,} parameters; the limit is {MAX_PARAMETERS:,}")
         return size
 
+    def replace(self, old: "Layer", new: "Layer") -> None:
+        """Put `new` wherever `old` stands inside this layer. `new` may wrap it."""
+        for layer in self.layers().values():
+            _swapped(vars(layer), old, new)
+
+    # The flat buffer of weights
+
     def initialize(self, seed: int = 0, dtype: Any = np.float32, device: str = "cpu") -> Self:
         """Draw the weights. A seed gives the same ones for every dtype and device."""
+        for parameter in self.parameters().values():
+            parameter.value = None
+        return self.repack(seed, dtype, device)
+
+    def repack(self, seed: int = 0, dtype: Any = None, device: str | None = None) -> Self:
+        """Move the weights into a new flat buffer, and draw those that have no value yet.
+
+        Call this after adding or replacing a layer that has parameters.
+        """
+        old = {parameter: parameter.value for parameter in self.parameters().values()}
+        sample = next((value for value in old.values() if value is not None), np.zeros(0, "f"))
+        xp = array_module(sample) if device is None else load_device(device)
+        self.bind(aligned_empty((self.parameter_count(),), dtype or sample.dtype))
         rng = np.random.default_rng(seed)
-        self.bind(aligned_empty((self.parameter_count(),), dtype))
-        for p in self.parameters().values():
-            p.value[...] = p.mean + p.std * rng.standard_normal(p.shape, np.float32)
-        return self.bind(load_device(device).asarray(self.weights.flat))
+        for p, value in old.items():
+            if value is None:
+                value = p.mean + p.std * rng.standard_normal(p.shape, np.float32)
+            p.value[...] = to_host(value)
+        return self.bind(xp.asarray(self.weights.flat))
 
     def bind(self, flat: Array) -> Self:
         """Use `flat` as the buffer of weights."""
         parameters = self.parameters()
         if "weights" in parameters:
             raise InputError("a layer's `weights` are all of them: give the parameter another name")
+        for path, layer in reversed(self.layers().items()):  # inner layers first
+            layer.path = path
+            layer.site = zlib.crc32(path.encode())
+            layer.learns = any(_learns(member) for _, member in layer.members())
+            if isinstance(vars(layer).get("weights"), Tensors):  # it was initialised on its own
+                del layer.weights
         self.weights = Tensors({name: p.shape for name, p in parameters.items()}, flat)
         for name, parameter in parameters.items():
-            parameter.name, parameter.value = name, self.weights[name]
-        for path, layer in self.layers().items():
-            layer.path, layer.site = path, zlib.crc32(path.encode())
+            parameter.name = name
+            parameter.value = self.weights[name]
         return self
+
+    def freeze(self, pattern: str) -> Self:
+        """Train no parameter at or under these paths, as in "encoder,*.embed,*.blocks.[01]"."""
+        uses = list(self._uses())
+        for part in map(str.strip, pattern.split(",")):
+            found = [p for name, p in uses if fnmatchcase(f"{name}.", f"{part}.*")]
+            if not found:
+                raise InputError(f"freeze={part} matches no parameter; one is named {uses[0][0]}")
+            for parameter in found:
+                parameter.frozen = True
+        return self.repack() if hasattr(self, "weights") else self
+
+    def zero_grads(self) -> Tensors:
+        """Zeros for each parameter that is not frozen. Those lie first in the flat buffer."""
+        trained = {name: p for name, p in self.parameters().items() if not p.frozen}
+        size = sum(parameter.size for parameter in trained.values())
+        flat = array_module(self.weights.flat).zeros(size, self.weights.flat.dtype)
+        return Tensors({name: parameter.shape for name, parameter in trained.items()}, flat)
+
+    # Copies
 
     def copy(self, dtype: Any = None, device: str | None = None) -> Self:
         """An independent copy, perhaps with another dtype or on another device."""
-        parameters = self.parameters().values()
-        if any(parameter.value is None for parameter in parameters):
+        values = [parameter.value for parameter in self.parameters().values()]
+        if any(value is None for value in values):
             raise InputError("the layer has no weights yet: call its initialize() first")
-        values = [parameter.value for parameter in parameters] or [np.zeros(0, np.float32)]
-        xp = array_module(values[0]) if device is None else load_device(device)
-        flat = np.concatenate([to_host(value).ravel() for value in values], dtype=dtype)
-        skipped = [*values, getattr(self, "weights", None)]
-        return copy.deepcopy(self, {id(item): None for item in skipped}).bind(xp.asarray(flat))
+        shared = {id(value): value for value in values}  # until `repack` copies them
+        bare = copy.copy(self)
+        vars(bare).pop("weights", None)
+        return copy.deepcopy(bare, shared).repack(0, dtype, device)
+
+    def __copy__(self) -> Self:
+        """A second layer with the same members and weights."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle and deepcopy would part each parameter from the flat buffer, so it is left out."""
+        return {name: None if isinstance(v, Tensors) else v for name, v in vars(self).items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if state.get("weights", ...) is None:
+            self.repack()
 
 
-class Sequential(Layer):
-    """One layer after another, and so their backward passes in the opposite order."""
+def _learns(member: Any) -> bool:
+    if isinstance(member, Parameter):
+        return not member.frozen
+    return isinstance(member, Layer) and member.learns
 
-    def __init__(self, *layers: Layer, **named: Layer | None) -> None:
-        self.steps = {str(i): layer for i, layer in enumerate(layers)}
-        self.steps |= {name: layer for name, layer in named.items() if layer is not None}
 
-    def members(self) -> Iterator[tuple[str, Any]]:
-        return iter(self.steps.items())
+def _spelt_out(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list | tuple | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _spelt_out(f"{name}.{key}", item)
+    else:
+        yield name, value
 
-    def forward(self, x: Any, run: Run) -> tuple[Array, Backward]:
-        backwards = []
-        for layer in self.steps.values():
-            x, layer_backward = layer(x, run)
-            if run.grads is not None:  # otherwise the activations can go at once
-                backwards.append(layer_backward)
 
-        def backward(dy: Array) -> Array:
-            run.require_grads()
-            for layer_backward in reversed(backwards):
-                dy = layer_backward(dy)
-            return dy
-
-        return x, backward
+def _swapped(value: Any, old: Layer, new: Layer) -> Any:
+    """`value` with `new` for `old`. Lists and dicts change in place."""
+    if isinstance(value, dict):
+        value.update({key: _swapped(item, old, new) for key, item in value.items()})
+    elif isinstance(value, list):
+        value[:] = [_swapped(item, old, new) for item in value]
+    elif type(value) is tuple:
+        return tuple(_swapped(item, old, new) for item in value)
+    return new if value is old else value

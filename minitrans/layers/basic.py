@@ -1,10 +1,12 @@
-"""Linear maps, activations, dropout and the feed-forward block."""
+"""Linear maps, activations and dropout."""
+
+from collections.abc import Callable, Sequence
 
 from .. import ops
 from ..backend import Array
 from ..ops.contract import require
 from ..ops.dropout import mix_keys
-from .base import Backward, Layer, Sequential
+from .base import Backward, Layer
 from .parameters import Parameter
 from .run import Run
 
@@ -12,18 +14,48 @@ from .run import Run
 class Linear(Layer):
     """y = x W + b. W starts with a deviation of gain / sqrt(inputs)."""
 
-    def __init__(self, inputs: int, outputs: int, gain: float = 1.0) -> None:
+    def __init__(self, inputs: int, outputs: int, gain: float = 1.0, bias: bool = True) -> None:
         require(inputs > 0 and outputs > 0, "a linear layer needs at least one input and output")
         self.weight = Parameter((inputs, outputs), "matrix", std=gain * inputs**-0.5)
-        self.bias = Parameter((outputs,))
+        self.bias = Parameter((outputs,)) if bias else None
 
-    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        weight, bias = self.weight, self.bias
+    def forward(self, x: Array, run: Run, activation: str | None = None) -> tuple[Array, Backward]:
+        """With an `activation`, "relu" or "gelu", that follows in the same op."""
+        weight = self.weight.value  # (inputs, outputs)
+        bias = self.bias and self.bias.value
 
         def backward(dy: Array) -> Array:
-            return ops.linear_backward(dy, x, weight.value, run.grad(weight), run.grad(bias))
+            return ops.linear_backward(
+                dy, x, weight, run.wanted(self.weight), run.wanted(self.bias)
+            )
 
-        return ops.linear(x, weight.value, bias.value), backward
+        if activation is None:
+            return ops.linear(x, weight, bias), backward
+        y, saved = ops.linear_activation(x, weight, bias, activation)
+        activation_backward = ops.relu_backward if activation == "relu" else ops.gelu_backward
+        return y, lambda dy: backward(activation_backward(dy, saved))
+
+    @staticmethod
+    def together(
+        layers: Sequence["Linear"], x: Array, run: Run
+    ) -> tuple[Sequence[Array], Callable[[Sequence[Array]], Array]]:
+        """The `forward` of several layers on one x, as one op."""
+        weights = tuple(layer.weight.value for layer in layers)
+        biases = tuple(layer.bias and layer.bias.value for layer in layers)
+
+        def backward(dys: Sequence[Array]) -> Array:
+            dweights = tuple(run.wanted(layer.weight) for layer in layers)
+            dbiases = tuple(run.wanted(layer.bias) for layer in layers)
+            return ops.linears_backward(tuple(dys), x, weights, dweights, dbiases)
+
+        return ops.linears(x, weights, biases), backward
+
+
+class Identity(Layer):
+    """y = x"""
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        return x, lambda dy: dy
 
 
 class ReLU(Layer):
@@ -39,6 +71,13 @@ class GELU(Layer):
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         return ops.gelu(x), lambda dy: ops.gelu_backward(dy, x)
+
+
+class SiLU(Layer):
+    """y = x sigmoid(x)"""
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        return ops.silu(x), lambda dy: ops.silu_backward(dy, x)
 
 
 class Tanh(Layer):
@@ -57,6 +96,14 @@ class Sigmoid(Layer):
         return y, lambda dy: ops.sigmoid_backward(dy, y)
 
 
+class Softmax(Layer):
+    """y = e^x / sum(e^x) along the last axis"""
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        y = ops.softmax(x)
+        return y, lambda dy: ops.softmax_backward(dy, y)
+
+
 class Dropout(Layer):
     """In training, zero each value with probability `rate` and scale up the others."""
 
@@ -68,40 +115,7 @@ class Dropout(Layer):
         """With `skip`, y = skip + dropout(x) in one pass. The backward pass gives x's gradient."""
         if not (run.training and self.rate):
             return x if skip is None else skip + x, lambda dy: dy
-        mask = self.rate, mix_keys(run.key, self.site), run.packing.first_row if run.packing else 0
+        first_row = run.packing.first_row if run.packing else 0
+        mask = self.rate, mix_keys(run.key, self.site), first_row
         y = ops.dropout(x, *mask) if skip is None else ops.add_dropout(skip, x, *mask)
         return y, lambda dy: ops.dropout(dy, *mask)
-
-    def added_to(self, skip: Array, x: Array, run: Run) -> tuple[Array, Backward]:
-        if run.trace is None:
-            return self.forward(x, run, skip)
-        dropped, backward = self(x, run)  # apart, so that a trace sees it
-        return skip + dropped, backward
-
-
-class FeedForward(Sequential):
-    """y = activation(x W1 + b1) W2 + b2, for each token on its own"""
-
-    def __init__(
-        self, width: int, hidden: int, activation: str = "relu", out_gain: float = 1.0
-    ) -> None:
-        require(activation in ("relu", "gelu"), "the activation is relu or gelu")
-        self.kind = activation
-        self.up, self.down = Linear(width, hidden), Linear(hidden, width, out_gain)
-        super().__init__(
-            up=self.up, activation=ReLU() if activation == "relu" else GELU(), down=self.down
-        )
-
-    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        if run.trace is not None:  # a step at a time, so that the trace sees each
-            return super().forward(x, run)
-        weight, bias = self.up.weight, self.up.bias
-        hidden, saved = ops.linear_activation(x, weight.value, bias.value, self.kind)
-        y, down_backward = self.down(hidden, run)
-
-        def backward(dy: Array) -> Array:
-            activation_backward = ops.relu_backward if self.kind == "relu" else ops.gelu_backward
-            dbefore = activation_backward(down_backward(dy), saved)
-            return ops.linear_backward(dbefore, x, weight.value, run.grad(weight), run.grad(bias))
-
-        return y, backward

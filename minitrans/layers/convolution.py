@@ -34,7 +34,9 @@ class Convolution(Layer):
         self.bias = Parameter((outputs,))
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        weight, bias, window, packing = self.weight, self.bias, self.window, run.packing_of(x)
+        weight, bias = self.weight, self.bias
+        window = self.window
+        packing = run.packing_of(x)
         if run.cache is not None and window.reach:
             # The queue of recent inputs takes the place of the zeros on the left.
             require(window.padding == "causal", "only a causal convolution can use a cache")
@@ -43,7 +45,7 @@ class Convolution(Layer):
             packing, window = _unpadded(window, *joined.shape[:2])
 
         def backward(dy: Array) -> Array:
-            dweight, dbias = run.grad(weight), run.grad(bias)
+            dweight, dbias = run.wanted(weight), run.wanted(bias)
             return ops.convolve_backward(dy, x, weight.value, dweight, dbias, packing, window)
 
         return ops.convolve(x, weight.value, bias.value, packing, window), backward

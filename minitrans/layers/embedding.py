@@ -3,8 +3,8 @@
 from .. import ops
 from ..backend import Array, Ids
 from ..errors import InputError
-from ..limits import MAX_LINE_TOKENS
 from ..ops.contract import check_ids
+from ..ops.positions import BASE
 from .base import Backward, Layer
 from .parameters import Parameter
 from .run import Run
@@ -14,7 +14,6 @@ class Embedding(Layer):
     """y = scale E[id]. Ids have no gradient, so the backward pass returns None.
 
     With `tied_to`, the table is that layer's, and the gradients of both add up in it.
-    If `open_ended`, ids past the table read its last row.
     """
 
     table: Parameter
@@ -25,21 +24,18 @@ class Embedding(Layer):
         width: int,
         scale: float = 1.0,
         tied_to: "Embedding | None" = None,
-        open_ended: bool = False,
         std: float | None = None,
     ) -> None:
         std = 1 / scale if std is None else std
         self.table = tied_to.table if tied_to else Parameter((size, width), "table", std=std)
-        self.scale, self.open_ended = float(scale), open_ended
+        self.scale = float(scale)
 
     def forward(self, ids: Ids, run: Run) -> tuple[Array, Backward]:
-        size = self.table.shape[0]
-        check_ids(ids, size + MAX_LINE_TOKENS * self.open_ended)
-        if self.open_ended:
-            ids = ids.clip(max=size - 1)
+        check_ids(ids, self.table.shape[0])
 
         def backward(dy: Array) -> None:
-            ops.gather_rows_backward(dy * self.scale, ids, run.grad(self.table))
+            if (dtable := run.wanted(self.table)) is not None:
+                ops.gather_rows_backward(dy * self.scale, ids, dtable)
 
         return ops.gather_rows(self.table.value, ids) * self.scale, backward
 
@@ -53,7 +49,7 @@ class Unembedding(Layer):
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         def backward(dlogits: Array) -> Array:
-            return ops.dot_rows_backward(dlogits, x, self.table.value, run.grad(self.table))
+            return ops.dot_rows_backward(dlogits, x, self.table.value, run.wanted(self.table))
 
         return ops.dot_rows(x, self.table.value), backward
 
@@ -76,7 +72,8 @@ class LearnedPositions(Layer):
         check_positions(packing.first_position + packing.longest, self.table.shape[0])
 
         def backward(dy: Array) -> Array:
-            ops.gather_rows_backward(dy, packing.positions, run.grad(self.table))
+            if (dtable := run.wanted(self.table)) is not None:
+                ops.gather_rows_backward(dy, packing.positions, dtable)
             return dy
 
         return x + ops.gather_rows(self.table.value, packing.positions), backward
@@ -90,15 +87,16 @@ def check_positions(length: int, size: float) -> None:
 class RotaryPositions(Layer):
     """Turn each head of a query or key by its position. Scores then depend on distance alone."""
 
-    def __init__(self, head_width: int) -> None:
+    def __init__(self, head_width: int, base: float = BASE) -> None:
         if head_width % 2:
             raise InputError(f"rotary positions need an even head width, not {head_width}")
         self.head_width = head_width
+        self.base = base
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         packing = run.packing_of(x)
         cos, sin = packing.remember(
-            ("rotary", self.head_width, x.dtype, type(x).__module__),
-            lambda: ops.rotary_angles(packing.positions, self.head_width, x),
+            ("rotary", self.head_width, self.base, x.dtype, type(x).__module__),
+            lambda: ops.rotary_angles(packing.positions, self.head_width, x, self.base),
         )
         return ops.rotate(x, cos, sin), lambda dy: ops.rotate_backward(dy, cos, sin)

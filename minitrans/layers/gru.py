@@ -33,13 +33,15 @@ class GRU(Layer):
         self.from_x, self.from_h = Linear(inputs, 3 * width), Linear(width, 3 * width)
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        xp, packing = array_module(x), run.packing_of(x)
+        xp = array_module(x)
+        packing = run.packing_of(x)
         time = packing.remember(("time", self.reverse), lambda: Timeline(packing, self.reverse))
         from_x, from_x_backward = self.from_x(ops.gather_rows(x, time.rows), run)
         h = xp.zeros((len(packing), self.width), x.dtype)
         if run.cache is not None:
             h = run.cache.states.get(self, h)
-        states, steps = xp.empty((len(x), self.width), x.dtype), []
+        states = xp.empty((len(x), self.width), x.dtype)  # in the order of time
+        steps = []
         for step in time.steps:
             h = h[: step.stop - step.start]
             from_h, from_h_backward = self.from_h(h, run)
@@ -49,7 +51,8 @@ class GRU(Layer):
             run.cache.states[self] = h
 
         def backward(dy: Array) -> Array:
-            dstates, dfrom_x = ops.gather_rows(dy, time.rows), xp.empty_like(from_x)
+            dstates = ops.gather_rows(dy, time.rows)
+            dfrom_x = xp.empty_like(from_x)
             dlater = dstates[:0]  # what the next step sends back
             for step, from_h, from_h_backward, before in reversed(steps):
                 dh = dstates[step]

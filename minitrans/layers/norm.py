@@ -6,30 +6,41 @@ from .base import Backward, Layer
 from .parameters import Parameter
 from .run import Run
 
+EPS = 1e-5  # joins the variance, so that a constant row is not divided by zero
+
 
 class LayerNorm(Layer):
     """y = gain (x - mean) / deviation + bias"""
 
-    def __init__(self, width: int, eps: float = 1e-5) -> None:
-        self.gain, self.bias, self.eps = Parameter((width,), mean=1), Parameter((width,)), eps
+    def __init__(self, width: int, eps: float = EPS) -> None:
+        self.gain = Parameter((width,), mean=1)
+        self.bias = Parameter((width,))
+        self.eps = eps
 
-    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        gain, bias, eps = self.gain, self.bias, self.eps
+    def forward(self, x: Array, run: Run, relu: bool = False) -> tuple[Array, Backward]:
+        """With `relu`, that follows in the same op. The backward pass can add a `skip` gradient."""
+        gain, bias = self.gain.value, self.bias.value
+        y = (ops.layer_norm_relu if relu else ops.layer_norm)(x, gain, bias, self.eps)
+        rectified = y if relu else None
 
-        def backward(dy: Array) -> Array:
-            return ops.layer_norm_backward(dy, x, gain.value, run.grad(gain), run.grad(bias), eps)
+        def backward(dy: Array, skip: Array = None) -> Array:
+            dgain, dbias = run.grad(self.gain), run.grad(self.bias)
+            return ops.layer_norm_backward(dy, x, gain, dgain, dbias, self.eps, skip, rectified)
 
-        return ops.layer_norm(x, gain.value, bias.value, eps), backward
+        return y, backward
 
 
 class RMSNorm(Layer):
     """y = gain x / sqrt(mean(x^2))"""
 
-    def __init__(self, width: int, eps: float = 1e-5) -> None:
-        self.gain, self.eps = Parameter((width,), mean=1), eps
+    def __init__(self, width: int, eps: float = EPS) -> None:
+        self.gain = Parameter((width,), mean=1)
+        self.eps = eps
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        def backward(dy: Array) -> Array:
-            return ops.rms_norm_backward(dy, x, self.gain.value, run.grad(self.gain), self.eps)
+        gain = self.gain.value
 
-        return ops.rms_norm(x, self.gain.value, self.eps), backward
+        def backward(dy: Array, skip: Array = None) -> Array:
+            return ops.rms_norm_backward(dy, x, gain, run.grad(self.gain), self.eps, skip)
+
+        return ops.rms_norm(x, gain, self.eps), backward

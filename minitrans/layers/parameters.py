@@ -9,6 +9,7 @@ from ..backend import Array, array_module
 
 # The buffer is in this order, so that the optimiser treats each role in one pass.
 # A "statistic" is saved with the weights, but no gradient changes it.
+# Frozen parameters of any role come last.
 Role = Literal["matrix", "table", "vector", "statistic"]
 
 
@@ -20,6 +21,7 @@ class Parameter:
     role: Role = "vector"
     mean: float = 0.0
     std: float = 0.0
+    frozen: bool = field(init=False, default=False)  # see `Layer.freeze`
     name: str = field(init=False, default="")
     value: Array = field(init=False, default=None, repr=False)
 

@@ -1,8 +1,8 @@
 """What belongs to one pass through a model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,43 +13,49 @@ from ..packing import Packing
 from .cache import Cache
 from .parameters import Parameter, Tensors
 
+Backward: TypeAlias = Callable[[Array], Array]
+
 
 class Memory:
     """The encoder's output, as the decoder reads it. Like a parameter, it collects gradients."""
 
     def __init__(self, states: Array, packing: Packing, ids: Ids = None) -> None:
-        self.views = states if states.ndim == 3 else states[None]  # (views, tokens, width)
-        self.shape, self.packing, self.ids = states.shape, packing, ids
+        self.states = states  # (source tokens, width)
+        self.packing = packing
+        self.ids = ids  # (source tokens,) what the encoder read
         self._grad: Array = None
 
-    def grad(self, view: int = 0) -> Array:
-        """The array to add one view's gradient to."""
+    def grad(self) -> Array:
+        """The array to add the states' gradient to."""
         if self._grad is None:
-            self._grad = array_module(self.views).zeros(self.views.shape, self.views.dtype)
-        return self._grad[view]
+            self._grad = array_module(self.states).zeros(self.states.shape, self.states.dtype)
+        return self._grad
 
     def take_grad(self) -> Array:
         """The gradient that has collected. The next backward pass starts from zero."""
-        self.grad()
-        total, self._grad = self._grad, None
-        return total.reshape(self.shape)
+        total = self.grad()
+        self._grad = None
+        return total
 
 
-@dataclass(repr=False, eq=False)
-class AttentionMap:
-    """One layer's attention, laid open. Each array is (sequences, heads, queries, keys)."""
+@dataclass(frozen=True)
+class Hook:
+    """See `Run.hooked`."""
 
-    queries: Packing = field(init=False)
-    keys: Packing = field(init=False)
-    scores: Array = None
-    weights: Array = None
-    dweights: Array = None
-    dscores: Array = None
-    extra: Array = 0  # a loss on the weights adds its gradient here before the backward pass
+    output: Callable[[Array], Array] | None
+    gradient: Callable[[Array], Array] | None
 
-    def take_extra(self) -> Array:
-        extra, self.extra = self.extra, 0
-        return extra
+    def __call__(self, y: Array, backward: Backward) -> tuple[Array, Backward]:
+        return _edited(y, self.output), lambda dy: backward(_edited(dy, self.gradient))
+
+
+def _edited(x: Array, edit: Callable[[Array], Array] | None) -> Array:
+    new = None if edit is None else edit(x)
+    if new is None:
+        return x
+    if getattr(new, "shape", None) != x.shape:
+        raise InputError(f"a hook must return None or an array of shape {x.shape}")
+    return array_module(x).asarray(new, x.dtype)
 
 
 @dataclass(slots=True)
@@ -63,12 +69,27 @@ class Run:
     key: int = 0  # decides every random choice
     cache: Cache | None = None  # the past, in step-by-step decoding
     trace: Callable[[Any, Any, "Run"], Any] | None = None  # is called in each layer's place
-    maps: dict[Any, AttentionMap] = field(default_factory=dict)  # by attention layer
+    hooks: dict[Any, tuple[Hook, ...]] = field(default_factory=dict)  # by layer
+    dloss: float | None = None  # a promise to call the objective's backward once, with this number
 
-    def over(self, packing: Packing, memory: Memory | None = None) -> "Run":
+    def over(self, packing: Packing | None, memory: Memory | None = None) -> "Run":
         """The same pass, over other sequences."""
-        shared = self.training, self.key, self.cache, self.trace, self.maps
-        return Run(self.grads, packing, memory, *shared)
+        return replace(self, packing=packing, memory=memory)
+
+    def hooked(
+        self,
+        layer: Any,
+        output: Callable[[Array], Array] | None = None,
+        gradient: Callable[[Array], Array] | None = None,
+    ) -> "Run":
+        """The same pass, in which `output` is given the layer's y and `gradient` is given its dy.
+
+        Each returns the array to go on with, or None only to look. Neither may write to its array.
+        """
+        if not hasattr(layer, "forward"):
+            raise InputError("a hook needs a layer: find one by its path in model.layers()")
+        hooks = (*self.hooks.get(layer, ()), Hook(output, gradient))
+        return replace(self, hooks=self.hooks | {layer: hooks})
 
     def without_grads(self) -> "Run":
         """For a first pass that only looks. It has the same dropout."""
@@ -91,8 +112,14 @@ class Run:
         return self.memory
 
     def grad(self, parameter: Parameter) -> Array:
-        """The array to add a parameter's gradient to."""
-        return self.require_grads()[parameter.name]
+        """The array to add a parameter's gradient to. A frozen one's is thrown away."""
+        grad = self.wanted(parameter)
+        return array_module(parameter.value).zeros_like(parameter.value) if grad is None else grad
+
+    def wanted(self, parameter: Parameter | None) -> Array | None:
+        """The same, but None for a frozen or absent parameter, so that the work can be saved."""
+        grads = self.require_grads()
+        return None if parameter is None or parameter.frozen else grads[parameter.name]
 
     def once(self, layer: Any, source: Array) -> tuple[Array, Any]:
         """`layer(source, run)`. The source does not change during decoding, so it is cached."""
@@ -101,10 +128,6 @@ class Run:
         if layer not in self.cache.fixed:
             self.cache.fixed[layer] = layer(source, self)[0]
         return self.cache.fixed[layer], None
-
-    def watch(self, attention: Any) -> AttentionMap:
-        """Ask an attention layer to show its weights in this pass."""
-        return self.maps.setdefault(attention, AttentionMap())
 
     def uniform(self, site: int, first: int, count: int) -> Array:
         """(count,) host numbers in (0, 1) for places `first` on in the batch, however sharded."""

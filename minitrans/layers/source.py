@@ -10,7 +10,7 @@ from .run import Memory, Run
 
 def source_mean(memory: Memory) -> tuple[Array, Backward]:
     """(sequences, width) the mean of each source's states. Its gradient goes to the memory."""
-    grid, states = memory.packing.grid, memory.views[0]
+    grid, states = memory.packing.grid, memory.states
     share = like(1 / np.maximum(memory.packing.lengths, 1), states)[:, None]
 
     def backward(dy: Array) -> None:
@@ -48,4 +48,4 @@ class AddStretchedSource(Layer):
             ops.gather_rows_backward(dy, rows, memory.grad())
             return dy
 
-        return x + ops.gather_rows(memory.views[0], rows), backward
+        return x + ops.gather_rows(memory.states, rows), backward

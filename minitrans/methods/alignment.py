@@ -8,8 +8,8 @@ from ..backend import Array, array_module, like
 from ..layers import Run
 from ..models import Model
 from ..models.objective import Loss, Objective
-from ..models.words import last_cross_attention
 from ..packing import Batch, Packing
+from .watching import Watch, last_cross_attention
 
 
 def off_diagonal(queries: Packing, keys: Packing, spread: float) -> Array:
@@ -23,19 +23,21 @@ class GuidedAttention:
     """Adds weight * mean(A W) over each sentence's cells, in the last cross-attention layer."""
 
     inner: Objective
-    weight: float = 1.0
-    spread: float = 0.2
+    weight: float
+    spread: float
 
     def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
-        seen = run.watch(last_cross_attention(model.decoder))
-        loss, inner_backward = self.inner(model, batch, run, progress)
-        cells = seen.weights.shape[1] * seen.queries.lengths * seen.keys.lengths
+        seen = Watch(last_cross_attention(model.decoder))
+        loss, inner_backward = self.inner(model, batch, seen.during(run), progress)
+        source, target = batch.pair()
+        queries, keys = model.slots(source.packing, target), source.packing
+        cells = seen.weights.shape[1] * queries.lengths * keys.lengths
         share = self.weight * batch.inputs.packing.lengths / np.maximum(cells, 1)
-        costs = off_diagonal(seen.queries, seen.keys, self.spread) * share[:, None, None, None]
+        costs = off_diagonal(queries, keys, self.spread) * share[:, None, None, None]
         costs = like(costs, seen.weights)
 
         def backward(dloss: float) -> None:
-            seen.extra = seen.extra + dloss * costs
+            seen.dweights = dloss * costs
             inner_backward(dloss)
 
         return loss + (seen.weights * costs).sum(), backward
@@ -49,15 +51,17 @@ class CoverageLoss:
     """
 
     inner: Objective
-    weight: float = 1.0
+    weight: float
     start: float = 0.8
 
     def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
         if progress < self.start:
             return self.inner(model, batch, run, progress)
-        seen = run.watch(last_cross_attention(model.decoder))
-        loss, inner_backward = self.inner(model, batch, run, progress)
-        xp, a, share = array_module(seen.weights), seen.weights, self.weight / seen.weights.shape[1]
+        seen = Watch(last_cross_attention(model.decoder))
+        loss, inner_backward = self.inner(model, batch, seen.during(run), progress)
+        a = seen.weights  # (sequences, heads, queries, keys)
+        xp = array_module(a)
+        share = self.weight / a.shape[1]
         covered = xp.zeros_like(a)
         covered[:, :, 1:] = a[:, :, :-1].cumsum(axis=2)
         took_a = a.real <= covered.real
@@ -65,7 +69,7 @@ class CoverageLoss:
         def backward(dloss: float) -> None:
             dcovered = (~took_a).astype(a.dtype)
             from_later = dcovered.sum(axis=2, keepdims=True) - dcovered.cumsum(axis=2)
-            seen.extra = seen.extra + dloss * share * (took_a + from_later)
+            seen.dweights = dloss * share * (took_a + from_later)
             inner_backward(dloss)
 
         return loss + share * xp.where(took_a, a, covered).sum(), backward

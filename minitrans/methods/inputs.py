@@ -31,16 +31,18 @@ class ScheduledSampling:
     """A first pass predicts every token at once. Some of its predictions then become inputs."""
 
     inner: Objective
-    rate: float = 0.25  # the share of inputs that are the model's own by the end
-    schedule: str = "linear"
-    rounds: int = 1
+    rate: float  # the share of inputs that are the model's own by the end
+    schedule: str
+    rounds: int
 
     def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
         mixed = self.mix(model, batch, run, gold_share(self.schedule, progress, 1 - self.rate))
         return self.inner(model, replace(batch, inputs=mixed), run, progress)
 
     def mix(self, model: Model, batch: Batch, run: Run, gold: float) -> Sequences:
-        inputs, packing, run = batch.inputs, batch.inputs.packing, run.without_grads()
+        inputs = batch.inputs
+        packing = inputs.packing
+        run = run.without_grads()
         memory, _ = model.encode(batch.source, run)
         for k in range(self.rounds):
             logits, _ = model.decode(inputs, memory, run)
@@ -56,7 +58,7 @@ class TokenNoise:
     """Each of the decoder's inputs but the first becomes a random token with chance `rate`."""
 
     inner: Objective
-    rate: float = 0.1
+    rate: float
 
     def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
         packing = batch.inputs.packing
@@ -77,15 +79,17 @@ class HideWords:
 
     inner: Objective
     common: Ids
-    share: float = 0.8
+    share: float
     swap: float = 0.5
 
     def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
         return self.inner(model, self.hide(batch, run), run, progress)
 
     def hide(self, batch: Batch, run: Run) -> Batch:
-        (source, target), size = batch.pair(), len(self.common)
-        packing, span = source.packing, size + source.packing.longest
+        source, target = batch.pair()
+        size = len(self.common)
+        packing = source.packing
+        span = size + packing.longest  # past every id
 
         def keys(side: Sequences) -> Ids:
             return side.packing.owners * span + side.ids

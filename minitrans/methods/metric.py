@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from .. import ops
 from ..backend import Array, Ids, array_module, like
-from ..decoding import Rules, Search, decode
 from ..errors import InputError
 from ..layers import Run
 from ..models import Model
@@ -18,15 +18,19 @@ from ..packing import Batch, Packing, Sequences
 from ..text.codec import Codec
 from .rewards import Reward
 
+# (model, sources, caps on length, random keys, temperature) -> a translation of each source
+Writer: TypeAlias = Callable[[Model, Sequences, Ids, list[int], float], list[list[int]]]
+
 
 def log_likelihoods(
     model: Model, source: Sequences, candidates: Sequences, owners: Ids, run: Run
 ) -> tuple[Array, Callable[[Array], None]]:
     """(candidates,) log P(candidate | source[owner]). Each source is encoded once."""
-    run = Run(run.grads, trace=run.trace)  # no dropout, as in sampling
+    run = Run(run.grads, trace=run.trace, hooks=run.hooks)  # no dropout, as in sampling
     memory, encoder_backward = model.encode(source, run)
     assert memory is not None
-    memory.packing, tokens_of = memory.packing.select(owners), candidates.packing.owners
+    memory.packing = memory.packing.select(owners)
+    tokens_of = candidates.packing.owners
     logits, decoder_backward = model.decode(candidates.shifted(0), memory, run)
     losses = ops.cross_entropy(logits, candidates.ids)
 
@@ -58,10 +62,11 @@ class MetricTraining:
     inner: Objective
     codec: Codec
     reward: Reward
-    method: str = "risk"
-    samples: int = 4
-    sharpness: float = 0.005
-    start: float = 0.0
+    write: Writer
+    method: str
+    samples: int
+    sharpness: float
+    start: float
 
     def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
         if progress < self.start:
@@ -122,15 +127,11 @@ class MetricTraining:
         n: int,
         temperature: float,
     ) -> list[list[int]]:
-        tokenizer, owners = self.codec.target, np.arange(len(source)).repeat(n)
+        owners = np.arange(len(source)).repeat(n)
         longest = (model.config.position_limit or 2**31) - 1
         caps = np.minimum(target.packing.lengths[owners] * 3 // 2 + 3, longest)
-        rules = Rules(
-            Search(temperature=temperature), tokenizer.end, np.array(tokenizer.unwritable), caps
-        )
         keys = [mix_keys(key, len(source.packing.before) * n + i) for i in range(len(owners))]
-        start = np.full((len(owners), 1), tokenizer.start)
-        return [best[0].ids for best in decode(model, source.take(owners), start, rules, keys)]
+        return self.write(model, source.take(owners), caps, keys, temperature)
 
     def _rewarded(self, ids: list[int], reference: list[int]) -> float:
         value = self.reward(self.codec.text(ids), self.codec.text(reference))

@@ -1,20 +1,41 @@
-"""The architectures, one to a file."""
+"""The architectures. A new one is a file here, and a line in this table."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from .base import Model
-from .build import build_model
 from .bytenet import ByteNet
-from .config import ModelConfig, Vocabulary
+from .config import ModelSettings, Vocabulary
 from .nat import NAT
 from .rnn import RNN
 from .transformer import Transformer
 
+if TYPE_CHECKING:
+    from ..catalog import ModelConfig, build_model
+
+ARCHITECTURES: dict[str, type[Model]] = {
+    "transformer": Transformer,
+    "bytenet": ByteNet,
+    "nat": NAT,
+    "rnn": RNN,
+}
+
 __all__ = [
+    "ARCHITECTURES",
     "NAT",
     "RNN",
     "ByteNet",
     "Model",
     "ModelConfig",
+    "ModelSettings",
     "Transformer",
     "Vocabulary",
     "build_model",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Users find these two here. They hold the optional methods too, which no model knows of."""
+    if name not in ("ModelConfig", "build_model"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("..catalog", __name__), name)

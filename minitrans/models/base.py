@@ -1,25 +1,51 @@
 """What the architectures share: an encoder from ids to states, a decoder from ids to logits."""
 
+import copy
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .. import ops
-from ..backend import Array, to_host
+from ..backend import Array, Ids, to_host
 from ..errors import InputError
-from ..layers import Backward, Layer, Memory, Run
-from ..packing import Batch, Sequences
-from .config import ModelConfig, Vocabulary
+from ..layers import Backward, Layer, Memory, Parameter, Run, Sequential, Unembedding
+from ..packing import Batch, Packing, Sequences
+from .config import ModelSettings, Vocabulary
+from .objective import Objective, TeacherForcing
 
 
-class Model(Layer):
-    """`logits, backward = model(batch, run)`, and `backward(dlogits)` fills `run.grads`."""
+class _Finished(type):
+    """When a model has built its layers, its settings may wrap them in optional methods."""
+
+    def __call__(cls, *arguments: Any, **named: Any) -> Any:
+        model = super().__call__(*arguments, **named)
+        if not hasattr(model, "config"):
+            raise InputError(f"{cls.__name__} must call super().__init__(config, vocabulary)")
+        model.config.finish(model)
+        return model
+
+
+class Model(Layer, metaclass=_Finished):
+    """`logits, backward = model(batch, run)`, and `backward(dlogits)` fills `run.grads`.
+
+    A subclass sets `decoder` and, if the vocabulary has a source, `encoder`.
+    """
+
+    Settings: ClassVar[type[ModelSettings]] = ModelSettings
+    SIZES: ClassVar[list[tuple[int, int]]] = [  # (width, layers) for `train` to choose from
+        (64, 1), (64, 2), (96, 2), (128, 2), (128, 3), (128, 4), (192, 4), (256, 4), (384, 6),
+    ]  # fmt: skip
+    stepwise = True  # it writes a token at a time
+    windowed = True  # as a language model, it is good for no more tokens than it was trained on
 
     encoder: Layer | None = None  # a language model has none
     decoder: Layer
 
-    def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
-        self.config, self.vocabulary = config, vocabulary
+    def __init__(self, config: Any, vocabulary: Vocabulary) -> None:
+        self.config = config
+        self.vocabulary = vocabulary
 
     def unfold(self, source: Sequences) -> Sequences:
         """The sequences that the encoder reads."""
@@ -33,9 +59,13 @@ class Model(Layer):
             return None, lambda: None
         if self.encoder is None or source is None:
             raise InputError("a translation model needs a source, and a language model takes none")
-        source = self.unfold(source)
-        states, backward = self.encoder(source.ids, run.over(source.packing))
+        source = source if source.unfolded else self.unfold(source)
+        idle = not self.encoder.learns and run.trace is None and not run.hooks
+        run = replace(run, grads=None) if idle else run
+        states, backward = self.encoder(source.ids, run.over(source.packing))  # (tokens, width)
         memory = Memory(states, source.packing, source.ids)
+        if idle:
+            return memory, lambda: None
         return memory, lambda: backward(memory.take_grad())
 
     def decode(self, inputs: Sequences, memory: Memory | None, run: Run) -> tuple[Array, Backward]:
@@ -51,7 +81,51 @@ class Model(Layer):
 
         return logits, backward
 
+    def without_head(self, run: Run) -> tuple["Model", Parameter] | None:
+        """This model as far as its last states, and the head's table, if the head is plain."""
+        usual = all(_inherits(self, name) for name in ("forward", "decode"))
+        decoder: Any = self.decoder
+        if not (usual and self not in run.hooks and decoder.is_plain(Sequential, run)):
+            return None
+        *body, head = decoder
+        if not head.is_plain(Unembedding, run):
+            return None
+        headless = copy.copy(self)
+        headless.decoder = Sequential(*body)
+        return headless, head.table
+
+    def slots(self, source: Packing, target: Sequences) -> Packing:
+        """Where the decoder's outputs lie when a known target is scored."""
+        return target.packing
+
+    def objective(self, smoothing: float = 0.0) -> Objective:
+        """What training minimises."""
+        return TeacherForcing(smoothing)
+
     def surprise(self, batch: Batch) -> Array:
         """(sequences,) -log P(target | source) in nats, on the host."""
-        losses = to_host(ops.cross_entropy(self(batch, Run())[0], batch.targets))
+        logits, _ = self(batch, Run())
+        losses = to_host(ops.cross_entropy(logits, batch.targets))
+        losses = losses if batch.weights is None else losses * batch.weights
         return np.bincount(batch.inputs.packing.owners, losses, len(batch))
+
+    # What `train` asks before there is a model
+
+    @classmethod
+    def sizes(cls, config: Any) -> list[dict[str, int]]:
+        """Settings to choose from, smallest first."""
+        return [{"width": width, "layers": layers} for width, layers in cls.SIZES]
+
+    @classmethod
+    def fit(cls, config: Any, source: Sequences, target: Sequences) -> dict[str, Any]:
+        """The settings that follow from the lengths of the training pairs."""
+        return {}
+
+    @classmethod
+    def holds(cls, config: Any, source: Sequences, target: Sequences) -> Ids:
+        """(pairs,) whether the model could write each target."""
+        return np.ones(len(source), bool)
+
+
+def _inherits(model: Model, name: str) -> bool:
+    return getattr(getattr(model, name), "__func__", None) is getattr(Model, name)

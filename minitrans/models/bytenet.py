@@ -1,55 +1,173 @@
-"""ByteNet: a masked convolutional decoder stacked on a convolutional encoder.
+"""ByteNet (Kalchbrenner et al. 2016, "Neural Machine Translation in Linear Time").
 
-There is no attention. The encoder's output is unfolded to about the target's length, and decoder
-position t reads column t of it. So time and memory are linear in length.
+A masked convolutional decoder is stacked on a convolutional encoder. There is no attention: the
+source is unfolded to about the target's length, and decoder position t reads the encoder's column
+t. So time and memory are linear in length.
+
+`width` is the paper's d. The stream between blocks is 2d wide, and a block works at d.
 """
 
 import math
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from ..backend import Ids
+from .. import ops
+from ..backend import Array, Ids, array_module
+from ..config import Range
 from ..layers import (
+    Backward,
+    Convolution,
     Dropout,
     Embedding,
+    Layer,
     LayerNorm,
     Linear,
-    MultiplicativeBlock,
+    PreNormResidual,
     ReLU,
-    ReluBlock,
+    Run,
     Sequential,
-    StackOnEncoder,
+    Sigmoid,
+    Tanh,
     Unembedding,
 )
+from ..layers.fusions import activated
 from ..ops.contract import check_ids
 from ..ops.convolution import Padding
 from ..packing import Sequences
 from .base import Model
-from .config import ModelConfig, Vocabulary
+from .config import ModelSettings, Vocabulary
+
+
+class ConvolutionSettings(ModelSettings):
+    block: Literal["relu", "multiplicative"] = "relu"
+    kernel: Annotated[int, Range(1, 64)] = 3
+    max_dilation: Annotated[int, Range(1, 4096)] = 16
+
+
+class ByteNetSettings(ConvolutionSettings):
+    unfold_ratio: Annotated[float, Range(0, 16)] = 1.2
+    unfold_extra: Annotated[int, Range(0, 4096)] = 0
+
+
+class ReluBranch(Layer):
+    """The branch of a block, y = x + branch(LN(x)): narrow, convolve, and widen again."""
+
+    def __init__(
+        self, d: int, kernel: int, dilation: int, padding: Padding, gain: float = 1.0
+    ) -> None:
+        self.relu = ReLU()
+        self.down = Linear(2 * d, d)
+        self.down_norm = LayerNorm(d)
+        self.down_relu = ReLU()
+        self.wide = Convolution(d, d, kernel, dilation, padding)
+        self.wide_norm = LayerNorm(d)
+        self.wide_relu = ReLU()
+        self.up = Linear(d, 2 * d, gain)
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        h, relu_backward = self.relu(x, run)  # (tokens, 2d)
+        h, down_backward = self.down(h, run)  # (tokens, d)
+        h, down_norm_backward = activated(self.down_norm, self.down_relu, h, run)
+        h, wide_backward = self.wide(h, run)  # (tokens, d) the one step that reads other tokens
+        h, wide_norm_backward = activated(self.wide_norm, self.wide_relu, h, run)
+        y, up_backward = self.up(h, run)  # (tokens, 2d)
+
+        def backward(dy: Array) -> Array:
+            dh = up_backward(dy)  # (tokens, d)
+            dh = wide_norm_backward(dh)
+            dh = wide_backward(dh)
+            dh = down_norm_backward(dh)
+            dh = down_backward(dh)  # (tokens, 2d)
+            return relu_backward(dh)
+
+        return y, backward
+
+
+def multiplicative_branch(
+    d: int, kernel: int, dilation: int, padding: Padding, gain: float = 1.0
+) -> Layer:
+    """The same, with two multiplicative units in place of the convolution."""
+    return Sequential(
+        relu=ReLU(),
+        down=Linear(2 * d, d),  # (tokens, d)
+        down_norm=LayerNorm(d),
+        down_relu=ReLU(),
+        wide=MultiplicativeUnit(d, kernel, dilation, padding),
+        narrow=MultiplicativeUnit(d, 1),
+        up=Linear(d, 2 * d, gain),  # (tokens, 2d)
+    )
+
+
+class MultiplicativeUnit(Layer):
+    """y = g1 tanh(g2 h + g3 u), with g_i = sigmoid(LN(conv_i(h))) and u = tanh(LN(conv_4(h)))"""
+
+    def __init__(self, d: int, kernel: int, dilation: int = 1, padding: Padding = "causal") -> None:
+        def gate(squash: Layer) -> Layer:
+            convolution = Convolution(d, d, kernel, dilation, padding)
+            return Sequential(convolution=convolution, norm=LayerNorm(d), squash=squash)
+
+        self.gates = [gate(Sigmoid()), gate(Sigmoid()), gate(Sigmoid()), gate(Tanh())]
+
+    def forward(self, h: Array, run: Run) -> tuple[Array, Backward]:
+        (g1, g2, g3, u), gate_backwards = zip(*(gate(h, run) for gate in self.gates), strict=True)
+        t = ops.tanh(g2 * h + g3 * u)  # (tokens, d)
+
+        def backward(dy: Array) -> Array:
+            dinner = ops.tanh_backward(dy * g1, t)
+            dgates = dy * t, dinner * h, dinner * u, dinner * g3
+            dh = dinner * g2
+            for gate_backward, dgate in zip(gate_backwards, dgates, strict=True):
+                dh += gate_backward(dgate)
+            return dh
+
+        return g1 * t, backward
+
+
+class StackOnEncoder(Layer):
+    """y[t] = [x[t], memory[t]]: position t gets the encoder's column t, and zeros past its end."""
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        memory = run.require_memory()
+        packing = run.packing_of(x)
+        width = x.shape[1]
+        inside = packing.positions < memory.packing.lengths[packing.owners]
+        rows = np.where(inside, memory.packing.starts[packing.owners] + packing.positions, -1)
+        columns = ops.gather_rows(memory.states, rows)  # (tokens, encoder width)
+
+        def backward(dy: Array) -> Array:
+            ops.gather_rows_backward(dy[:, width:].copy(), rows, memory.grad())
+            return dy[:, :width].copy()
+
+        return array_module(x).concatenate([x, columns], axis=1), backward
 
 
 class ByteNet(Model):
-    """`width` is the paper's d, and the stream between blocks is 2d wide."""
+    Settings = ByteNetSettings
+    SIZES = [(32, 5), (48, 5), (64, 5), (64, 10), (96, 10), (128, 10), (128, 15), (256, 15)]  # noqa: RUF012
+    windowed = False
 
-    def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
+    def __init__(self, config: ByteNetSettings, vocabulary: Vocabulary) -> None:
         super().__init__(config, vocabulary)
-        d, translates = config.width, vocabulary.source is not None
+        d = config.width
+        translates = vocabulary.source is not None
         if vocabulary.source is not None:
             self.encoder = encoder(config, vocabulary.source + 1)  # one more id pads the source
         self.decoder = Sequential(
             embed=Embedding(vocabulary.target, d if translates else 2 * d),
             dropout=Dropout(config.dropout),
-            stack=StackOnEncoder() if translates else None,
+            stack=StackOnEncoder() if translates else None,  # (tokens, 2d)
             blocks=blocks(config, config.layers, "causal"),
             norm=LayerNorm(2 * d),
             hidden=Linear(2 * d, 2 * d),
             relu=ReLU(),
-            head=Unembedding(vocabulary.target, 2 * d),
+            head=Unembedding(vocabulary.target, 2 * d),  # (tokens, vocabulary)
         )
 
     def unfold(self, source: Sequences) -> Sequences:
         """Pad each source to a |s| + b tokens, rounded up, and never below its own length."""
-        a, b, pad = self.config.unfold_ratio, self.config.unfold_extra, self.vocabulary.source or 0
+        a, b = self.config.unfold_ratio, self.config.unfold_extra
+        pad = self.vocabulary.source or 0
         check_ids(source.ids, pad, source.packing.tokens)
         packing = source.packing.resized(
             lambda n: np.maximum(n, np.ceil(a * n + b - 1e-9).astype(np.int64))
@@ -58,27 +176,32 @@ class ByteNet(Model):
         ids[packing.starts[source.packing.owners] + source.packing.places] = source.ids
         return Sequences(ids, packing)
 
+    @classmethod
+    def fit(cls, config: Any, source: Sequences, target: Sequences) -> dict[str, Any]:
+        a, b = fit_unfolding(source.packing.lengths, target.packing.lengths)
+        return {"unfold_ratio": a, "unfold_extra": b}
 
-def encoder(c: ModelConfig, size: int) -> Sequential:
-    """Ids to d-wide columns."""
+
+def encoder(c: ConvolutionSettings, size: int) -> Sequential:
     return Sequential(
-        embed=Embedding(size, 2 * c.width),
+        embed=Embedding(size, 2 * c.width),  # (source tokens,) ids -> (source tokens, 2d)
         dropout=Dropout(c.dropout),
         blocks=blocks(c, c.encoder_depth, "centred"),
         norm=LayerNorm(2 * c.width),
-        columns=Linear(2 * c.width, c.width),
+        columns=Linear(2 * c.width, c.width),  # (source tokens, d)
     )
 
 
-def blocks(c: ModelConfig, count: int, padding: Padding) -> Sequential:
-    kind = ReluBlock if c.block == "relu" else MultiplicativeBlock
-    rates = dilations(count, c.max_dilation)
-    return Sequential(
-        *(kind(c.width, c.kernel, r, padding, c.dropout, c.branch_gain) for r in rates)
-    )
+def blocks(c: ConvolutionSettings, count: int, padding: Padding) -> Sequential:
+    def block(dilation: int) -> Layer:
+        kind = ReluBranch if c.block == "relu" else multiplicative_branch
+        branch = kind(c.width, c.kernel, dilation, padding, c.branch_gain)
+        return PreNormResidual(branch, LayerNorm(2 * c.width), c.dropout)
+
+    return Sequential(*map(block, dilations(count, c.max_dilation)))
 
 
-def dilations(count: int, largest: int = 16) -> list[int]:
+def dilations(count: int, largest: int = ConvolutionSettings.max_dilation) -> list[int]:
     """1, 2, 4, ... up to `largest`, and round again."""
     return [2 ** (i % largest.bit_length()) for i in range(count)]
 

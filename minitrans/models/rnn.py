@@ -1,5 +1,7 @@
 """The recurrent baseline: GRUs, with attention after the decoder's first one."""
 
+from typing import Literal
+
 from ..layers import (
     GRU,
     AdditiveAttention,
@@ -12,14 +14,23 @@ from ..layers import (
     Sequential,
 )
 from .base import Model
-from .config import ModelConfig, Vocabulary
-from .words import embeddings, with_head
+from .config import Vocabulary
+from .words import WordSettings, embeddings, head
+
+
+class RNNSettings(WordSettings):
+    attention: Literal["additive", "none", "location", "monotonic"] = "additive"
+    coverage: bool = False
 
 
 class RNN(Model):
     """Without attention, the decoder sees only the mean of the encoder's states."""
 
-    def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
+    Settings = RNNSettings
+    SIZES = [(64, 1), (96, 1), (128, 1), (192, 1), (192, 2), (256, 2), (384, 2)]  # noqa: RUF012
+    windowed = False
+
+    def __init__(self, config: RNNSettings, vocabulary: Vocabulary) -> None:
         super().__init__(config, vocabulary)
         c, width = config, config.width
 
@@ -39,12 +50,11 @@ class RNN(Model):
             if c.attention != "none":
                 inner = max(1, width // 2)
                 blocks.insert(1, residual(AdditiveAttention(width, inner, c.attention, c.coverage)))
-        self.decoder = with_head(
-            c,
-            vocabulary,
-            embed,
+        self.decoder = Sequential(
+            embed=embed,
             dropout=Dropout(c.dropout),
             summary=source_embed and AddSourceMean(),
             blocks=Sequential(*blocks),
             norm=LayerNorm(width),
+            head=head(c, embed),
         )

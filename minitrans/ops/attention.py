@@ -102,7 +102,8 @@ def check_attention(*arguments: Any) -> None:
     require(0 < heads <= q.shape[1] and q.shape[1] % heads == 0, "heads must divide q's width")
     require(queries.end_to_end and queries.tokens == len(q), "the packing does not fit the queries")
     require(
-        len(keys) == len(queries) and keys.extent <= len(k), "the packing does not fit the keys"
+        keys.lengths.size == queries.lengths.size and keys.extent <= len(k),
+        "the packing does not fit the keys",
     )
     if causal and keys is not queries:
         require((keys.lengths >= queries.lengths).all(), "causal attention needs a key a query")
@@ -161,7 +162,8 @@ def attention_backward(
 ) -> tuple[Array, Array, Array]:  # fmt: skip
     """(dq, dk, dv) from the inputs alone, by taking the forward pass again."""
     inputs = q, k, v, queries, keys, heads, causal
-    return attention_with_totals_backward(dy, *attention_with_totals(*inputs), *inputs)
+    y, logs = attention_with_totals(*inputs)
+    return attention_with_totals_backward(dy, y, logs, *inputs)
 
 
 def _check_repeats(x: Array, head_width: int, times: int) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, Ids, array_module
+from ..backend import Array, Ids, array_module, to_host
 from ..packing import Packing, Sequences
 from .activations import softmax
 from .contract import check_ids, op, require
@@ -29,6 +29,14 @@ def _check(log_probs: Array, slots: Packing, targets: Sequences) -> None:
     require(log_probs.shape[1] and BLANK not in targets.ids, "id 0 is the blank, and no target")
     needed = np.maximum(slots_needed(targets), 1)
     require((slots.lengths >= needed).all(), "a target needs more slots than it has")
+
+
+def _states(targets: Sequences) -> tuple[Packing, Ids, Ids]:
+    """blank, token, blank, ..., blank: their labels, and which a path may reach by skipping one"""
+    states = targets.packing.resized(lambda n: 2 * n + 1)
+    labels = np.full(states.tokens, BLANK)
+    labels[states.places % 2 == 1] = targets.ids
+    return states, labels, (states.places >= 2) & (labels != np.roll(labels, 2))
 
 
 def _log_add(*terms: Array) -> Array:
@@ -57,19 +65,17 @@ def _arrivals(emitted: Array, first: Any, may_step: Any, may_skip: Any, directio
 @op(_check, log_probs="n v")
 def ctc(log_probs: Array, slots: Packing, targets: Sequences) -> tuple[Array, Array]:
     """-log P(target) of each sequence, and (slots, vocabulary) the chance that a slot emitted v."""
-    xp, size = array_module(log_probs), log_probs.shape[1]
-    states = targets.packing.resized(lambda n: 2 * n + 1)  # blank, token, blank, ..., blank
+    xp = array_module(log_probs)
+    size = log_probs.shape[1]
+    states, labels, skips = _states(targets)
     place, owner = states.places, states.owners
     to_end = states.lengths[owner] - 1 - place
-    labels = np.full(states.tokens, BLANK)
-    labels[place % 2 == 1] = targets.ids
     rows = slots.grid[owner].T  # (longest, states)
     cells = np.where(rows >= 0, rows * size + labels, -1).ravel()
     emitted = gather_rows(log_probs.reshape(-1, 1), cells).reshape(rows.shape)
 
     t = np.arange(len(rows))[:, None]
     starts, ends = (t == 0) & (place < 2), (t == slots.lengths[owner] - 1) & (to_end < 2)
-    skips = (place >= 2) & (labels != np.roll(labels, 2))
     forward = _arrivals(emitted, starts, place > 0, skips, 1) + emitted
     through = forward + _arrivals(emitted, ends, to_end > 0, np.roll(skips, -2), -1)
 
@@ -84,3 +90,28 @@ def ctc(log_probs: Array, slots: Packing, targets: Sequences) -> tuple[Array, Ar
 def ctc_backward(logits: Array, posterior: Array) -> Array:
     """d(the summed loss) / dlogits = p - posterior: cross-entropy towards the posterior"""
     return softmax(logits) - posterior
+
+
+def best_path(log_probs: Array, slots: Packing, targets: Sequences) -> Ids:
+    """(slots,) the likeliest single way to spell each target, by Viterbi's algorithm."""
+    _check(log_probs, slots, targets)
+    states, labels, skips = _states(targets)
+    rows = slots.grid[states.owners].T  # (longest, states)
+    emitted = to_host(log_probs).real[rows, labels]
+    best = np.where(states.places < 2, emitted[0], -np.inf)  # of the paths that end in each state
+    moves = np.zeros(rows.shape, np.int64)  # 0: stay, 1: step, 2: skip
+    for t in range(1, len(rows)):
+        step = np.where(states.places > 0, np.roll(best, 1), -np.inf)
+        skip = np.where(skips, np.roll(best, 2), -np.inf)
+        ways = np.stack([best, step, skip])
+        going = rows[t] >= 0
+        moves[t] = going * ways.argmax(axis=0)
+        best = np.where(going, ways.max(axis=0) + emitted[t], best)
+
+    state = states.offsets[1:] - 1  # a path ends in the last blank, or in the last token
+    state = state - ((states.lengths > 1) & (best[state - 1] > best[state]))
+    path = np.empty(slots.grid.shape, np.int64)
+    for t in reversed(range(len(rows))):
+        path[:, t] = labels[state]
+        state = state - moves[t, state]
+    return path[slots.grid >= 0]

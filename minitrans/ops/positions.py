@@ -1,6 +1,6 @@
 """Sinusoidal and rotary positions."""
 
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from .rows import gather_rows
 BASE = 10_000.0  # the slowest pair of features turns about once in 2 pi BASE positions
 
 
-@lru_cache(maxsize=16)
+@cache  # a captured step reads a table for as long as it is replayed
 def _table(xp: Any, dtype: Any, rows: int, width: int, base: float) -> Array:
     feature = np.arange(width)
     angles = np.arange(rows)[:, None] * base ** (-2 * (feature // 2) / width)
@@ -21,13 +21,15 @@ def _table(xp: Any, dtype: Any, rows: int, width: int, base: float) -> Array:
 
 def sinusoid_table(rows: int, width: int, like: Array, base: float = BASE) -> Array:
     """At least that many positions. Sizes are rounded up, so that few tables are ever made."""
-    rounded = max(256, 1 << (rows - 1).bit_length())
+    rounded = 256
+    while rounded < rows:
+        rounded *= 2
     return _table(array_module(like), like.dtype, rounded, width, float(base))
 
 
 def sinusoids(positions: Ids, width: int, like: Array, base: float = BASE) -> Array:
     """PE[p, 2i] = sin(p / base^(2i / width)), and PE[p, 2i + 1] is the cosine."""
-    table = sinusoid_table(int(positions.max(initial=0)) + 1, width, like, base)
+    table = sinusoid_table(positions.max(initial=0) + 1, width, like, base)
     return gather_rows(table, positions)
 
 

@@ -4,12 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InputError
+from ..models import ARCHITECTURES, ByteNet
 from .settings import Settings
 
-_ATTENTION = (
-    "heads head_width ff_width activation norm norm_position positions max_positions wiring"
-)
-_NAT = "nat_method nat_encoder canvas_ratio canvas_extra length_range glancing"
 _PAIRS = (
     "source_tokens shared_vocab max_length cap_ratio cap_extra encoder_layers unfold_ratio "
     "unfold_extra wiring copy attention coverage guided_attention coverage_loss objective select_by"
@@ -20,25 +17,27 @@ _ALIGNING = "copy guided_attention coverage_loss"
 def refuse_nonsense(settings: Settings, given: Mapping[str, Any]) -> None:
     """A setting that the user changed and that would have no effect is an error, too."""
     text, model, train = settings.text, settings.model, settings.train
-    lm, arch, limit = text.task == "lm", model.arch, model.position_limit
-    convolves = arch == "bytenet" or (arch == "nat" and model.nat_encoder == "bytenet")
-    on_metric, stepwise = (
-        train.objective != "likelihood",
-        "scheduled_sampling token_noise objective",
-    )
+    kind = model.architecture
+    lm = text.task == "lm"
+    limit = model.position_limit
+    parallel = not kind.stepwise
+    on_metric = train.objective != "likelihood"
+    stepwise = "scheduled_sampling token_noise objective"
+    every = [name for other in ARCHITECTURES.values() for name in other.Settings.names()]
+    others = [name for name in every if name not in kind.Settings.names()]
     meaningless = [  # settings, whether they are meaningless, and the setting that makes them so
         (_PAIRS, lm, "task"),
         ("context", not lm, "task"),
-        (_ATTENTION, arch in ("bytenet", "rnn"), "arch"),
-        (f"tie_embeddings scale_embeddings {_ALIGNING}", arch == "bytenet", "arch"),
-        ("block kernel max_dilation", not convolves, "arch"),
-        ("unfold_ratio unfold_extra", arch != "bytenet", "arch"),
-        (_NAT, arch != "nat", "arch"),
-        (f"copy coverage_loss {stepwise}", arch == "nat", "arch"),
-        ("wiring", convolves, "nat_encoder"),
+        (" ".join(others), not model.own, "arch"),
+        ("wiring", "heads" in others and not model.own, "arch"),
+        (_ALIGNING, issubclass(kind, ByteNet), "arch"),
+        (f"copy coverage_loss {stepwise}", parallel, "arch"),
+        ("block kernel max_dilation", parallel and model.nat_encoder != "bytenet", "nat_encoder"),
+        ("wiring", parallel and model.nat_encoder == "bytenet", "nat_encoder"),
+        ("rotary_base", given.get("positions", "rotary") != "rotary", "positions"),
+        ("norm_eps", model.norm == "none", "norm"),
         ("glancing", model.nat_method == "mask_predict", "nat_method"),
-        ("label_smoothing", arch == "nat" and model.nat_method == "ctc", "nat_method"),
-        ("attention coverage", arch != "rnn", "arch"),
+        ("label_smoothing", parallel and model.nat_method == "ctc", "nat_method"),
         (f"coverage {_ALIGNING}", model.attention == "none", "attention"),
         ("multi_view", model.wiring == "last", "wiring"),
         ("label_smoothing", model.copy, "copy"),
@@ -70,7 +69,7 @@ def refuse_nonsense(settings: Settings, given: Mapping[str, Any]) -> None:
     )
     clashes = [
         (train.steps and train.minutes, "give steps or minutes, not both"),
-        (lm and arch == "nat", "arch=nat needs task=translate"),
+        (lm and parallel, f"arch={model.arch} needs task=translate"),
         (model.copy and not copyable, "copy needs one shared vocabulary, of words or of chars"),
         (train.schedule == "inverse_sqrt" and not train.warmup, "inverse_sqrt needs a warmup"),
         (length in given and limit and longest > limit, f"{length} is past max_positions={limit}"),

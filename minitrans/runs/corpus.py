@@ -14,8 +14,6 @@ import numpy as np
 
 from ..backend import Ids, to_host
 from ..errors import InputError
-from ..models.bytenet import fit_unfolding
-from ..models.nat import canvas_lengths, fit_slots, slots_for
 from ..ops.contract import require
 from ..text.batching import Examples, PairExamples, TextExamples
 from ..text.codec import Codec
@@ -113,15 +111,17 @@ class RawPairs:
             part = "validation" if len(train) else "training"
             raise InputError(f"every {part} pair is over {most:,} tokens: raise max_length")
         left_out = f"{(~fits).sum():,} left out for being over {most:,} tokens"
-        fitted = _fit_lengths(n[train], m[train])
-        if settings.model.arch == "nat":
-            needed = slots_for(settings.model, target)[train]
-            fitted |= fit_slots(n[train], m[train], needed)
-            model = Settings.from_flat(fitted | dict(given)).model
-            if not model.predicts_length:
-                roomy = canvas_lengths(model, n[train]) >= needed
-                train, left_out = train[roomy], f"{left_out} and {(~roomy).sum():,} for the canvas"
-                require(len(train), "no target fits its canvas: raise canvas_ratio or canvas_extra")
+        kind, sides = settings.model.architecture, (source.take(train), target.take(train))
+        fitted = _fit_cap(n[train], m[train]) | kind.fit(settings.model, *sides)
+        shape = {
+            name: value
+            for name, value in (fitted | dict(given)).items()
+            if name in settings.model.names()
+        }
+        roomy = kind.holds(settings.model.changed(**shape), *sides)
+        if not roomy.all():
+            train, left_out = train[roomy], f"{left_out} and {(~roomy).sum():,} for the canvas"
+            require(len(train), "no target fits its canvas: raise canvas_ratio or canvas_extra")
         validation = (
             f"{len(valid):,} {'given' if valid_given else 'held out'} for validation"
             if len(valid)
@@ -153,11 +153,10 @@ def _hold_out(pairs: Pairs) -> Ids:
     return hashes < distinct[count]
 
 
-def _fit_lengths(n: Ids, m: Ids) -> dict[str, Any]:
-    """ByteNet's unfolding, and a cap on translations that every training target is within."""
-    (a, b), ratio = fit_unfolding(n, m), round(1.5 * float(m.sum() / n.sum()), 2)
-    extra = max(0, math.ceil((m - ratio * n).max())) + 5
-    return {"unfold_ratio": a, "unfold_extra": b, "cap_ratio": ratio, "cap_extra": extra}
+def _fit_cap(n: Ids, m: Ids) -> dict[str, Any]:
+    """A cap on translations that every training target is within."""
+    ratio = round(1.5 * float(m.sum() / n.sum()), 2)
+    return {"cap_ratio": ratio, "cap_extra": max(0, math.ceil((m - ratio * n).max())) + 5}
 
 
 class RawText:

@@ -20,15 +20,6 @@ _FLOPS = {"cpu": 1.3e11, "cuda": 1e12}  # a second, for each thread
 _STEP_SECONDS = 0.003  # what a step costs however small it is
 _SMALL_VOCABULARY = 500
 
-# (width, layers), smallest first. A translation model has two such stacks.
-_STACKS = [(64, 1), (64, 2), (96, 2), (128, 2), (128, 3), (128, 4), (192, 4), (256, 4), (384, 6)]
-_SIZES = {
-    "transformer": _STACKS,
-    "nat": _STACKS,
-    "rnn": [(64, 1), (96, 1), (128, 1), (192, 1), (192, 2), (256, 2), (384, 2)],
-    "bytenet": [(32, 5), (48, 5), (64, 5), (64, 10), (96, 10), (128, 10), (128, 15), (256, 15)],
-}
-
 
 def choose_settings(
     given: Mapping[str, Any], corpus: Corpus, codec: Codec, device: str, threads: int, tuning: bool
@@ -64,7 +55,7 @@ def _shape(
     else:
         length = asked.text.context / 4
     return {
-        "branch_gain": 0.0 if model.norm_position == "pre" else 1.0,
+        "branch_gain": 0.0 if model.norm_position == "pre" and model.residual else 1.0,
         "positions": "sinusoidal" if head_width % 2 else "rotary",
         "tie_embeddings": codec.target.size > _SMALL_VOCABULARY,
         "max_dilation": min(16, 2 ** max(1, round(math.log2(length / 3)))),
@@ -96,11 +87,8 @@ def _size(
     # The tokens that a model should read for each weight. A large vocabulary needs width first.
     readings = 12 if codec.target.size <= _SMALL_VOCABULARY else 4
     most_batch = max(256, examples.tokens // 8)
-    for width, layers in _SIZES[asked.model.arch]:
-        size = _fit_heads(width, given) | {"layers": layers}
-        if asked.model.arch == "nat" and asked.model.nat_encoder == "bytenet":
-            # A deep encoder under a shallow decoder.
-            size |= {"encoder_layers": 3 * layers, "layers": (layers + 2) // 3}
+    for rung in asked.model.architecture.sizes(asked.model):
+        size = rung | _fit_heads(rung["width"], given)
         weights = model_for(
             Settings.from_flat(chosen | size | dict(given)), codec
         ).parameter_count()

@@ -1,24 +1,30 @@
 """From settings to an objective."""
 
+from functools import partial
+
+import numpy as np
+
+from ..backend import Ids
+from ..decoding import Rules, Search, decode
 from ..methods.alignment import CoverageLoss, GuidedAttention
 from ..methods.inputs import HideWords, ScheduledSampling, TokenNoise, common_words
 from ..methods.metric import MetricTraining
 from ..methods.rewards import Reward
-from ..models.nat_loss import ParallelLoss
-from ..models.objective import Objective, TeacherForcing
+from ..models import Model
+from ..models.objective import Objective
+from ..packing import Sequences
 from ..text.batching import Examples, PairExamples
 from ..text.codec import Codec
+from ..text.tokenizers import Tokenizer
 from .settings import Settings
 
 
 def choose_objective(
-    settings: Settings, codec: Codec, examples: Examples, reward: Reward
+    model: Model, settings: Settings, codec: Codec, examples: Examples, reward: Reward
 ) -> Objective:
     """Each method that is on wraps the ones before it."""
     c = settings.train
-    objective: Objective = TeacherForcing(c.label_smoothing)
-    if settings.model.arch == "nat":
-        objective = ParallelLoss(c.label_smoothing, c.glancing)
+    objective = model.objective(c.label_smoothing)
     if c.guided_attention:
         objective = GuidedAttention(objective, c.guided_attention, c.guided_spread)
     if c.coverage_loss:
@@ -31,10 +37,32 @@ def choose_objective(
         )
     if c.objective != "likelihood":
         objective = MetricTraining(
-            objective, codec, reward, c.objective, c.samples, c.sharpness, c.reward_from
+            objective,
+            codec,
+            reward,
+            partial(write, codec.target),
+            c.objective,
+            c.samples,
+            c.sharpness,
+            c.reward_from,
         )
     if settings.model.copy and c.hide_words and isinstance(examples, PairExamples):
         objective = HideWords(
             objective, common_words(examples.source, codec.target.size), c.hide_words
         )
     return objective
+
+
+def write(
+    tokenizer: Tokenizer,
+    model: Model,
+    source: Sequences,
+    caps: Ids,
+    keys: list[int],
+    temperature: float,
+) -> list[list[int]]:
+    """A translation of each source, for metric training to reward."""
+    search = Search(temperature=temperature)
+    rules = Rules(search, tokenizer.end, np.array(tokenizer.unwritable), caps)
+    start = np.full((len(source), 1), tokenizer.start)
+    return [best[0].ids for best in decode(model, source, start, rules, keys)]

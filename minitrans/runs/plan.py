@@ -18,7 +18,7 @@ from .settings import Settings
 from .trained import Trained
 
 # Settings that may differ from those of the run whose weights a new run starts from.
-_FREE = {"dropout", "context", "max_length", "cap_ratio", "cap_extra"}
+_FREE = {"dropout", "glancing", "context", "max_length", "cap_ratio", "cap_extra"}
 
 Reader = Callable[[bool], RawPairs | RawText]  # is told whether the task is a language model
 

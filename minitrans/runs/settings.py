@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..catalog import ModelConfig
 from ..config import Config, refuse_unknown
 from ..errors import InputError
-from ..models.config import ModelConfig
 from ..text.config import TextConfig
 from ..text.lines import read_text
 from ..training.config import TrainConfig
@@ -35,7 +35,7 @@ class Settings:
         return cls(**groups)
 
     def flat(self) -> dict[str, Any]:
-        return self.text.values() | self.model.values() | self.train.values()
+        return {**self.text.values(), **self.model.values(), **self.train.values()}
 
 
 def read_recipe(recipe: str | Path) -> dict[str, Any]:

@@ -99,8 +99,10 @@ def _carry_out(
         model.initialize(settings.train.seed, device=device)
     else:
         model.bind(xp.asarray(plan.weights))
+    if settings.train.freeze:
+        model.freeze(settings.train.freeze)
     reward = reward or find_reward(settings.train.reward, plan.codec.in_words)
-    objective = choose_objective(settings, plan.codec, plan.corpus.train, reward)
+    objective = choose_objective(model, settings, plan.codec, plan.corpus.train, reward)
     trainer = (RankTrainer if world else Trainer)(model, settings.train, workers, objective)
     require(not (world and trainer.whole_batch), "PowerNorm needs the whole batch in one process")
     with folder.locked(), workers:

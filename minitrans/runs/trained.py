@@ -122,7 +122,7 @@ class Trained:
         rules = Rules(
             search, tokenizer.end, np.array(tokenizer.unwritable, int), np.array([max_tokens])
         )
-        window = self.settings.text.context if self.settings.model.arch == "transformer" else None
+        window = self.settings.text.context if self.model.windowed else None
         keys = [mix_keys(search.seed, 0)]
         with self._workers() as workers:
             found = decode(self.model, None, start[None], rules, keys, window, workers)

@@ -92,7 +92,7 @@ def _is_real(x: Any) -> bool:
 
 def _inputs(x: Any, memory: Memory | None) -> dict[str, Array]:
     tensors = {"the input": to_host(x)} if _is_real(x) else {}
-    return tensors | ({"the memory": to_host(memory.views).reshape(memory.shape)} if memory else {})
+    return tensors | ({"the memory": to_host(memory.states)} if memory else {})
 
 
 def _as_function(root: Layer, part: Layer, weights: Named, x: Any, like: Run) -> Any:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..backend import Ids
-from ..layers import Convolution, Layer, MultiplicativeUnit, PostNormResidual, PreNormResidual
+from ..layers import Convolution, Layer, PostNormResidual, PreNormResidual
+from ..models.bytenet import MultiplicativeUnit
 from ..ops import Window
 from ..ops.contract import require
 

@@ -9,10 +9,9 @@ import numpy as np
 
 from ..backend import Array, like, to_host
 from ..errors import InputError
-from ..layers import Backward, Layer, Memory, Run, Tensors
-from ..models import NAT, Model
-from ..models.nat_loss import ParallelLoss
-from ..models.objective import Objective, TeacherForcing
+from ..layers import Backward, Identity, Layer, Memory, Run, Tensors
+from ..models import Model
+from ..models.objective import Objective
 from ..ops import cross_entropy_backward
 from ..packing import Batch, Packing
 
@@ -50,22 +49,29 @@ class Trace(Mapping[str, Record]):
     def __init__(self) -> None:
         self._records: dict[str, Record] = {}
         self._calls: dict[str, Iterator[int]] = {}
+        self._latest: dict[Layer, Record] = {}
 
     def __call__(self, layer: Layer, x: Any, run: Run) -> tuple[Array, Backward]:
         call = next(self._calls.setdefault(layer.path, count(1)))
         record = Record(layer, run.packing, _copy(x))
         self._records[layer.path + (f"#{call}" if call > 1 else "")] = record
         y, backward = layer.forward(x, run)
-        record.output, seen = _copy(y), run.maps.get(layer)
-        if seen:
-            record.scores, record.weights = _copy(seen.scores), _copy(seen.weights)
+        record.output = _copy(y)
+        self._latest[layer] = record
+        inner = getattr(layer, "pattern", None)
+        pattern = self._latest.get(inner) if isinstance(inner, Layer) else None
+        softmax = pattern is not None and not isinstance(pattern.layer, Identity)
+        if pattern:
+            record.scores = pattern.input if softmax else None
+            record.weights = pattern.output
 
         def recorded_backward(dy: Array) -> Array:
             record.doutput = _copy(dy)
             dx = backward(dy)
             record.dinput = _copy(dx)
-            if seen:
-                record.dweights, record.dscores = _copy(seen.dweights), _copy(seen.dscores)
+            if pattern:
+                record.dweights = pattern.doutput
+                record.dscores = pattern.dinput if softmax else None
             return dx
 
         return y, recorded_backward
@@ -95,10 +101,6 @@ def _on_device(x: Any, layer: Layer) -> Any:
     return like(x, layer.weights.flat) if real else x
 
 
-def _plain_objective(model: Model) -> Objective:
-    return ParallelLoss() if isinstance(model, NAT) else TeacherForcing()
-
-
 def trace(
     layer: Layer,
     x: Any,
@@ -116,9 +118,9 @@ def trace(
     x, record = _on_device(x, layer), Trace()
     run = Run(layer.weights.zeros_like(), packing, memory, training, trace=record)
     if dy is None and isinstance(layer, Model) and isinstance(x, Batch):
-        loss, loss_backward = (objective or _plain_objective(layer))(layer, x, run)
-        loss_backward(1 / len(x.targets))
-        record.loss = float(to_host(loss)) / len(x.targets)
+        loss, loss_backward = (objective or layer.objective())(layer, x, run)
+        loss_backward(1 / x.scored)
+        record.loss = float(to_host(loss)) / x.scored
     elif dy is None:
         raise InputError("trace needs dy, unless it is given a model and a Batch")
     else:
@@ -153,7 +155,7 @@ def example_gradients(
     found = []
     for i in range(len(batch)):
         run = Run(model.weights.zeros_like())
-        (objective or _plain_objective(model))(model, batch.shard(i, i + 1), run)[1](1.0)
+        (objective or model.objective())(model, batch.shard(i, i + 1), run)[1](1.0)
         found.append(Tensors(model.weights.shapes, to_host(run.require_grads().flat)))
     return found
 
@@ -172,14 +174,11 @@ def saliency(model: Model, batch: Batch) -> Array:
     )
     rows: list[Array] = []
 
-    def watch(layer: Layer, x: Any, run: Run) -> tuple[Array, Backward]:
-        y, backward = layer.forward(x, run)
-        return y, (
-            lambda dy: rows.append(np.linalg.norm(to_host(dy), axis=1))
-        ) if layer is embed else backward
+    def note(dy: Array) -> None:
+        rows.append(np.linalg.norm(to_host(dy), axis=1))
 
-    logits, backward = model(batch, Run(model.weights.zeros_like(), trace=watch))
-    targets = to_host(logits.argmax(axis=1)) if isinstance(model, NAT) else batch.targets
+    logits, backward = model(batch, Run(model.zero_grads()).hooked(embed, gradient=note))
+    targets = batch.targets if model.stepwise else to_host(logits.argmax(axis=1))
     for t in range(len(logits)):
         backward(cross_entropy_backward(like(np.arange(len(logits)) == t, logits), logits, targets))
     return np.stack(rows)

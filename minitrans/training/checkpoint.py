@@ -38,6 +38,8 @@ class Checkpoint:
     def restore(self, weights_by_name: Tensors) -> None:
         """A run that stopped before its first checkpoint starts again from its first weights."""
         if (self.folder.path / CHECKPOINT).exists():
+            if len(weights_by_name.flat) > len(self.optimizer.weights):  # it lacks frozen weights
+                self.folder.load_tensors(MODEL, weights_by_name)
             self.state = self.folder.notes(CHECKPOINT, lambda saved: State(**saved))
             weights = self.optimizer.weights
             xp = array_module(weights)

@@ -26,9 +26,9 @@ class TrainConfig(Config):
     beta2: Rate = 0.98
     momentum: Rate = 0.95  # of SGD and Muon
     clip: Weight = 1.0
+    freeze: str = ""  # paths of what is not trained, as for `Layer.freeze`
 
     # Methods of training
-    glancing: bool = False
     guided_attention: Weight = 0.0
     guided_spread: Annotated[float, Range(1e-3, 100)] = 0.2
     coverage_loss: Weight = 0.0

@@ -24,7 +24,9 @@ class Optimizer:
     """Muon takes the hidden matrices and leaves embeddings, gains and biases to AdamW."""
 
     def __init__(self, model: Layer, config: TrainConfig | None = None) -> None:
-        self.weights, self.config = model.weights.flat, config or TrainConfig()
+        trained = sum(p.size for p in model.parameters().values() if not p.frozen)
+        self.weights = model.weights.flat[:trained]  # the frozen ones lie after these
+        self.config = config or TrainConfig()
         xp = array_module(self.weights)
         moments = 1 if self.config.optimizer == "sgd" else 2
         self.moments = xp.zeros((moments, len(self.weights)), self.weights.dtype)
@@ -67,6 +69,8 @@ def _pieces(model: Layer, muon: bool, most: int) -> list[_Piece]:
     matrices: list[_Piece] = []
     plain: dict[bool, slice] = {}  # the buffer is ordered by role, so these are unbroken
     for name, p in model.parameters().items():
+        if p.frozen:
+            break
         span, decays = model.weights.spans[name], p.role != "vector"
         if muon and p.role == "matrix":
             matrices.append(_Piece(span, True, (p.size // p.shape[-1], p.shape[-1])))

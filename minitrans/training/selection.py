@@ -34,7 +34,7 @@ class Selection:
         improved = state.best is None or score < state.best
         state.best, state.stale = (score, 0) if improved else (state.best, state.stale + 1)
         if self.config.average > 1:
-            weights = self.model.weights.flat
+            weights = self.checkpoint.optimizer.weights
             snapshots.append(weights.copy())
             del snapshots[: -self.config.average]
             if finished:

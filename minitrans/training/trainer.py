@@ -8,6 +8,7 @@ from ..backend import Array, array_module
 from ..layers import Run
 from ..models import Model
 from ..models.objective import Objective, TeacherForcing
+from ..ops.contract import require
 from ..ops.dropout import mix_keys
 from ..ops.updates import sum_of_squares
 from ..packing import Batch
@@ -32,8 +33,9 @@ class Trainer:
         self.model, self.config, self.workers = model, config, workers
         self.objective = objective or TeacherForcing(config.label_smoothing)
         self.optimizer = Optimizer(model, config)
-        self.buffers = [model.weights.zeros_like() for _ in range(workers.threads)]
+        self.buffers = [model.zero_grads() for _ in range(workers.threads)]
         self.grads = self.buffers[0]
+        require(len(self.grads.flat), "every parameter is frozen, so there is nothing to train")
         self.whole_batch = any(layer.whole_batch for layer in model.layers().values())
 
     def step(self, batch: Batch, lr: float, progress: float = 0.0) -> tuple[Array, Array]:
@@ -53,7 +55,7 @@ class Trainer:
     ) -> tuple[Array, Array]:
         """Fill `self.grads` with the gradient of the loss a token, or with one part's share."""
         threads, shards = self._shards(batch, *part or (0, len(batch)))
-        share = 1 / max(len(batch.targets), 1)  # of the whole batch, not of the shard
+        share = 1 / (batch.scored or 1)  # of the whole batch, not of the shard
         key = mix_keys(self.config.seed, self.optimizer.steps)
 
         def learn(shard: Batch, run: Run) -> Array:
@@ -65,7 +67,7 @@ class Trainer:
             grads = self.buffers[thread]
             grads.flat.fill(0)
             return sum(
-                learn(s, Run(grads, training=True, key=key, trace=trace))
+                learn(s, Run(grads, training=True, key=key, trace=trace, dloss=share))
                 for s in shards[thread::threads]
             )
 

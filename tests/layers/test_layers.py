@@ -11,15 +11,15 @@ from minitrans.layers import (
     Embedding,
     Linear,
     Memory,
-    MultiplicativeUnit,
-    PointerGenerator,
-    PowerNorm,
     Run,
     SelfAttention,
     Sequential,
     Unembedding,
-    Wiring,
 )
+from minitrans.methods.copying import PointerGenerator
+from minitrans.methods.power_norm import PowerNorm
+from minitrans.methods.wiring import Wiring
+from minitrans.models.bytenet import MultiplicativeUnit
 
 rng = np.random.default_rng(0)
 
@@ -103,10 +103,11 @@ def test_pointer_generator_adds_the_attention_on_repeated_words():
 )
 def test_fixed_wirings_and_adaptive_weights_that_imitate_them(kind, read):
     states = rng.standard_normal((3, 2, 4))
-    assert_array_equal(Wiring(kind, 3, 3, 4, multi_view=False)(states, Run())[0], states[read])
+    wanted = np.concatenate(states[read])
+    assert_array_equal(Wiring(kind, 3, 3, 4, multi_view=False)(states, Run())[0], wanted)
     adaptive = Wiring("adaptive", 3, 3, 4, multi_view=False).initialize(dtype=np.float64)
     adaptive.scores.value[:] = 100 * np.eye(3)[read]
-    assert_allclose(adaptive(states, Run())[0], states[read])
+    assert_allclose(adaptive(states, Run())[0], wanted)
 
 
 def attend(layer, training=False):
@@ -115,8 +116,9 @@ def attend(layer, training=False):
         packing=Packing([4, 2]), memory=Memory(local.standard_normal((9, 4)), Packing([3, 6]))
     )
     run.training = training
-    layer(local.standard_normal((6, 4)), run)
-    return run.maps[layer].weights
+    seen = []
+    layer(local.standard_normal((6, 4)), run.hooked(layer.pattern, seen.append))
+    return seen[0]
 
 
 def test_location_attention_with_zero_filters_is_additive():

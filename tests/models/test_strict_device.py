@@ -10,7 +10,7 @@ import minitrans
 from minitrans.bench import TRAINING
 from minitrans.methods import GuidedAttention
 from minitrans.models import ModelConfig, Vocabulary, build_model
-from minitrans.models.nat_loss import ParallelLoss
+from minitrans.models.nat import ParallelLoss
 from minitrans.models.objective import TeacherForcing
 from minitrans.study.cases import GRADIENT_CHECKS, run_check
 from minitrans.training.config import TrainConfig
@@ -89,7 +89,10 @@ def test_inspect(runs, arch, cupy):
 def test_a_training_step_never_waits_for_the_device(arch, optimizer, cupy):
     config = ModelConfig(arch=arch, width=8, layers=1, dropout=0.1)
     model = build_model(config, Vocabulary(72, 72)).initialize(device="cuda")
-    objective = {"nat": ParallelLoss(), "transformer": GuidedAttention(TeacherForcing())}.get(arch)
+    objective = {
+        "nat": ParallelLoss(),
+        "transformer": GuidedAttention(TeacherForcing(), 1.0, 0.2),
+    }.get(arch)
     trainer = Trainer(model, TrainConfig(optimizer=optimizer), Workers(1), objective)
     before = cupy.waits
     trainer.step(TRAINING["g2p"].batch().shard(0, 4), 1e-3)

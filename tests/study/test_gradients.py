@@ -93,7 +93,7 @@ def test_every_backward_op_has_a_check():
 
 
 def test_every_objective_has_a_check():
-    kinds = {name for name in methods.__all__ if name[0].isupper()} | {
+    kinds = {name for name in methods.__all__ if not name.isupper()} | {
         "TeacherForcing",
         "ParallelLoss",
     }

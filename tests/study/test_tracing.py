@@ -5,14 +5,14 @@ from hypothesis import given, settings
 from minitrans import Packing, ops
 from minitrans.layers import (
     Convolution,
+    LayerNorm,
     Linear,
-    MultiplicativeBlock,
-    ReluBlock,
+    PreNormResidual,
     Run,
     SelfAttention,
     Sequential,
 )
-from minitrans.models.bytenet import dilations
+from minitrans.models.bytenet import ReluBranch, dilations, multiplicative_branch
 from minitrans.models.objective import TeacherForcing
 from minitrans.ops import Window
 from minitrans.study import example_gradients, jacobian, receptive_field, saliency, trace
@@ -101,8 +101,9 @@ def test_the_receptive_field_is_exactly_the_inputs_with_a_gradient(d):
 @settings(max_examples=8)
 @given(draws)
 def test_the_field_of_residual_blocks_is_exact(d):
-    kind, padding = d.choice([ReluBlock, MultiplicativeBlock]), d.choice(["causal", "centred"])
-    stack = Sequential(*(kind(24, d.size(2, 3), d.size(1, 4), padding) for _ in range(2)))
+    kind, padding = d.choice([ReluBranch, multiplicative_branch]), d.choice(["causal", "centred"])
+    branches = [kind(24, d.size(2, 3), d.size(1, 4), padding) for _ in range(2)]
+    stack = Sequential(*(PreNormResidual(branch, LayerNorm(48)) for branch in branches))
     stack.initialize(d.seed, np.float64)
     y, backward = stack(d.normal(20, 48), Run(stack.weights.zeros_like(), Packing([20])))
     position = d.size(0, 19)

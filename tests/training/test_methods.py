@@ -15,8 +15,8 @@ from minitrans.methods.alignment import off_diagonal
 from minitrans.methods.inputs import gold_share
 from minitrans.methods.metric import risk
 from minitrans.methods.rewards import find_reward
+from minitrans.methods.watching import last_cross_attention
 from minitrans.models.objective import TeacherForcing
-from minitrans.models.words import last_cross_attention
 from minitrans.study.cases.models import SYMBOLS, small_batch
 from tests.support.toys import PAIRS, TINY, WORDS, draws, random_model
 
@@ -35,11 +35,11 @@ def test_coverage_costs_one_for_a_repeated_step(d):
     model = random_model(d)
 
     def repeating(model, batch, run, progress):
-        run.maps[last_cross_attention(model.decoder)].weights = np.array([[[[0.3, 0.7]] * steps]])
+        last_cross_attention(model.decoder).pattern(np.log([[[[0.3, 0.7]] * steps]]), run)
         return 0.0, None
 
     for steps in (1, 2):
-        assert CoverageLoss(repeating)(model, None, Run(), 1.0)[0] == pytest.approx(steps - 1)
+        assert CoverageLoss(repeating, 1.0)(model, None, Run(), 1.0)[0] == pytest.approx(steps - 1)
 
 
 def test_sampling_schedules():
@@ -52,7 +52,7 @@ def test_sampling_schedules():
 @given(draws)
 def test_scheduled_sampling_runs_from_teacher_forcing_to_greedy_decoding(d):
     model = random_model(d)
-    batch, sampling = small_batch(d, model), ScheduledSampling(TeacherForcing(), rounds=5)
+    batch, sampling = small_batch(d, model), ScheduledSampling(TeacherForcing(), 0.25, "linear", 5)
     assert sampling.mix(model, batch, Run(), 1.0).tolist() == batch.inputs.tolist()
     rules = Rules(Search(), SYMBOLS - 1, np.array([], int), np.full(len(batch), 5))
     greedy = decode(model, batch.source, np.zeros((len(batch), 1), int), rules)

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 from ... import layers as L
 from ...layers import Layer, Memory
+from ...methods import copying, power_norm, wiring
+from ...models import bytenet, transformer
 from ...packing import Packing
 from .draw import Draw
 
@@ -43,7 +45,7 @@ def _wiring(kind: str) -> Callable[[Draw], Case]:
     def case(d: Draw) -> Case:
         depth, width = d.size(2, 3), d.size(3, 5)
         return (
-            L.Wiring(kind, depth, depth, width, d.flag()),
+            wiring.Wiring(kind, depth, depth, width, d.flag()),
             d.normal(depth, d.size(2), width),
             None,
             None,
@@ -57,8 +59,25 @@ def _pointer(d: Draw) -> Case:
     memory, attention = d.memory(len(packing), width), L.CrossAttention(width, d.size(1, 2), 2)
     memory.ids = d.ids(memory.packing.tokens, size + 3)
     body = L.Sequential(L.Embedding(size, width), attention)
-    layer = L.PointerGenerator(body, attention, L.Unembedding(size, width), width, size)
+    layer = copying.PointerGenerator(body, attention, L.Unembedding(size, width), width, size)
     return layer, d.ids(packing.tokens, size), packing, memory
+
+
+def _block(d: Draw, width: int) -> Layer:
+    config = transformer.TransformerSettings(width=width, heads=2, head_width=2, ff_width=3)
+    return transformer.Block(config, causal=d.flag(), cross=True)
+
+
+def _view(d: Draw) -> Case:
+    width, packing = d.size(3, 5), d.packing()
+    keys = d.packing(len(packing))
+    layer = wiring.ViewAttention(L.CrossAttention(width, 2, 2), d.size(0, 1), 2)
+    return (
+        layer,
+        d.normal(packing.tokens, width),
+        packing,
+        Memory(d.normal(2 * keys.tokens, width), keys),
+    )
 
 
 def _additive(kind: str) -> Callable[[Draw], Case]:
@@ -69,6 +88,17 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
     "Linear": _on_rows(lambda d, w: L.Linear(w, d.size())),
     "ReLU": _on_rows(lambda d, w: L.ReLU()),
     "GELU": _on_rows(lambda d, w: L.GELU()),
+    "Identity": _on_rows(lambda d, w: L.Identity()),
+    "SiLU": _on_rows(lambda d, w: L.SiLU()),
+    "Softmax": _on_rows(lambda d, w: L.Softmax()),
+    "GatedFeedForward": _on_rows(lambda d, w: L.GatedFeedForward(w, d.size(), bias=d.flag())),
+    "RepeatHeads": _on_rows(lambda d, w: L.RepeatHeads(w, d.size(1, 3)), multiple=2),
+    "SelfAttention grouped": _on_rows(
+        lambda d, w: L.SelfAttention(w, 4, 2, d.flag(), d.flag(), kv_heads=d.size(1, 2), bias=False)
+    ),
+    "Block": _on_rows(_block, memory=True),
+    "ViewAttention": _view,
+    "OpenEmbedding": lambda d: (copying.OpenEmbedding(4, d.size()), d.ids(9, 7), None, None),
     "Tanh": _on_rows(lambda d, w: L.Tanh()),
     "Sigmoid": _on_rows(lambda d, w: L.Sigmoid()),
     "Dropout": _on_rows(lambda d, w: L.Dropout(0.3)),
@@ -76,8 +106,10 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
     "FeedForward": _on_rows(lambda d, w: L.FeedForward(w, d.size(), d.choice(["relu", "gelu"]))),
     "LayerNorm": _on_rows(lambda d, w: L.LayerNorm(w)),
     "RMSNorm": _on_rows(lambda d, w: L.RMSNorm(w)),
-    "PowerNorm PN-V": _on_rows(lambda d, w: L.PowerNorm(w, False, d.flag())),
-    "PowerNorm PN, exact only at nu=0": _on_rows(lambda d, w: L.PowerNorm(w, True, d.flag())),
+    "PowerNorm PN-V": _on_rows(lambda d, w: power_norm.PowerNorm(w, False, d.flag())),
+    "PowerNorm PN, exact only at nu=0": _on_rows(
+        lambda d, w: power_norm.PowerNorm(w, True, d.flag())
+    ),
     "PreNormResidual": _on_rows(
         lambda d, w: L.PreNormResidual(L.Linear(w, w), L.LayerNorm(w), 0.2)
     ),
@@ -96,10 +128,9 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
         lambda d, w: L.CrossAttention(w, d.size(1, 3), d.size(1, 3)), memory=True
     ),
     "Convolution": _on_rows(_convolution),
-    "MultiplicativeUnit": _on_rows(lambda d, w: L.MultiplicativeUnit(w, *_wide(d))),
-    "ReluBlock": _on_rows(lambda d, w: L.ReluBlock(w, *_wide(d)), multiple=2),
-    "MultiplicativeBlock": _on_rows(lambda d, w: L.MultiplicativeBlock(w, *_wide(d)), multiple=2),
-    "StackOnEncoder": _on_rows(lambda d, w: L.StackOnEncoder(), memory=True),
+    "MultiplicativeUnit": _on_rows(lambda d, w: bytenet.MultiplicativeUnit(w, *_wide(d))),
+    "ReluBranch": _on_rows(lambda d, w: bytenet.ReluBranch(w, *_wide(d)), multiple=2),
+    "StackOnEncoder": _on_rows(lambda d, w: bytenet.StackOnEncoder(), memory=True),
     "AddSourceMean": _on_rows(lambda d, w: L.AddSourceMean(), memory=True),
     "AddStretchedSource": _on_rows(lambda d, w: L.AddStretchedSource(), memory=True),
     "GRU": _on_rows(lambda d, w: L.GRU(w, d.size(), d.flag())),
@@ -111,7 +142,7 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
     },
     "PointerGenerator": _pointer,
     "EveryOutput": _on_rows(
-        lambda d, w: L.EveryOutput([L.Linear(w, w), L.Tanh()], [L.RMSNorm(w), L.RMSNorm(w)])
+        lambda d, w: wiring.EveryOutput([L.Linear(w, w), L.Tanh()], [L.RMSNorm(w), L.RMSNorm(w)])
     ),
     **{
         f"Wiring {kind}": _wiring(kind)

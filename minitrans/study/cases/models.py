@@ -1,6 +1,7 @@
 """Cases for whole models, and for each objective on top of one."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from ... import methods as O
 from ...backend import Array, to_host
 from ...layers import Backward, Layer, Run
 from ...models import Model, ModelConfig, Vocabulary, build_model
-from ...models.nat_loss import ParallelLoss
+from ...models.nat import ParallelLoss
 from ...models.objective import Objective, TeacherForcing
 from ...packing import Batch
+from ...runs.objectives import write
 from ...text.codec import Codec
 from ...text.fitting import fit_tokenizer
 from .draw import Draw
@@ -27,12 +29,14 @@ def small_model(d: Draw, pairs: bool = True, **fixed: Any) -> Model:
         layers=1,
         dropout=d.choice([0.0, 0.2]),
         heads=d.size(1, 3),
+        kv_heads=d.choice([None, 1]),
         head_width=2,
+        bias=d.flag(),
         ff_width=d.size(2, 5),
-        activation=d.choice(["relu", "gelu"]),
-        norm=d.choice(["layer", "rms"]),
+        activation=d.choice(["relu", "gelu", "swiglu"]),
+        norm=d.choice(["layer", "rms", "layer", "none"]),
         norm_position=d.choice(["pre", "post"]),
-        positions=d.choice(["sinusoidal", "learned", "rotary"]),
+        positions=d.choice(["sinusoidal", "learned", "rotary", "none"]),
         max_positions=64,
         tie_embeddings=d.flag(),
         kernel=d.size(2, 3),
@@ -81,7 +85,14 @@ def _metric(method: str) -> Callable[[Draw], Case]:
         model = small_model(d)
         batch, tokenizer = small_batch(d, model), fit_tokenizer("chars", ["abcd"])
         training = O.MetricTraining(
-            _PLAIN, Codec(tokenizer, tokenizer), lambda h, r: len(h) / 9, method, 2, 0.5
+            _PLAIN,
+            Codec(tokenizer, tokenizer),
+            lambda h, r: len(h) / 9,
+            partial(write, tokenizer),
+            method,
+            2,
+            0.5,
+            0.0,
         )
         source, target = batch.pair()
         held = training.candidates(model.initialize(d.seed, float), source, target, d.seed)
@@ -99,6 +110,7 @@ _PLAIN = TeacherForcing(0.1)
 MODEL_CASES: dict[str, Callable[[Draw], Case]] = {
     "Transformer": _case(),
     "Transformer lm": _case(pairs=False, layers=2),
+    "Transformer without residuals": _case(residual=False),
     "Transformer copy": _case(copy=True),
     "Transformer wired": _case(wiring="adaptive", layers=2),
     "Transformer power_v": _case(norm="power_v"),
@@ -112,9 +124,9 @@ MODEL_CASES: dict[str, Callable[[Draw], Case]] = {
 }
 LOSS_CASES: dict[str, Callable[[Draw], Case]] = {
     "TeacherForcing": _case(_PLAIN),
-    "GuidedAttention": _case(O.GuidedAttention(_PLAIN)),
-    "CoverageLoss": _case(O.CoverageLoss(_PLAIN), arch="rnn"),
-    "ScheduledSampling": _case(O.ScheduledSampling(_PLAIN, 0.5, rounds=2), pairs=False),
+    "GuidedAttention": _case(O.GuidedAttention(_PLAIN, 1.0, 0.2)),
+    "CoverageLoss": _case(O.CoverageLoss(_PLAIN, 1.0), arch="rnn"),
+    "ScheduledSampling": _case(O.ScheduledSampling(_PLAIN, 0.5, "linear", 2), pairs=False),
     "TokenNoise": _case(O.TokenNoise(_PLAIN, 0.5), pairs=False),
     "HideWords": _case(O.HideWords(TeacherForcing(), np.arange(SYMBOLS) < 3, 1.0), copy=True),
     **{

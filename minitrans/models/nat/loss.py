@@ -1,15 +1,17 @@
 """Training the non-autoregressive model."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .. import ops
-from ..backend import Array, Ids, to_host
-from ..layers import Memory, Run
-from ..packing import Batch, Packing, Sequences
-from .nat import NAT, PLACEHOLDER, blank_slots, fill_slots, unended
-from .objective import Loss, token_loss
+from ... import ops
+from ...backend import Array, Ids, to_host
+from ...layers import Memory, Run
+from ...ops.ctc import BLANK, best_path
+from ...packing import Batch, Packing, Sequences
+from ..objective import Loss, token_loss
+from .slots import PLACEHOLDER, SHOWN_BLANK, blank_slots, fill_slots, unended
 
 _LENGTH_WEIGHT = 0.1
 _ORDER, _COUNT = 1, 2  # sites of the random numbers
@@ -32,7 +34,7 @@ class ParallelLoss:
     smoothing: float = 0.0
     glancing: bool = False
 
-    def __call__(self, model: NAT, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
+    def __call__(self, model: Any, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
         source, target = batch.pair()
         memory, encoder_backward = model.encode(source, run)
         assert memory is not None
@@ -62,7 +64,7 @@ class ParallelLoss:
 
     def _to_show(
         self,
-        model: NAT,
+        model: Any,
         memory: Memory,
         slots: Packing,
         target: Sequences,
@@ -70,13 +72,15 @@ class ParallelLoss:
         progress: float,
     ) -> tuple[Ids, Ids]:
         """The true token of each slot, and how many slots of each sequence to show."""
-        truth, method = fill_slots(slots, target), model.config.nat_method
+        method = model.config.nat_method
+        truth = fill_slots(slots, target)
         if self.glancing:
             logits, _ = model.decode(blank_slots(slots), memory, run.without_grads())
-            if method == "ctc":  # the truth is what each slot most likely emitted
-                posterior = ops.ctc(ops.log_softmax(logits), slots, unended(target))[1]
-                truth = to_host(posterior.real.argmax(axis=1))
-            wrong = np.bincount(slots.owners, to_host(logits.real.argmax(axis=1)) != truth)
+            guesses = to_host(logits.real.argmax(axis=1))
+            if method == "ctc":  # Gu and Kong 2021, section 3.4
+                truth = best_path(ops.log_softmax(logits), slots, unended(target))
+                truth, guesses = (np.where(x == BLANK, SHOWN_BLANK, x) for x in (truth, guesses))
+            wrong = np.bincount(slots.owners, guesses != truth)
             return truth, np.floor((0.5 - 0.2 * progress) * wrong)
         if method == "mask_predict":
             return truth, np.floor(

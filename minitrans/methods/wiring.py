@@ -1,17 +1,78 @@
-"""Which of the encoder's layers each decoder layer attends to."""
+"""Which of the encoder's layers each decoder layer attends to (Liu et al. 2020)."""
 
+import copy
 from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from .. import ops
 from ..backend import Array, array_module, like
+from ..layers import (
+    Backward,
+    CrossAttention,
+    Layer,
+    LayerNorm,
+    Linear,
+    Memory,
+    Parameter,
+    Run,
+    Sequential,
+)
+from ..models import ModelSettings
+from ..models.transformer import Block
 from ..ops.contract import require
-from .base import Backward, Layer
-from .basic import Linear
-from .norm import LayerNorm
-from .parameters import Parameter
-from .run import Run
+
+
+class WiringSettings(ModelSettings):
+    wiring: Literal["last", "consistent", "parallel", "fine", "full", "adaptive"] = "last"
+    multi_view: bool = True
+
+    def finish(self, model: Any) -> None:
+        super().finish(model)
+        if self.wiring != "last":
+            add_wiring(model, self.wiring, self.multi_view)
+
+
+def add_wiring(model: Any, kind: str, multi_view: bool) -> None:
+    """The encoder gives a view for each cross-attention layer, and each reads its own."""
+    steps = getattr(model.encoder, "steps", {})
+    blocks = list(steps.get("blocks", ()))
+    require(any(isinstance(b, Block) for b in blocks), "wiring needs a Transformer's encoder")
+    readers = [x for x in model.decoder.layers().values() if type(x) is CrossAttention]
+    norm = steps.pop("norm", Sequential())
+    del steps["blocks"]
+    steps["stack"] = EveryOutput(blocks, [copy.deepcopy(norm) for _ in blocks])
+    steps["wiring"] = Wiring(kind, len(blocks), len(readers), model.config.width, multi_view)
+    for view, plain in enumerate(readers):
+        model.replace(plain, ViewAttention(plain, view, len(readers)))
+
+
+class _View(Memory):
+    """Some rows of a memory."""
+
+    def __init__(self, whole: Memory, rows: slice) -> None:
+        super().__init__(whole.states[rows], whole.packing, whole.ids)
+        self.whole = whole
+        self.rows = rows
+
+    def grad(self) -> Array:
+        return self.whole.grad()[self.rows]
+
+
+class ViewAttention(CrossAttention):
+    """Cross-attention to one of the `views` that lie one under another in the memory."""
+
+    def __init__(self, plain: CrossAttention, view: int, views: int) -> None:
+        vars(self).update(vars(plain))
+        self.view = view
+        self.views = views
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        memory = run.require_memory()
+        tokens = len(memory.states) // self.views
+        own = _View(memory, slice(self.view * tokens, (self.view + 1) * tokens))
+        return super().forward(x, run.over(run.packing, own))
 
 
 class EveryOutput(Layer):
@@ -42,9 +103,10 @@ class Wiring(Layer):
 
     last: S_N. consistent: S_(N-i+1). parallel: S_i. fine: S_1. full: sum_j S_j W_ij + b_i.
     adaptive: sum_j softmax(scores_i)_j S_j. With `multi_view`, the view is LN(G_i + S_N).
+    The output is (views * tokens, width).
     """
 
-    def __init__(self, kind: str, sources: int, views: int, width: int, multi_view: bool = True):
+    def __init__(self, kind: str, sources: int, views: int, width: int, multi_view: bool):
         i = np.arange(views)
         fixed = {
             "last": 0 * i + sources - 1,
@@ -62,18 +124,20 @@ class Wiring(Layer):
 
     def forward(self, states: Array, run: Run) -> tuple[Array, Backward]:
         mixed, mix_backward = (self._project if self.mixers else self._blend)(states, run)
-        if not self.norms:
-            return mixed, mix_backward
         xp = array_module(states)
         normed = [norm(mixed[i] + states[-1], run) for i, norm in enumerate(self.norms)]
+        views = xp.stack([view for view, _ in normed]) if normed else mixed
 
         def backward(dy: Array) -> Array:
-            dmixed = xp.stack([back(dy[i]) for i, (_, back) in enumerate(normed)])
+            dviews = dy.reshape(views.shape)  # (views, tokens, width)
+            if not normed:
+                return mix_backward(dviews)
+            dmixed = xp.stack([back(dviews[i]) for i, (_, back) in enumerate(normed)])
             dstates = mix_backward(dmixed)
             dstates[-1] += dmixed.sum(axis=0)
             return dstates
 
-        return xp.stack([view for view, _ in normed]), backward
+        return views.reshape(-1, views.shape[2]), backward
 
     def _blend(self, states: Array, run: Run) -> tuple[Array, Backward]:
         scores, flat = self.scores, states.reshape(len(states), -1)

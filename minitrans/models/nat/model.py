@@ -1,4 +1,4 @@
-"""The non-autoregressive Transformer: every output slot is predicted at once.
+"""The non-autoregressive Transformer (Gu et al. 2018): every output slot is predicted at once.
 
 The decoder has no causal mask. Its input is a row of slots, each holding a known token or the
 placeholder. The methods differ in how many slots there are:
@@ -9,42 +9,64 @@ ctc: a generous number; repeats are merged and blanks dropped.
 """
 
 import math
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from .. import ops
-from ..backend import Array, Ids, to_host
-from ..layers import AddStretchedSource, Backward, Linear, Memory, Run, Sequential
-from ..layers.source import source_mean
-from ..ops.contract import require
-from ..ops.ctc import slots_needed
-from ..packing import Batch, Packing, Sequences
-from . import bytenet, transformer
-from .base import Model
-from .config import ModelConfig, Vocabulary
-from .words import embeddings, with_head
+from ... import ops
+from ...backend import Array, Ids, to_host
+from ...config import Range
+from ...layers import AddStretchedSource, Backward, Dropout, Linear, Memory, Run, Sequential
+from ...layers.source import source_mean
+from ...ops.contract import require
+from ...ops.ctc import slots_needed
+from ...packing import Batch, Packing, Sequences
+from .. import bytenet, transformer
+from ..base import Model
+from ..config import Vocabulary
+from ..objective import Objective
+from ..words import embeddings, head
+from .loss import ParallelLoss
+from .slots import blank_slots, fill_slots, unended
 
-PLACEHOLDER = 0  # the start symbol, which this model needs for nothing else
+
+class NATSettings(transformer.TransformerSettings, bytenet.ConvolutionSettings):
+    nat_method: Literal["ctc", "length", "canvas", "mask_predict"] = "ctc"
+    nat_encoder: Literal["bytenet", "transformer"] = "bytenet"
+    canvas_ratio: Annotated[float, Range(0, 16)] = 2.0
+    canvas_extra: Annotated[int, Range(0, 8192)] = 4
+    length_range: Annotated[int, Range(0, 4096)] = 128
+    glancing: bool = False
+
+    @property
+    def predicts_length(self) -> bool:
+        """Whether the model chooses its number of slots."""
+        return self.nat_method in ("length", "mask_predict")
 
 
 class NAT(Model):
-    def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
+    Settings = NATSettings
+    stepwise = False
+
+    def __init__(self, config: NATSettings, vocabulary: Vocabulary) -> None:
         super().__init__(config, vocabulary)
-        c, (source_embed, embed) = config, embeddings(config, vocabulary)
-        require(source_embed is not None and not c.copy, "arch=nat needs pairs, and cannot copy")
+        c = config
+        source_embed, embed = embeddings(c, vocabulary)
+        require(source_embed is not None, "arch=nat needs pairs")
         if c.nat_encoder == "bytenet":
             self.encoder = bytenet.encoder(c, vocabulary.source or 0)
         elif source_embed is not None:
             self.encoder = transformer.encoder(c, source_embed)
         # Empty slots are all alike, so they need absolute positions even beside rotary ones.
         placed = c.changed(positions="sinusoidal") if c.positions == "rotary" else c
-        self.decoder = with_head(
-            c,
-            vocabulary,
-            embed,
+        self.decoder = Sequential(
+            embed=embed,
             source=AddStretchedSource(),
-            **transformer.entrance(placed),
-            **transformer.decoder_stack(c, causal=False, cross=True),
+            positions=transformer.positions(placed),
+            dropout=Dropout(c.dropout),
+            blocks=transformer.blocks(c, c.layers, causal=False, cross=True),
+            norm=transformer.last_norm(c),
+            head=head(c, embed),
         )
         classes = 2 * c.length_range + 1 if self.config.predicts_length else 0
         self.length = Sequential(*([Linear(c.width, classes)] if classes else []))
@@ -79,7 +101,8 @@ class NAT(Model):
         return super().forward(Batch(source, empty, empty.ids), run)
 
     def surprise(self, batch: Batch) -> Array:
-        (source, target), run = batch.pair(), Run()
+        source, target = batch.pair()
+        run = Run()
         memory, _ = self.encode(source, run)
         assert memory is not None
         slots = self.slots(source.packing, target)
@@ -95,35 +118,40 @@ class NAT(Model):
             nats += to_host(ops.cross_entropy(self.length_logits(memory, run)[0], classes))
         return nats
 
+    def objective(self, smoothing: float = 0.0) -> Objective:
+        return ParallelLoss(smoothing, self.config.glancing)
 
-def canvas_lengths(c: ModelConfig, source_lengths: Ids) -> Ids:
+    @classmethod
+    def sizes(cls, config: NATSettings) -> list[dict[str, int]]:
+        """A ByteNet encoder is made deep, under a shallow decoder."""
+        if config.nat_encoder == "transformer":
+            return super().sizes(config)
+        return [{"width": w, "encoder_layers": 3 * n, "layers": (n + 2) // 3} for w, n in cls.SIZES]
+
+    @classmethod
+    def fit(cls, config: NATSettings, source: Sequences, target: Sequences) -> dict[str, Any]:
+        """A canvas that holds 999 targets in 1,000, and length classes that hold them all."""
+        lengths = source.packing.lengths
+        needed = slots_for(config, target)
+        ratio = min(round(1.3 * float(needed.sum() / lengths.sum()), 2), 16.0)
+        short = np.quantile(needed - np.ceil(ratio * lengths), 0.999, method="higher")
+        return {
+            "canvas_ratio": ratio,
+            "canvas_extra": max(0, math.ceil(short)),
+            "length_range": int(np.abs(target.packing.lengths - lengths).max()),
+        }
+
+    @classmethod
+    def holds(cls, config: NATSettings, source: Sequences, target: Sequences) -> Ids:
+        room = canvas_lengths(config, source.packing.lengths)
+        return (room >= slots_for(config, target)) | config.predicts_length
+
+
+def canvas_lengths(c: NATSettings, source_lengths: Ids) -> Ids:
     slots = np.ceil(c.canvas_ratio * source_lengths) + c.canvas_extra
     return np.clip(slots, 1, c.position_limit).astype(np.int64)
 
 
-def slots_for(c: ModelConfig, target: Sequences) -> Ids:
+def slots_for(c: NATSettings, target: Sequences) -> Ids:
     """(sequences,) the fewest slots that can hold each target"""
     return slots_needed(unended(target)) if c.nat_method == "ctc" else target.packing.lengths
-
-
-def blank_slots(slots: Packing) -> Sequences:
-    return Sequences(np.full(slots.tokens, PLACEHOLDER), slots)
-
-
-def fill_slots(slots: Packing, target: Sequences) -> Ids:
-    """The target in each row of slots, with its end symbol repeated to fill it."""
-    last = target.packing.lengths[slots.owners] - 1
-    return target.ids[target.packing.starts[slots.owners] + np.minimum(slots.places, last)]
-
-
-def unended(target: Sequences) -> Sequences:
-    packing = target.packing
-    return Sequences(np.delete(target.ids, packing.offsets[1:] - 1), Packing(packing.lengths - 1))
-
-
-def fit_slots(source_lengths: Ids, target_lengths: Ids, needed: Ids) -> dict[str, float | int]:
-    """A canvas that holds 999 targets in 1,000, and length classes that hold them all."""
-    ratio = min(round(1.3 * float(needed.sum() / source_lengths.sum()), 2), 16.0)
-    short = np.quantile(needed - np.ceil(ratio * source_lengths), 0.999, method="higher")
-    reach = int(np.abs(target_lengths - source_lengths).max())
-    return {"canvas_ratio": ratio, "canvas_extra": max(0, math.ceil(short)), "length_range": reach}
