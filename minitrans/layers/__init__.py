@@ -4,7 +4,7 @@ from .additive import AdditiveAttention, NormalisedEnergy
 from .attention import Attention, CrossAttention, RepeatHeads, SelfAttention
 from .base import Backward, Layer
 from .basic import GELU, Dropout, Identity, Linear, ReLU, Sigmoid, SiLU, Softmax, Tanh
-from .cache import Cache
+from .cache import Cache, incremental
 from .convolution import Convolution
 from .embedding import (
     Embedding,
@@ -62,4 +62,5 @@ __all__ = [
     "Tanh",
     "Tensors",
     "Unembedding",
+    "incremental",
 ]

@@ -12,6 +12,7 @@ from ..ops.contract import require
 from ..packing import Packing
 from .base import Backward, Layer
 from .basic import Identity, Linear
+from .cache import incremental
 from .convolution import Convolution
 from .gru import Timeline
 from .parameters import Parameter
@@ -62,6 +63,7 @@ class AdditiveAttention(Layer):
         self.coverage = Linear(1, inner, gain=0.1) if coverage else None
         self.energy = NormalisedEnergy(inner) if self.monotonic else Linear(inner, 1)
 
+    @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         memory = run.require_memory()
         source = memory.states  # (source tokens, width)

@@ -10,6 +10,7 @@ from ..ops.positions import BASE
 from ..packing import Packing
 from .base import Backward, Layer
 from .basic import Linear, Softmax
+from .cache import incremental
 from .embedding import RotaryPositions
 from .fusions import side_by_side
 from .run import Run
@@ -112,6 +113,7 @@ class SelfAttention(Attention):
         super().__init__(width, heads, head_width, out_gain, kv_heads, bias, base)
         self.causal = causal
 
+    @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         queries = keys = run.packing_of(x)
         projections = self.query, self.key, self.value
@@ -133,6 +135,7 @@ class SelfAttention(Attention):
 class CrossAttention(Attention):
     """Queries come from x; keys and values from the encoder's states, in `run.memory`."""
 
+    @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         memory = run.require_memory()
         projections = self.key, self.value

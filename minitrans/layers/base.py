@@ -37,7 +37,12 @@ class Layer:
         raise NotImplementedError
 
     def __call__(self, x: Any, run: Run) -> tuple[Array, Backward]:
-        y, backward = self.forward(x, run) if run.trace is None else run.trace(self, x, run)
+        if run.trace is not None:
+            y, backward = run.trace(self, x, run)
+        elif run.cache is not None:
+            y, backward = run.cache.call(self, x, run)
+        else:
+            y, backward = self.forward(x, run)
         for hook in run.hooks.get(self, ()):
             y, backward = hook(y, backward)
         return y, backward

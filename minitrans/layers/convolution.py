@@ -8,6 +8,7 @@ from ..ops.contract import require
 from ..ops.convolution import Padding, Window
 from ..packing import Packing
 from .base import Backward, Layer
+from .cache import incremental
 from .parameters import Parameter
 from .run import Run
 
@@ -33,6 +34,7 @@ class Convolution(Layer):
         self.weight = Parameter((kernel, inputs, outputs), "matrix", std=(kernel * inputs) ** -0.5)
         self.bias = Parameter((outputs,))
 
+    @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         weight, bias = self.weight, self.bias
         window = self.window

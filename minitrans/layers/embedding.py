@@ -6,6 +6,7 @@ from ..errors import InputError
 from ..ops.contract import check_ids
 from ..ops.positions import BASE
 from .base import Backward, Layer
+from .cache import incremental
 from .parameters import Parameter
 from .run import Run
 
@@ -57,6 +58,7 @@ class Unembedding(Layer):
 class SinusoidalPositions(Layer):
     """y = x + PE[position]"""
 
+    @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         return x + ops.sinusoids(run.packing_of(x).positions, x.shape[1], x), lambda dy: dy
 
@@ -67,6 +69,7 @@ class LearnedPositions(Layer):
     def __init__(self, size: int, width: int) -> None:
         self.table = Parameter((size, width), "table", std=0.5)
 
+    @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         packing = run.packing_of(x)
         check_positions(packing.first_position + packing.longest, self.table.shape[0])
@@ -93,6 +96,7 @@ class RotaryPositions(Layer):
         self.head_width = head_width
         self.base = base
 
+    @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         packing = run.packing_of(x)
         cos, sin = packing.remember(

@@ -9,6 +9,7 @@ from ..backend import Array, array_module
 from ..packing import Packing
 from .base import Backward, Layer
 from .basic import Linear
+from .cache import incremental
 from .run import Run
 
 
@@ -32,6 +33,7 @@ class GRU(Layer):
         self.width, self.reverse = width, reverse
         self.from_x, self.from_h = Linear(inputs, 3 * width), Linear(width, 3 * width)
 
+    @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         xp = array_module(x)
         packing = run.packing_of(x)

@@ -126,7 +126,7 @@ class Run:
         if self.cache is None:
             return layer(source, self)  # type: ignore[no-any-return]
         if layer not in self.cache.fixed:
-            self.cache.fixed[layer] = layer(source, self)[0]
+            self.cache.fixed[layer] = layer(source, replace(self, cache=None))[0]
         return self.cache.fixed[layer], None
 
     def uniform(self, site: int, first: int, count: int) -> Array:

@@ -5,6 +5,7 @@ import numpy as np
 from .. import ops
 from ..backend import Array, like
 from .base import Backward, Layer
+from .cache import incremental
 from .run import Memory, Run
 
 
@@ -24,6 +25,7 @@ def source_mean(memory: Memory) -> tuple[Array, Backward]:
 class AddSourceMean(Layer):
     """y[t] = x[t] + the mean of the source's states"""
 
+    @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         owners = run.packing_of(x).owners
         mean, mean_backward = source_mean(run.require_memory())

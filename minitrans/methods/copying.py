@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import ops
 from ..backend import Array, Ids, array_module
-from ..layers import Backward, Embedding, Layer, Linear, Run, Sequential, Unembedding
+from ..layers import Backward, Embedding, Layer, Linear, Run, Sequential, Unembedding, incremental
 from ..limits import MAX_LINE_TOKENS
 from ..models import ModelSettings
 from ..ops.contract import check_ids, require
@@ -64,6 +64,7 @@ class PointerGenerator(Layer):
         self.size = size
         self.gate = Linear(width, 1)
 
+    @incremental
     def forward(self, ids: Ids, run: Run) -> tuple[Array, Backward]:
         memory = run.require_memory()
         queries = run.packing_of(ids)

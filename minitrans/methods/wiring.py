@@ -18,6 +18,7 @@ from ..layers import (
     Parameter,
     Run,
     Sequential,
+    incremental,
 )
 from ..models import ModelSettings
 from ..models.transformer import Block
@@ -68,6 +69,7 @@ class ViewAttention(CrossAttention):
         self.view = view
         self.views = views
 
+    @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         memory = run.require_memory()
         tokens = len(memory.states) // self.views

@@ -30,6 +30,7 @@ from ..layers import (
     Sigmoid,
     Tanh,
     Unembedding,
+    incremental,
 )
 from ..layers.fusions import activated
 from ..ops.contract import check_ids
@@ -127,6 +128,7 @@ class MultiplicativeUnit(Layer):
 class StackOnEncoder(Layer):
     """y[t] = [x[t], memory[t]]: position t gets the encoder's column t, and zeros past its end."""
 
+    @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         memory = run.require_memory()
         packing = run.packing_of(x)

@@ -27,6 +27,7 @@ def sinusoid_table(rows: int, width: int, like: Array, base: float = BASE) -> Ar
     return _table(array_module(like), like.dtype, rounded, width, float(base))
 
 
+@op(like="...")
 def sinusoids(positions: Ids, width: int, like: Array, base: float = BASE) -> Array:
     """PE[p, 2i] = sin(p / base^(2i / width)), and PE[p, 2i + 1] is the cosine."""
     table = sinusoid_table(positions.max(initial=0) + 1, width, like, base)

@@ -41,7 +41,7 @@ SHARDED = {
 def test_threads_do_not_change_the_gradient(monkeypatch, name, d):
     monkeypatch.setattr(trainer_module, "THREAD_VALUES", 1)
     layer, batch, _, _ = SHARDED[name](d)
-    model, objective = getattr(layer, "model", layer), getattr(layer, "objective", None)
+    model, objective = getattr(layer, "model", layer), vars(layer).get("objective")
     model.initialize(d.seed, np.float64)
     if name == "ParallelLoss ctc" or name == "ParallelLoss canvas":
         model.config = model.config.changed(canvas_extra=6)  # training leaves out what does not fit
