@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from minitrans import Packing, Sequences, ops, use_kernels
 from minitrans.ops import Window, updates
+from minitrans.ops.attention import one_head
+from minitrans.ops.ctc import best_path
 from tests.support.toys import draws
 
 
@@ -126,6 +128,34 @@ def test_ctc_equals_the_sum_over_paths(d):
     losses, found = ops.ctc(log_probs, Packing([4]), Sequences.of([target]))
     assert_allclose(losses, [-np.log(total)])
     assert_allclose(found, posterior / total, atol=1e-12)
+
+
+@given(draws)
+def test_the_best_ctc_path_is_the_likeliest_that_spells_the_target(d):
+    targets = [d.ids(d.size(0, 2), 3, 1).tolist() for _ in range(2)]
+    slots = Packing([d.size(3, 5) for _ in targets])
+    log_probs = ops.log_softmax(d.normal(slots.tokens, 3))
+    found = slots.split(best_path(log_probs, slots, Sequences.of(targets)))
+    for path, target, own in zip(found, targets, slots.split(log_probs), strict=True):
+        paths = itertools.product(range(3), repeat=len(own))
+        spelling = [p for p in paths if [t for t, _ in itertools.groupby(p) if t] == target]
+        assert tuple(path) == max(spelling, key=lambda p, own=own: own[range(len(p)), p].sum())
+
+
+@given(draws)
+def test_packed_attention_is_one_head_for_each_head_and_sequence(d):
+    queries, heads, w, causal = d.packing(), d.size(1, 3), d.size(), d.flag()
+    keys = Packing(queries.lengths + d.ids(len(queries), 3))
+    (q, dy), (k, v) = d.normal(2, queries.tokens, heads * w), d.normal(2, keys.tokens, heads * w)
+    y = ops.attention(q, k, v, queries, keys, heads, causal)
+    dq, dk, dv = ops.attention_backward(dy, q, k, v, queries, keys, heads, causal)
+    for s, h in itertools.product(range(len(queries)), range(heads)):
+        n, m = (
+            np.s_[p.offsets[s] : p.offsets[s + 1], h * w : (h + 1) * w] for p in (queries, keys)
+        )
+        wanted, backward = one_head(q[n], k[m], v[m], causal)
+        for ours, bare in zip((y[n], dq[n], dk[m], dv[m]), (wanted, *backward(dy[n])), strict=True):
+            assert_allclose(ours, bare, atol=1e-12)
 
 
 def test_ctc_of_two_uniform_slots():
