@@ -17,7 +17,7 @@ from .columns import Columns
 from .corpus import chunks_of_blocks
 from .fields import SEPARATOR
 from .inputs import Input, find_inputs
-from .lines import lines_of_blocks, split_lines
+from .lines import as_if_read, lines_of_blocks, split_lines
 from .objects import cell_text, is_labelled, is_row, object_table
 from .picking import Cells, aligned_pairs, one_line, pick, source_of
 from .reading import Reading, Rows
@@ -119,7 +119,8 @@ def load_corpus(
         if one.has_text and (raw or not (one.is_table or columns is not None)):
             texts.append(one)
         elif isinstance(one.value, list) and all(isinstance(text, str) for text in one.value):
-            texts += [Input(value=text or "\n") for text in one.value]
+            lines = (text.removesuffix("\n") + "\n" for text in one.value)
+            texts.append(Input(value=as_if_read("".join(lines))))
         else:
             rows, reading = pick(one.table, "text", columns, header, reading)
             texts.append(Input(value="".join(f"{cells[0]}\n" for cells in rows if cells)))
@@ -162,7 +163,7 @@ def as_sources(
     if isinstance(data, list) and any(item is None for item in data):
         raise InputError("sentences must come as a list of strings, and one is None")
     if not is_labelled(data):
-        items = data.to_pylist() if hasattr(data, "to_pylist") else data
+        items = data.to_pylist() if hasattr(type(data), "to_pylist") else data
         data = list(items) if is_row(items) else [items]
         if not any(map(is_row, data)):
             return list(map(cell_text, data))

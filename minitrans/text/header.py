@@ -28,6 +28,7 @@ OTHER_NAMES = """
     eng deu ger fra spa ita rus cmn zho jpn 英文 中文 英语 汉语 文本 标签
 """
 USUAL_NAMES = frozenset(f"{SOURCE_NAMES} {TARGET_NAMES} {OTHER_NAMES}".split())
+LONE_NAMES = f"{SOURCE_NAMES} text sentence sentences word words name names title".split()
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 WORD = re.compile(r"[^\W\d][\w-]{0,29}")
 
@@ -83,7 +84,7 @@ def shown(row: Row) -> str:
 
 def _looks_named(row: Row, below: list[Row]) -> bool:
     usual = _usual_names(row)
-    if len(usual) >= min(2, row.filled):
+    if len(usual) > 1 or (row.filled == 1 and fold("".join(row.cells)) in LONE_NAMES):
         return True
     columns = [[other.cell(i) for other in below] for i in range(len(row.cells))]
     if row.filled > 1 and row.cells == [str(i) for i in range(len(row.cells))]:
@@ -94,9 +95,14 @@ def _looks_named(row: Row, below: list[Row]) -> bool:
         return False
     if any(all(map(NUMBER.fullmatch, cells)) for cells in columns):
         return True
-    named = (cells for name, cells in zip(row.cells, columns, strict=True) if name)
-    phrases = any(sum(map(bool, map(WORD.fullmatch, c))) <= len(c) // 100 for c in named)
-    return phrases and (row.filled > 2 or bool(usual))
+    phrases = any(map(_heads_phrases, row.cells, columns))
+    return phrases and row.filled > 1 and (row.filled > 2 or bool(usual))
+
+
+def _heads_phrases(name: str, cells: list[str]) -> bool:
+    """Whether a column has next to no bare words, and never that word."""
+    bare = sum(bool(WORD.fullmatch(cell)) for cell in cells)
+    return bool(name) and bare <= len(cells) // 100 and name not in WORD.findall(" ".join(cells))
 
 
 def _usual_names(row: Row) -> set[str]:

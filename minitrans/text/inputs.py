@@ -77,14 +77,16 @@ class Input:
 
 def find_inputs(data: Any, encoding: str | None, like: Reading, is_text: bool) -> list[Input]:
     """If `is_text`, strings that name no files are the text itself."""
-    if hasattr(data, "read") and not is_labelled(data):  # an open file
-        content = data.read()
-        return [Input(value=as_if_read(cell_text(content)))]
+    if callable(getattr(data, "read", None)):  # an open file
+        with failing_to_read("the data"):
+            content = data.read()
+            text = content if isinstance(content, str) else content.decode(encoding or "utf-8")
+        return [Input(value=as_if_read(text))]
     if isinstance(data, str) and _is_content(data, is_text):
         return [Input(value=as_if_read(data))]
     if isinstance(data, str | os.PathLike):
         data, is_text = [data], False
-    if is_labelled(data) or hasattr(data, "to_pylist") or not is_row(data):
+    if is_labelled(data) or hasattr(type(data), "to_pylist") or not is_row(data):
         return [Input(value=data)]
     items = list(data)
     if not items:
@@ -92,8 +94,9 @@ def find_inputs(data: Any, encoding: str | None, like: Reading, is_text: bool) -
     if all(map(is_labelled, items[:20])) and not isinstance(items[0], Mapping):  # DataFrames
         return [Input(value=item) for item in items]
     if not _are_paths(items, is_text):
-        lines = not is_text and all(isinstance(item, str) and "\t" in item for item in items[:1])
-        return [Input(value="\n".join(item.rstrip("\r\n") for item in items) if lines else items)]
+        if not is_text and all(isinstance(item, str) for item in items):  # the lines of a table
+            return [Input(value="\n".join(item.rstrip("\r\n") for item in items))]
+        return [Input(value=items)]
     return [
         Input(file, None, encoding or _remembered_encoding(file, like), file != Path(item))
         for item in items
@@ -154,14 +157,15 @@ def _library(module: str, extra: str, name: str) -> Any:
 
 
 def _workbook(name: str, file: io.BytesIO) -> Table:
-    """The first visible sheet that holds anything."""
+    """The visible sheet with the most rows, as others tend to hold a title or notes."""
     calamine = _library("python_calamine", "excel", name)
     book = calamine.load_workbook(file)
     visible = (s for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible)
-    sheets = [s for s in (book.get_sheet_by_name(sheet.name) for sheet in visible) if s.height]
-    if len(sheets) > 1:
-        notice(f"{name} has {len(sheets)} sheets, and only the first, {sheets[0].name!r}, is read")
-    rows = enumerate(sheets[0].to_python(skip_empty_area=False) if sheets else [], 1)
+    sheets = [book.get_sheet_by_name(sheet.name) for sheet in visible]
+    longest = max(sheets, key=lambda sheet: sheet.height)
+    if (filled := sum(sheet.height > 0 for sheet in sheets)) > 1:
+        notice(f"{name} has {filled} sheets, and only the longest, {longest.name!r}, is read")
+    rows = enumerate(longest.to_python(skip_empty_area=False), 1)
     return Table.of(name, (Row(n, list(map(cell_text, row))) for n, row in rows), unit="row")
 
 

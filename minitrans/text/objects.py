@@ -75,7 +75,7 @@ def cell_text(value: Any) -> str:
 def is_labelled(data: Any) -> bool:
     """Whether an object has columns of its own, as a DataFrame, an Arrow table or a dict does."""
     fields = getattr(getattr(data, "dtype", None), "names", None)
-    return isinstance(data, Mapping) or hasattr(data, "columns") or bool(fields)
+    return isinstance(data, Mapping) or hasattr(type(data), "columns") or bool(fields)
 
 
 def is_row(value: Any) -> bool:
@@ -95,14 +95,14 @@ def object_table(data: Any, name: str = "the data", text: ToText = cell_text) ->
 
 def _rows(data: Any, name: str) -> Any:
     """Rows by position, never by index. No library is imported: each is known by its methods."""
-    if hasattr(data, "itertuples"):  # pandas
+    if hasattr(type(data), "itertuples"):  # pandas
         names, rows = list(data.columns), data.itertuples(index=False, name=None)
         if len(set(names)) < len(names):
             raise InputError(f"{name} has several columns of the same name; rename or drop them")
         numbered = all(isinstance(label, numbers.Integral) for label in names)
         return rows if numbered else (dict(zip(names, row, strict=True)) for row in rows)
     for method in ("to_pylist", "to_dicts"):  # Arrow, Polars
-        if hasattr(data, method):
+        if hasattr(type(data), method):
             return list(getattr(data, method)())
     if isinstance(data, np.ndarray) and data.dtype.names:
         return (dict(zip(data.dtype.names, row, strict=True)) for row in data.tolist())

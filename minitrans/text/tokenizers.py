@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from . import bpe
-from .corpus import chunks, code_points
+from .corpus import CHUNK, chunks, code_points
 from .style import Style, case_of
 
 KINDS = ("chars", "bytes", "words", "bpe")
@@ -64,16 +64,28 @@ class Tokenizer(ABC):
     def encode_all(self, texts: Iterable[str]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """The ids of all texts end to end; text i is `ids[offsets[i] : offsets[i + 1]]`."""
         ids = array("i")  # grows in place, where joining parts would need twice the memory
-        offsets, fields = [0], self.style.fields
+        offsets = [0]
+        encode = self._text_ids if self.style.fields.columns == 1 else self._field_ids
         for text in texts:
-            for part in fields.parts(text):
-                if fields.is_symbol(part):
-                    ids.append(self._id_of.get(self.style.normalized(part), UNKNOWN))
-                    continue
-                for chunk in chunks(self._prepare(part)):
-                    ids.frombytes(self._encode_chunk(chunk))
+            ids.frombytes(encode(text))
             offsets.append(len(ids))
         return np.frombuffer(ids, np.int32), np.array(offsets, np.int64)
+
+    def _text_ids(self, text: str) -> bytes:
+        text = self._prepare(text)
+        if len(text) <= CHUNK:
+            return self._encode_chunk(text)
+        return b"".join(map(self._encode_chunk, chunks(text)))
+
+    def _field_ids(self, source: str) -> bytes:
+        fields = self.style.fields
+        return b"".join(
+            self._token_id(part) if fields.is_symbol(part) else self._text_ids(part)
+            for part in fields.parts(self.style.normalized(source))
+        )
+
+    def _token_id(self, token: str) -> bytes:
+        return array("i", [self._id_of.get(token, UNKNOWN)]).tobytes()
 
     def encode_long(self, text: Iterable[str]) -> NDArray[Any]:
         """The ids of a text that comes in chunks, in the narrowest type that holds them."""
@@ -110,7 +122,7 @@ class Tokenizer(ABC):
     def units(self, text: str) -> list[str]:
         """The text of each id that `encode` gives, even where the id is the unknown symbol."""
         fields, units = self.style.fields, []
-        for part in map(self.style.normalized, fields.parts(text)):
+        for part in fields.parts(self.style.normalized(text)):
             units += [part] if fields.is_symbol(part) else self._units(part)
         return units
 
@@ -120,7 +132,7 @@ class Tokenizer(ABC):
     def unknown_units(self, text: str) -> list[str]:
         """The characters, words or tags of a text that have no id."""
         fields, unknown = self.style.fields, []
-        for part in map(self.style.normalized, fields.parts(text)):
+        for part in fields.parts(self.style.normalized(text)):
             if not fields.is_symbol(part):
                 unknown += self._unknown_units(part)
             elif part not in self._id_of:
@@ -300,11 +312,13 @@ class BpeTokenizer(Tokenizer):
         return b"".join(map(self._encode_word, bpe.WORD.findall(text)))
 
     def _word_ids(self, word: str) -> bytes:
+        if self._added.isdisjoint(word):
+            return self._model.encode_word(word)
         ids, start = [], 0
-        for i, character in enumerate(word if self._added else ""):
+        for i, character in enumerate(word):
             if character in self._added:
                 ids.append(self._model.encode_word(word[start:i]))
-                ids.append(array("i", [self._id_of[character]]).tobytes())
+                ids.append(self._token_id(character))
                 start = i + 1
         return b"".join([*ids, self._model.encode_word(word[start:])])
 

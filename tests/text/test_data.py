@@ -78,6 +78,7 @@ def test_any_other_first_row_is_data_with_a_notice(file, capsys, first, columns)
     [
         ("Satz,Note\ngut,1\nschlecht,6\n", 2),
         ("0,1\n1,2\n2,3\n", 3),
+        ("big,big,ADJ\nbig,bigger,ADJ;CMPR\ngo,went,V;PST\n", 3),
         ("Hello,Hallo\nGo on.,Mach weiter.\nNot yet.,Noch nicht.\n", 3),
         ("Satz,Antwort,Ort\nGo on.,Mach weiter.,a\nNot yet.,Noch nicht.,b\n", 2),
     ],
@@ -119,7 +120,7 @@ def test_a_workbook_reads_as_it_shows(tmp_path, capsys):
     rows = [["Colours"], [], ["en", "de"], *PAIRS, [12, 1.5], [datetime.date(2024, 5, 3), "x"]]
     for row in rows:
         book.active.append(row)
-    book.create_sheet("Notes").append(["a note"])
+    book.create_sheet("Notes", 0).append(["a note"])
     book.save(tmp_path / "a.xlsx")
     assert load_pairs(tmp_path / "a.xlsx") == [*PAIRS, ("12", "1.5"), ("2024-05-03", "x")]
     assert "2 sheets" in capsys.readouterr().err
@@ -278,6 +279,7 @@ def test_a_list_is_lines_or_one_column(file):
     ]:
         assert load_items(data) == SOURCES
     assert load_items(FRAME, "en") == SOURCES
+    assert load_items(file("b.csv", "it\nis\n")) == ["it", "is"]
     with pytest.raises(InputError, match=r"several columns.*--columns"):
         load_items(FRAME)
 
