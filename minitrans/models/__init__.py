@@ -8,6 +8,7 @@ from .bytenet import ByteNet
 from .config import ModelSettings, Vocabulary
 from .nat import NAT
 from .rnn import RNN
+from .transducer import Transducer
 from .transformer import Transformer
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ ARCHITECTURES: dict[str, type[Model]] = {
     "bytenet": ByteNet,
     "nat": NAT,
     "rnn": RNN,
+    "transducer": Transducer,
 }
 
 __all__ = [
@@ -28,6 +30,7 @@ __all__ = [
     "Model",
     "ModelConfig",
     "ModelSettings",
+    "Transducer",
     "Transformer",
     "Vocabulary",
     "build_model",

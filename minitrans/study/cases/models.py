@@ -121,6 +121,8 @@ MODEL_CASES: dict[str, Callable[[Draw], Case]] = {
     "RNN": _case(arch="rnn", attention="location"),
     "RNN copy": _case(arch="rnn", copy=True),
     "RNN lm": _case(pairs=False, arch="rnn"),
+    "Transducer": _case(arch="transducer", heads=1, width=4, token_dropout=0.2),
+    "Transducer two heads": _case(arch="transducer", heads=2, width=4),
 }
 LOSS_CASES: dict[str, Callable[[Draw], Case]] = {
     "TeacherForcing": _case(_PLAIN),
