@@ -6,9 +6,9 @@ import math
 import os
 import platform
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -17,12 +17,14 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from .backend import Ids
+from .backend import Ids, kernels_for, kernels_on
 from .errors import InputError
 from .limits import MAX_THREADS
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_in_team = contextvars.ContextVar("in_team", default=False)  # then no thread is free
 
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -61,15 +63,20 @@ class Workers:
         self._stack.close()
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """The results in order. Thread t takes items t, t + threads, and so on."""
+        """The results in order. With t threads, each takes every t-th item.
+
+        If there are threads to spare, each item gets a team of them.
+        """
         results: list[Any] = [None] * len(items)
+        threads = 1 if _in_team.get() else max(1, min(self.threads, len(items)))
 
         def work(first: int) -> None:
-            with np.errstate(all="ignore"):  # what is not finite is reported by name, later
-                for i in range(first, len(items), self.threads):
+            # What is not finite is reported by name, later.
+            with self.team(self.threads // threads), np.errstate(all="ignore"):
+                for i in range(first, len(items), threads):
                     results[i] = function(items[i])
 
-        others = range(1, min(self.threads, len(items)))
+        others = range(1, threads)
         futures = [self._pool.submit(contextvars.copy_context().run, work, t) for t in others]
         try:
             work(0)
@@ -78,6 +85,22 @@ class Workers:
         for future in futures:
             future.result()
         return results
+
+    @contextmanager
+    def team(self, threads: int | None = None) -> Iterator[None]:
+        """Within this block, large ops are split among that many threads, or all of them."""
+        threads = threads or self.threads
+        if threads == 1 or _in_team.get() or not (kernels_on.get() and kernels_for(np)):
+            yield
+            return
+        from minitrans_kernels.cpu import sharing
+
+        token = _in_team.set(True)
+        try:
+            with sharing.team(threads, self._pool.submit):
+                yield
+        finally:
+            _in_team.reset(token)
 
 
 def even_cuts(sizes: Ids, parts: int) -> list[tuple[int, int]]:

@@ -8,9 +8,21 @@ from typing import Any
 import numpy as np
 
 from .dots import dots
-from .jit import BOOL, INDEX, INT, NOTHING, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, kernel
-from .product import product
-from .scratch import TILE, scratch_for
+from .jit import (
+    BOOL,
+    INDEX,
+    INT,
+    NOTHING,
+    ROWS,
+    ROWS_OUT,
+    VIEW,
+    VIEW_OUT,
+    Array,
+    helper,
+)
+from .product import GRAIN, product
+from .scratch import TILE
+from .sharing import own, shared_kernel
 from .simd import (
     LANES,
     below,
@@ -175,49 +187,62 @@ def attend(q: Array, k: Array, v: Array, heads: int, causal: bool, y: Array, p: 
         _attend_head(q, k, v, h, heads, causal, y, y[:0], p)
 
 
-@kernel(ROWS, ROWS, ROWS, INDEX, INDEX, INDEX, INT, BOOL, ROWS_OUT, ROWS_OUT, ROWS_OUT)
+@shared_kernel(*[ROWS] * 3, *[INDEX] * 3, INT, BOOL, *[ROWS_OUT] * 3)
 def _forward(
-    q: Array, k: Array, v: Array, offsets: Array, key_starts: Array, key_lengths: Array,
-    heads: int, causal: bool, y: Array, logs: Array, p: Array,
+    part: int, parts: int, q: Array, k: Array, v: Array,
+    offsets: Array, key_starts: Array, key_lengths: Array,
+    heads: int, causal: bool, y: Array, logs: Array, scratch: Array,
 ) -> None:  # fmt: skip
+    p = matrix(scratch, part * scratch.shape[1], scratch.shape[1] // TILE, TILE)
     for s in range(len(key_starts)):
-        own = slice(offsets[s], offsets[s + 1])
+        rows = slice(offsets[s], offsets[s + 1])
         keys = slice(key_starts[s], key_starts[s] + key_lengths[s])
-        if not len(logs):
-            attend(q[own], k[keys], v[keys], heads, causal, y[own], p)
-            continue
-        for h in range(heads):
-            _attend_head(q[own], k[keys], v[keys], h, heads, causal, y[own], logs[own], p)
+        if len(logs) or rows.stop - rows.start != 1:
+            for h in range((part - s * heads) % parts, heads, parts):
+                _attend_head(q[rows], k[keys], v[keys], h, heads, causal, y[rows], logs[rows], p)
+        elif s % parts == part:
+            attend(q[rows], k[keys], v[keys], heads, causal, y[rows], p)
 
 
-@kernel(*[ROWS] * 6, INDEX, INDEX, INDEX, BOOL, *[ROWS_OUT] * 5)
+@shared_kernel(*[ROWS] * 6, *[INDEX] * 3, BOOL, *[ROWS_OUT] * 4)
 def _backward(
-    dy: Array, y: Array, logs: Array, q: Array, k: Array, v: Array,
+    part: int, parts: int, dy: Array, y: Array, logs: Array, q: Array, k: Array, v: Array,
     offsets: Array, key_starts: Array, key_lengths: Array, causal: bool,
-    dq: Array, dk: Array, dv: Array, p: Array, ds: Array,
+    dq: Array, dk: Array, dv: Array, scratch: Array,
 ) -> None:  # fmt: skip
-    heads = logs.shape[1]
+    """A part takes whole heads, because sequences may share their keys."""
+    heads, half = logs.shape[1], scratch.shape[1] // 2
     width = q.shape[1] // heads
+    p = matrix(scratch, 2 * part * half, half // TILE, TILE)
+    ds = matrix(scratch, (2 * part + 1) * half, half // TILE, TILE)
     for s in range(len(key_starts)):
         stop = offsets[s + 1]
-        for h in range(heads):
+        for h in range(part, heads, parts):
             head = slice(h * width, (h + 1) * width)
             for top in range(offsets[s], stop, TILE):
-                own = slice(top, min(top + TILE, stop))
-                seen = _seen(own.stop, stop, key_lengths[s], causal)
+                rows = slice(top, min(top + TILE, stop))
+                seen = _seen(rows.stop, stop, key_lengths[s], causal)
                 keys = slice(key_starts[s], key_starts[s] + seen)
                 _tile_backward(
-                    dy[own, head], y[own, head], logs[own, h : h + 1],
-                    q[own, head], k[keys, head], v[keys, head], causal,
-                    dq[own, head], dk[keys, head], dv[keys, head], p, ds,
+                    dy[rows, head], y[rows, head], logs[rows, h : h + 1],
+                    q[rows, head], k[keys, head], v[keys, head], causal,
+                    dq[rows, head], dk[keys, head], dv[keys, head], p, ds,
                 )  # fmt: skip
+
+
+def _plan(q: Array, keys: Any, tiles: int) -> tuple[int, Array]:
+    """How many threads to use, and for each of them room for that many tiles of weights."""
+    threads = max(1, min(len(own.board), q.size * keys.longest * 4 // GRAIN))
+    return threads, np.empty((threads, tiles * keys.longest * TILE), np.float32)
 
 
 def _attention(
     q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool, logs: Array
 ) -> Array:
-    y, p = np.empty_like(q), scratch_for(keys.longest, heads)
-    _forward(q, k, v, queries.offsets, keys.starts, keys.lengths, heads, causal, y, logs, p)
+    y = np.empty_like(q)
+    threads, scratch = _plan(q, keys, -(-heads // TILE))
+    spans = queries.offsets, keys.starts, keys.lengths
+    _forward(threads, q, k, v, *spans, heads, causal, y, logs, scratch)
     return y
 
 
@@ -239,7 +264,7 @@ def attention_with_totals_backward(
     queries: Any, keys: Any, heads: int, causal: bool,
 ) -> tuple[Array, Array, Array]:  # fmt: skip
     dq, dk, dv = np.empty_like(q), np.zeros(k.shape, np.float32), np.zeros(v.shape, np.float32)
-    p, ds = np.empty((2, keys.longest, TILE), np.float32)
+    threads, scratch = _plan(q, keys, 2)
     spans = queries.offsets, keys.starts, keys.lengths
-    _backward(dy, y, logs, q, k, v, *spans, causal, dq, dk, dv, p, ds)
+    _backward(threads, dy, y, logs, q, k, v, *spans, causal, dq, dk, dv, scratch)
     return dq, dk, dv

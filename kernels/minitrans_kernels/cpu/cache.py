@@ -10,6 +10,7 @@ import pickle
 import sys
 import uuid
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,11 @@ def folders() -> list[Path]:
     return [_HERE / "__pycache__", Path(user_cache_dir("minitrans", appauthor=False))]
 
 
+@cache
+def _announce() -> None:
+    print("Compiling the CPU kernels. This happens once.", file=sys.stderr, flush=True)
+
+
 class KernelCache(NullCache):  # type: ignore[misc]
     """What Numba asks before it compiles `function`, and tells afterwards."""
 
@@ -51,6 +57,7 @@ class KernelCache(NullCache):  # type: ignore[misc]
                 checksum, code = saved[:_CHECKSUM], saved[_CHECKSUM:]
                 if hashlib.sha256(code).digest() == checksum:
                     return CompileResult._rebuild(context, *pickle.loads(code))
+        _announce()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .jit import Array
-from .linear import gather_rows, gather_rows_backward, linear_backward, linear_into
+from .linear import gather_rows, gather_rows_backward, linear, linear_backward
 
 _RUN = 1024
 
@@ -22,9 +22,8 @@ def _runs(x: Array, taps: Array, kernel: int) -> Iterator[tuple[slice, Array, Ar
 def convolve(x: Array, weight: Array, bias: Array | None, packing: Any, window: Any) -> Array:
     taps, (kernel, inputs, outputs) = window.taps(packing), weight.shape
     y = np.empty((len(taps) // kernel, outputs), np.float32)
-    start = y[:0] if bias is None else bias[None]
     for rows, _, side_by_side in _runs(x, taps, kernel):
-        linear_into(side_by_side, weight.reshape(kernel * inputs, outputs), y[rows], start)
+        linear(side_by_side, weight.reshape(kernel * inputs, outputs), bias, y[rows])
     return y
 
 

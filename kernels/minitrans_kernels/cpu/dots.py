@@ -5,7 +5,7 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
-from .simd import FLOATS, I64, LANES, VECTOR, Matrix, call, counted, primitive, shuffle
+from .simd import FLOATS, I64, LANES, VECTOR, Matrix, counted, multiply_add, primitive, shuffle
 
 FEW, AT_ONCE = 5, LANES // 4  # a tile of `few_dots`: rows of x, and rows of the table
 
@@ -14,22 +14,38 @@ def _products(builder: Any, x: Matrix, own: list[Any], table: Matrix, lines: lis
     """x[i] . table[line] for each i and then each line, packed into the lanes of registers."""
     zero = FLOATS(None)
     totals = [[cgutils.alloca_once_value(builder, zero) for _ in lines] for _ in own]
-    with cgutils.for_range_slice(builder, I64(0), x.columns, I64(LANES)) as (j, _):
-        rights = [table.load_masked(line, j, zero) for line in lines]
+
+    def add_terms(j: Any, load: Any) -> None:
+        rights = [load(table, line, j) for line in lines]
         for line in lines if len(own) > 1 else ():  # then the processor does not look far enough
             table.prefetch(builder.add(line, I64(16)), j)
         for i, row in zip(own, totals, strict=True):
-            left = x.load_masked(i, j, zero)
+            left = load(x, i, j)
             for right, total in zip(rights, row, strict=True):
-                terms = left, right, builder.load(total)
-                builder.store(call(builder, f"fmuladd.v{LANES}f32", FLOATS, *terms), total)
+                builder.store(multiply_add(builder, left, right, builder.load(total)), total)
+
+    whole = builder.and_(x.columns, I64(-LANES))
+    with cgutils.for_range_slice(builder, I64(0), whole, I64(LANES)) as (j, _):
+        add_terms(j, Matrix.load_whole)
+    with builder.if_then(builder.icmp_signed("<", whole, x.columns), likely=False):
+        add_terms(whole, Matrix.load_masked)
     sums = [builder.load(total) for row in totals for total in row]
     sums += [zero] * (-len(sums) % LANES)
-    halves = [list(range(start, 2 * LANES, 2)) for start in (0, 1)]
-    for _ in range(LANES.bit_length() - 1):  # adding neighbouring lanes packs two registers in one
+    for level in range(LANES.bit_length() - 1):  # adding neighbours packs two registers in one
+        halves = [_neighbours(level, odd) for odd in (0, 1)]
         pairs = zip(sums[::2], sums[1::2], strict=True)
         sums = [builder.fadd(*(shuffle(builder, a, b, h) for h in halves)) for a, b in pairs]
     return sums
+
+
+def _neighbours(level: int, odd: int) -> list[int]:
+    """The even or odd lanes of two registers, in an order that is one instruction everywhere.
+
+    The first two levels stay within groups of four lanes. The later ones move whole groups.
+    """
+    if level < 2:
+        return [g + odd + lane for g in range(0, LANES, 4) for lane in (0, 2, LANES, LANES + 2)]
+    return [g + lane for g in range(4 * odd, 2 * LANES, 8) for lane in range(4)]
 
 
 @primitive(VECTOR)

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from .jit import FLOAT, INT, ROW, ROW_OUT, ROWS, ROWS_OUT, Array, helper, kernel
+from .jit import FLOAT, INT, ROW, ROW_OUT, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, kernel
 from .linear import linear
+from .sharing import VALUES, shared_kernel, span
 from .simd import LANES, below, exp, load, store
 
 RELU, GELU, TANH, SIGMOID, SILU = range(5)
@@ -28,7 +29,7 @@ def _gelu_gate(x: Array) -> Array:
     return sigmoid_lanes(x * (_GELU_SLOPE + _GELU_SLOPE * 0.044715 * x * x))
 
 
-@kernel(INT, ROWS, ROWS_OUT)
+@helper(INT, VIEW, VIEW_OUT)
 def activate(kind: int, x: Array, y: Array) -> None:
     for j in range(0, x.shape[1], LANES):
         v = load(x, 0, j)
@@ -42,9 +43,16 @@ def activate(kind: int, x: Array, y: Array) -> None:
             store(y, 0, j, tanh_lanes(v) if kind == TANH else sigmoid_lanes(v))
 
 
-@kernel(INT, ROWS, ROWS, ROWS_OUT)
-def _activate_backward(kind: int, dy: Array, x: Array, dx: Array) -> None:
-    for j in range(0, x.shape[1], LANES):
+@shared_kernel(INT, ROWS, ROWS_OUT)
+def _activate(part: int, parts: int, kind: int, x: Array, y: Array) -> None:
+    some = span(x.shape[1], 16, part, parts)
+    activate(kind, x[:, some], y[:, some])
+
+
+@shared_kernel(INT, ROWS, ROWS, ROWS_OUT)
+def _activate_backward(part: int, parts: int, kind: int, dy: Array, x: Array, dx: Array) -> None:
+    some = span(x.shape[1], 16, part, parts)
+    for j in range(some.start, some.stop, LANES):
         v, d = load(x, 0, j), load(dy, 0, j)
         if kind == RELU:
             store(dx, 0, j, below(0.0, v, d, 0.0))
@@ -60,13 +68,15 @@ def _activate_backward(kind: int, dy: Array, x: Array, dx: Array) -> None:
 
 def _forward(kind: int, x: Array) -> Array:
     y = np.empty_like(x)
-    activate(kind, x.reshape(1, -1), y.reshape(1, -1))
+    _activate(x.size // VALUES, kind, x.reshape(1, -1), y.reshape(1, -1))
     return y
 
 
 def _backward(kind: int, dy: Array, x: Array) -> Array:
     dx = np.empty_like(x)
-    _activate_backward(kind, dy.reshape(1, -1), x.reshape(1, -1), dx.reshape(1, -1))
+    _activate_backward(
+        x.size // VALUES, kind, dy.reshape(1, -1), x.reshape(1, -1), dx.reshape(1, -1)
+    )
     return dx
 
 
@@ -80,7 +90,8 @@ def linear_activation(
     before = linear(x, weight, bias)
     if activation == "gelu":
         return gelu(before), before
-    activate(RELU, before.reshape(1, -1), before.reshape(1, -1))
+    flat = before.reshape(1, -1)
+    _activate(flat.size // VALUES, RELU, flat, flat)
     return before, before
 
 

@@ -1,13 +1,14 @@
 """How the CPU kernels are compiled: once, cached on disk, and free of the GIL."""
 
-import sys
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeAlias
 
 import numba
 import numpy as np
+from llvmlite import binding
 from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from .cache import KernelCache
 
@@ -26,6 +27,7 @@ VIEW = types.Array(types.float32, 2, "A", readonly=True)  # any strides, such as
 VIEW_OUT = types.Array(types.float32, 2, "A")
 INDEX = types.Array(types.int64, 1, "C", readonly=True)
 INDEX_OUT = types.Array(types.int64, 2, "C")
+BOARD = types.Array(types.int64, 2, "C")  # see sharing.py
 FLOAT, INT, BOOL = types.float32, types.int64, types.boolean
 NOTHING = np.empty((0, 0), np.float32)  # in place of an array that is not given
 
@@ -38,50 +40,64 @@ _OPTIONS = {
 }
 
 
-def helper(*arguments: Any) -> Compiler:
-    """Compile a function that only kernels call. Given types, it is compiled for those alone."""
+def helper(*kinds: Any) -> Compiler:
+    """Compile a function that only kernels call.
+
+    Without types, each caller gets a copy, which suits a small function. Given types, it is
+    compiled and cached once, and callers are linked to it by name.
+    """
 
     def decorate(function: Callable[..., Any]) -> Any:
-        compiled = numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
-        if arguments:
-            _unfixed.append((compiled, arguments))
-        return compiled
+        if not kinds:
+            return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+        compiled = _compile(function, kinds, no_cpython_wrapper=True)
+        (result,) = compiled.overloads.values()
+        name = f"{function.__module__}.{function.__name__}".replace(".", "_")
+        binding.add_symbol(name, result.library.get_pointer_to_function(result.fndesc.mangled_name))
+
+        def call(context: Any, builder: Any, values: list[Any]) -> Any:
+            convention, returns = context.call_conv, result.signature.return_type
+            kind = convention.get_function_type(returns, kinds)
+            callee = cgutils.get_or_insert_function(builder.module, kind, name)
+            status, value = convention.call_function(builder, callee, returns, kinds, values)
+            with cgutils.if_unlikely(builder, status.is_error):
+                convention.return_status_propagate(builder, status)
+            return value
+
+        return emitted(result.signature.return_type, kinds, call)
 
     return decorate
 
 
-def kernel(*arguments: Any) -> Compiler:
+def emitted(returns: Any, kinds: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+    """A Numba function whose LLVM code comes from `emit(context, builder, arguments)`."""
+
+    def typer(typing: Any, *given: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            values = zip(cgutils.unpack_tuple(builder, packed[0]), given, kinds, strict=True)
+            return emit(context, builder, [context.cast(builder, *value) for value in values])
+
+        fits = len(given) == len(kinds) and None not in map(typing.can_convert, given, kinds)
+        return (returns(types.StarArgTuple(given)), generate) if fits else None
+
+    function = intrinsic(typer)
+    function.emit = emit
+    return function
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper that is written into each of its callers, and so may return a view."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
+
+
+def kernel(*kinds: Any) -> Compiler:
     """Compile a function for Python to call, or load it from the cache."""
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-        compiled._cache = KernelCache(function)
-        with numba.core.event.install_listener("numba:compile", _OnCacheMiss()):
-            compiled.compile(arguments)
-        compiled.disable_compile()
-        return compiled
-
-    return decorate
+    return lambda function: _compile(function, kinds, nogil=True)
 
 
-_unfixed: list[tuple[Any, tuple[Any, ...]]] = []
-
-
-class _OnCacheMiss(numba.core.event.Listener):  # type: ignore[misc]
-    """Typed helpers wait until a kernel really is compiled, so a warm start never builds them."""
-
-    def on_start(self, event: Any) -> None:
-        _announce()
-        waiting = _unfixed.copy()
-        _unfixed.clear()
-        for compiled, arguments in waiting:
-            compiled.compile(arguments)
-            compiled.disable_compile()
-
-    def on_end(self, event: Any) -> None:
-        pass
-
-
-@cache
-def _announce() -> None:
-    print("Compiling the CPU kernels. This happens once.", file=sys.stderr, flush=True)
+def _compile(function: Callable[..., Any], kinds: tuple[Any, ...], **options: bool) -> Any:
+    compiled = numba.njit(**options, **_OPTIONS)(function)
+    compiled._cache = KernelCache(function)
+    compiled.compile(kinds)
+    compiled.disable_compile()
+    return compiled

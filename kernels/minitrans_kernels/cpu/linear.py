@@ -2,60 +2,15 @@
 
 import numpy as np
 
+from . import blas
 from .dots import AT_ONCE, FEW, dots, few_dots
-from .jit import BOOL, INDEX, NOTHING, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, kernel
-from .product import product
+from .jit import BOOL, INDEX, NOTHING, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, kernel
+from .product import product, product_part, worth
+from .sharing import shared_kernel, span
 from .simd import LANES, load, store
 
 
-@kernel(VIEW, VIEW, ROWS_OUT, ROWS)
-def linear_into(a: Array, b: Array, c: Array, start: Array) -> None:
-    product(a, b, c, start)
-
-
-@kernel(ROWS, ROWS, ROWS, BOOL, ROWS_OUT, ROWS_OUT, ROWS_OUT)
-def _backward(
-    dy: Array, x: Array, weight: Array, add: bool, dx: Array, dweight: Array, dbias: Array
-) -> None:
-    if len(dbias):
-        for top in range(0, len(dy), 16):
-            for j in range(0, dy.shape[1], LANES):
-                total = load(dbias, 0, j)
-                for i in range(top, min(top + 16, len(dy))):
-                    total += load(dy, i, j)
-                store(dbias, 0, j, total)
-    product(x.T, dy, dweight, dweight)
-    product(dy, weight.T, dx, dx if add else dx[:0])
-
-
-def linear(x: Array, weight: Array, bias: Array | None) -> Array:
-    y = np.empty((len(x), weight.shape[1]), np.float32)
-    linear_into(x, weight, y, NOTHING if bias is None else bias[None])
-    return y
-
-
-def linears(x: Array, weights: Array, biases: Array) -> tuple[Array, ...]:
-    return tuple(linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True))
-
-
-def linear_backward(
-    dy: Array, x: Array, weight: Array, dweight: Array | None, dbias: Array | None
-) -> Array:
-    return linears_backward([dy], x, [weight], [dweight], [dbias])
-
-
-def linears_backward(
-    dys: Array, x: Array, weights: Array, dweights: Array, dbiases: Array
-) -> Array:
-    dx, add = np.empty_like(x), False
-    for dy, weight, dweight, dbias in zip(dys, weights, dweights, dbiases, strict=True):
-        dweight = NOTHING if dweight is None else dweight
-        _backward(dy, x, weight, add, dx, dweight, NOTHING if dbias is None else dbias[None])
-        add = True
-    return dx
-
-
-@kernel(VIEW, ROWS, VIEW_OUT)
+@helper(VIEW, VIEW, VIEW_OUT)
 def against_rows(x: Array, table: Array, y: Array) -> None:
     if len(x) == 1:
         for first in range(0, len(table), LANES):
@@ -67,15 +22,86 @@ def against_rows(x: Array, table: Array, y: Array) -> None:
         product(x, table.T, y, y[:0])
 
 
-def dot_rows(x: Array, table: Array) -> Array:
-    y = np.empty((len(x), len(table)), np.float32)
-    against_rows(x, table, y)
+@shared_kernel(VIEW, VIEW, ROWS_OUT, ROWS)
+def _product(part: int, parts: int, a: Array, b: Array, c: Array, start: Array) -> None:
+    if len(a) <= FEW and not len(start) and a.strides[1] == b.strides[0] == 4:
+        some = span(c.shape[1], 16, part, parts)
+        against_rows(a, b.T[some], c[:, some])
+    else:
+        product_part(part, parts, a, b, c, start)
+
+
+def _linear_into(a: Array, b: Array, c: Array, start: Array) -> None:
+    """c = start + a b, as in `product`."""
+    if blas.TAKES_LARGE and blas.suits(a, b):
+        blas.product(a, b, c, start)
+    else:
+        _product(worth(len(a), b.size), a, b, c, start)
+
+
+@shared_kernel(ROWS, ROWS, ROWS, BOOL, ROWS_OUT, ROWS_OUT, ROWS_OUT)
+def _backward(
+    part: int, parts: int, dy: Array, x: Array, weight: Array,
+    add: bool, dx: Array, dweight: Array, dbias: Array,
+) -> None:  # fmt: skip
+    product_part(part, parts, dy, weight.T, dx, dx if add else dx[:0])
+    product_part(part, parts, x.T, dy, dweight, dweight)
+    some = span(dbias.shape[1], 16, part, parts)
+    for top in range(0, len(dy), 16):
+        for j in range(some.start, some.stop, LANES):
+            total = load(dbias, 0, j)
+            for i in range(top, min(top + 16, len(dy))):
+                total += load(dy, i, j)
+            store(dbias, 0, j, total)
+
+
+def linear(x: Array, weight: Array, bias: Array | None, y: Array = None) -> Array:
+    y = np.empty((len(x), weight.shape[1]), np.float32) if y is None else y
+    _linear_into(x, weight, y, NOTHING if bias is None else bias[None])
     return y
+
+
+def linears(x: Array, weights: Array, biases: Array) -> tuple[Array, ...]:
+    return tuple(linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True))
+
+
+def _backward_into(
+    dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array, dx: Array, add: bool
+) -> None:
+    dweight = NOTHING if dweight is None else dweight
+    dbias = NOTHING if dbias is None else dbias[None]
+    if blas.TAKES_LARGE and blas.suits(x, weight):
+        blas.product(dy, weight.T, dx, dx if add else NOTHING)
+        if len(dweight):
+            blas.product(x.T, dy, dweight, dweight)
+        dx = dweight = NOTHING  # that leaves the bias
+    _backward(worth(len(x), weight.size), dy, x, weight, add, dx, dweight, dbias)
+
+
+def linear_backward(
+    dy: Array, x: Array, weight: Array, dweight: Array | None, dbias: Array | None
+) -> Array:
+    dx = np.empty_like(x)
+    _backward_into(dy, x, weight, dweight, dbias, dx, False)
+    return dx
+
+
+def linears_backward(
+    dys: Array, x: Array, weights: Array, dweights: Array, dbiases: Array
+) -> Array:
+    dx = np.empty_like(x)
+    for i, dy in enumerate(dys):
+        _backward_into(dy, x, weights[i], dweights[i], dbiases[i], dx, i > 0)
+    return dx
+
+
+def dot_rows(x: Array, table: Array) -> Array:
+    return linear(x, table.T, None)
 
 
 def dot_rows_backward(dy: Array, x: Array, table: Array, dtable: Array | None) -> Array:
     if dtable is not None:
-        linear_into(dy.T, x, dtable, dtable)
+        _linear_into(dy.T, x, dtable, dtable)
     return linear(dy, table, None)
 
 

@@ -5,11 +5,12 @@ import math
 import numpy as np
 from numba import types
 
-from .jit import FLOAT, INDEX, INDEX_OUT, ROW, ROWS, ROWS_OUT, Array, helper, kernel
+from .jit import FLOAT, INDEX, INDEX_OUT, INT, ROW, ROW_OUT, ROWS, ROWS_OUT, Array, helper, kernel
+from .sharing import VALUES, shared_kernel, span
 from .simd import LANES, any_reaches, below, exp, lane_max, lane_sum, load, maximum, splat, store
 
 
-@helper()
+@helper(ROWS, INT, ROWS_OUT)
 def _powers(logits: Array, i: int, out: Array) -> tuple[float, float, float]:
     """Row i's maximum, the sum of e^(logit - maximum), and its mean. `out` may take the powers."""
     size, top, plain, total = logits.shape[1], splat(-np.inf), splat(0.0), 0.0
@@ -28,16 +29,17 @@ def _powers(logits: Array, i: int, out: Array) -> tuple[float, float, float]:
     return largest, total, lane_sum(plain) / size
 
 
-@kernel(ROWS, ROWS_OUT)
-def _summarise(logits: Array, out: Array) -> None:
-    for i in range(len(logits)):
+@shared_kernel(ROWS, ROWS_OUT)
+def _summarise(part: int, parts: int, logits: Array, out: Array) -> None:
+    rows = span(len(logits), 1, part, parts)
+    for i in range(rows.start, rows.stop):
         largest, total, mean = _powers(logits, i, out[:0])
         out[0, i], out[1, i] = largest + np.log(total), mean
 
 
 def _log_totals_and_means(logits: Array) -> Array:
     both = np.empty((2, len(logits)), np.float32)
-    _summarise(logits, both)
+    _summarise(logits.size // VALUES, logits, both)
     return both
 
 
@@ -51,32 +53,31 @@ def cross_entropy(logits: Array, targets: Array, smoothing: float) -> Array:
     return log_totals - picked + (np.float32(smoothing) * (picked - means) if smoothing else 0)
 
 
-@kernel(ROW, ROWS, INDEX, FLOAT, ROWS_OUT)
+@shared_kernel(ROW, ROWS, INDEX, FLOAT, ROW_OUT, ROWS_OUT)
 def _with_gradient(
-    shares: Array, logits: Array, targets: Array, smoothing: float, out: Array
-) -> float:
-    size, loss = logits.shape[1], 0.0
-    for i in range(len(logits)):
+    part: int, parts: int, shares: Array, logits: Array, targets: Array, smoothing: float,
+    losses: Array, out: Array,
+) -> None:  # fmt: skip
+    size, rows = logits.shape[1], span(len(logits), 1, part, parts)
+    for i in range(rows.start, rows.stop):
         largest, total, mean = _powers(logits, i, out)
         picked = logits[i, targets[i]]
         spread = smoothing * (picked - mean) if smoothing else 0.0
-        loss += shares[i] * (largest - picked + np.log(total) + spread)
+        losses[i] = shares[i] * (largest - picked + np.log(total) + spread)
         scale, floor = shares[i] / total, shares[i] * smoothing / size
         for j in range(0, size, LANES):
             store(out, i, j, load(out, i, j) * scale - floor)
         out[i, targets[i]] -= shares[i] * (1 - smoothing)
-    return loss
 
 
 def cross_entropy_with_gradient(
     logits: Array, targets: Array, shares: Array, smoothing: float
 ) -> tuple[Array, Array]:
-    dlogits = np.empty_like(logits)
+    losses, dlogits = np.empty(len(logits), np.float32), np.empty_like(logits)
     shares = np.ascontiguousarray(shares, np.float32)
-    loss = _with_gradient(
-        shares, logits, np.ascontiguousarray(targets, np.int64), smoothing, dlogits
-    )
-    return np.array([loss], np.float32), dlogits
+    targets = np.ascontiguousarray(targets, np.int64)
+    _with_gradient(logits.size // VALUES, shares, logits, targets, smoothing, losses, dlogits)
+    return losses.sum(keepdims=True), dlogits
 
 
 def cross_entropy_backward(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .jit import FLOAT, NOTHING, ROWS, ROWS_OUT, Array, helper, kernel
+from .jit import BOOL, FLOAT, NOTHING, ROWS, ROWS_OUT, Array, helper, kernel
 from .simd import LANES, below, lane_sum, load, maximum, splat, store
 from .views import on_stack
 
@@ -10,7 +10,7 @@ GROUP = 16  # statistics come for this many rows first, so that their square roo
 _stats_on_stack = on_stack(GROUP * 4)
 
 
-@helper()
+@helper(ROWS, BOOL, FLOAT, ROWS_OUT)
 def _statistics(x: Array, centre: bool, eps: float, out: Array) -> None:
     """out[i] = (mean, 1 / deviation) of row i."""
     width = x.shape[1]
@@ -29,8 +29,8 @@ def _statistics(x: Array, centre: bool, eps: float, out: Array) -> None:
         out[i, 1] = np.float32(1) / np.sqrt(lane_sum(squares) * share + eps)
 
 
-@kernel(ROWS, ROWS, ROWS, FLOAT, FLOAT, ROWS_OUT)
-def _forward(x: Array, gain: Array, bias: Array, eps: float, floor: float, y: Array) -> None:
+@helper(ROWS, ROWS, ROWS, FLOAT, FLOAT, ROWS_OUT)
+def _normalise(x: Array, gain: Array, bias: Array, eps: float, floor: float, y: Array) -> None:
     """A floor of 0 is a ReLU."""
     centre, stats = len(bias) > 0, _stats_on_stack(GROUP, 4)
     for top in range(0, len(x), GROUP):
@@ -44,7 +44,12 @@ def _forward(x: Array, gain: Array, bias: Array, eps: float, floor: float, y: Ar
 
 @helper()
 def normalise(x: Array, gain: Array, bias: Array, eps: float, y: Array, _: Array = None) -> None:
-    _forward(x, gain, bias, eps, np.float32(-np.inf), y)
+    _normalise(x, gain, bias, eps, np.float32(-np.inf), y)
+
+
+@kernel(ROWS, ROWS, ROWS, FLOAT, FLOAT, ROWS_OUT)
+def _forward(x: Array, gain: Array, bias: Array, eps: float, floor: float, y: Array) -> None:
+    _normalise(x, gain, bias, eps, floor, y)
 
 
 @kernel(ROWS, ROWS, ROWS, FLOAT, ROWS, ROWS, ROWS_OUT, ROWS_OUT, ROWS_OUT)

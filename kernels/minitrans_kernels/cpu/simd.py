@@ -15,6 +15,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 AVX512 = "+avx512f" in _FEATURES
+AVX2 = "+avx2" in _FEATURES
 LANES = 16 if AVX512 else 8
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
@@ -45,6 +46,10 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 def broadcast(builder: Any, scalar: Any) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
     return builder.shuffle_vector(builder.insert_element(empty, scalar, I32(0)), empty, _INTS(None))
+
+
+def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return call(builder, f"fmuladd.v{LANES}f32", FLOATS, a, b, c)
 
 
 def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
@@ -99,6 +104,10 @@ class Matrix:
         self._check_column(self.builder.add(j, I64(LANES - 1)))
         return self.builder.load(self.pointer(i, j, FLOATS), align=4)
 
+    def store_whole(self, i: Any, j: Any, value: Any) -> None:
+        self._check_column(self.builder.add(j, I64(LANES - 1)))
+        self.builder.store(value, self.pointer(i, j, FLOATS), align=4)
+
     def _inside(self, j: Any) -> tuple[Any, Any]:
         """Whether every lane from column j on lies in the row, and which ones do."""
         builder = self.builder
@@ -107,11 +116,11 @@ class Matrix:
         mask = builder.icmp_signed("<", _INTS(list(range(LANES))), limit)
         return builder.icmp_signed("==", count, I64(LANES)), mask
 
-    def load_masked(self, i: Any, j: Any, fill: Any) -> Any:
-        arguments = self.pointer(i, j, FLOATS), I32(4), self._inside(j)[1], fill
+    def load_masked(self, i: Any, j: Any, fill: Any = None) -> Any:
+        arguments = self.pointer(i, j, FLOATS), I32(4), self._inside(j)[1], fill or FLOATS(None)
         return call(self.builder, f"masked.load.v{LANES}f32.p0", FLOATS, *arguments)
 
-    def load(self, i: Any, j: Any, fill: Any) -> Any:
+    def load(self, i: Any, j: Any, fill: Any = None) -> Any:
         builder, pointer = self.builder, self.pointer(i, j, FLOATS)
         whole, _ = self._inside(j)
         result = cgutils.alloca_once(builder, FLOATS)
@@ -193,7 +202,7 @@ for _function, _instruction in [
 @primitive(VECTOR)
 def load(builder: Any, x: Matrix, i: Any, j: Any, fill: Any = None) -> Any:
     """x[i, j : j + LANES], with `fill` (or zero) past the end of the row."""
-    return x.load(i, j, fill or FLOATS(None))
+    return x.load(i, j, fill)
 
 
 @primitive(types.none)
@@ -260,17 +269,15 @@ def exp(builder: Any, x: Any) -> Any:
     def constant(value: float) -> Any:
         return FLOATS([value] * LANES)
 
-    def multiply_add(a: Any, b: Any, c: Any) -> Any:
-        return call(builder, f"fmuladd.v{LANES}f32", FLOATS, a, b, c)
-
     x = _below(builder, constant(60.0), x, constant(60.0), x)
     rounder = constant(1.5 * 2**23 + 127)  # adding it leaves n + 127 in the low bits
-    biased = multiply_add(x, constant(1.4426950408889634), rounder)
+    biased = multiply_add(builder, x, constant(1.4426950408889634), rounder)
     n = builder.fsub(biased, rounder)
-    r = multiply_add(n, constant(2.12194440e-4), multiply_add(n, constant(-0.693359375), x))
+    r = multiply_add(builder, n, constant(-0.693359375), x)  # ln(2) in two pieces
+    r = multiply_add(builder, n, constant(2.12194440e-4), r)
     series = constant(1 / 720)
     for factorial in (120, 24, 6, 2, 1, 1):
-        series = multiply_add(series, r, constant(1 / factorial))
+        series = multiply_add(builder, series, r, constant(1 / factorial))
     power = builder.shl(builder.bitcast(biased, _INTS), _INTS([23] * LANES))
     result = builder.fmul(series, builder.bitcast(power, FLOATS))
     return _below(builder, x, constant(-60.0), constant(0.0), result)
