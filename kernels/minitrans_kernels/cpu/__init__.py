@@ -9,6 +9,7 @@ from . import (
     gru,
     linear,
     logits,
+    monotonic,
     norm,
     optimizer,
     program,
@@ -17,5 +18,5 @@ from . import (
 __all__ = ["KERNELS", "program"]
 
 KERNELS = public_functions(
-    attention, convolution, ctc, elementwise, gru, linear, logits, norm, optimizer
+    attention, convolution, ctc, elementwise, gru, linear, logits, monotonic, norm, optimizer
 )

@@ -5,7 +5,18 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
-from .simd import FLOATS, I64, LANES, VECTOR, Matrix, counted, multiply_add, primitive, shuffle
+from .simd import (
+    FLOATS,
+    I64,
+    LANES,
+    VECTOR,
+    Matrix,
+    along_row,
+    counted,
+    multiply_add,
+    primitive,
+    shuffle,
+)
 
 FEW, AT_ONCE = 5, LANES // 4  # a tile of `few_dots`: rows of x, and rows of the table
 
@@ -15,7 +26,7 @@ def _products(builder: Any, x: Matrix, own: list[Any], table: Matrix, lines: lis
     zero = FLOATS(None)
     totals = [[cgutils.alloca_once_value(builder, zero) for _ in lines] for _ in own]
 
-    def add_terms(j: Any, load: Any) -> None:
+    def add_terms(j: Any, load: Any, _: Any) -> None:
         rights = [load(table, line, j) for line in lines]
         for line in lines if len(own) > 1 else ():  # then the processor does not look far enough
             table.prefetch(builder.add(line, I64(16)), j)
@@ -24,11 +35,7 @@ def _products(builder: Any, x: Matrix, own: list[Any], table: Matrix, lines: lis
             for right, total in zip(rights, row, strict=True):
                 builder.store(multiply_add(builder, left, right, builder.load(total)), total)
 
-    whole = builder.and_(x.columns, I64(-LANES))
-    with cgutils.for_range_slice(builder, I64(0), whole, I64(LANES)) as (j, _):
-        add_terms(j, Matrix.load_whole)
-    with builder.if_then(builder.icmp_signed("<", whole, x.columns), likely=False):
-        add_terms(whole, Matrix.load_masked)
+    along_row(builder, x.columns, add_terms)
     sums = [builder.load(total) for row in totals for total in row]
     sums += [zero] * (-len(sums) % LANES)
     for level in range(LANES.bit_length() - 1):  # adding neighbours packs two registers in one

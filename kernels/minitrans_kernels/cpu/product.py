@@ -19,6 +19,7 @@ from .simd import (
     I64,
     LANES,
     Matrix,
+    along_row,
     broadcast,
     counted,
     least,
@@ -134,14 +135,17 @@ def _copy_panel(builder: Any, source: Matrix, panel: Matrix) -> None:
 
 @primitive(types.none)
 def _add_eight_rows(builder: Any, a: Matrix, b: Matrix, c: Matrix, i: Any, p: Any) -> None:
-    """c[i] += a[i, p : p + 8] b[p : p + 8], for whole registers."""
+    """c[i] += a[i, p : p + 8] b[p : p + 8]"""
     rows = [builder.add(p, I64(r)) for r in range(8)]
     lefts = [broadcast(builder, a.element(i, row)) for row in rows]
-    with cgutils.for_range_slice(builder, I64(0), c.columns, I64(LANES)) as (j, _):
+
+    def add_terms(j: Any, load: Any, store: Any) -> None:
         total = FLOATS(None)
         for left, row in zip(lefts, rows, strict=True):
-            total = multiply_add(builder, left, b.load_whole(row, j), total)
-        c.store_whole(i, j, builder.fadd(c.load_whole(i, j), total))
+            total = multiply_add(builder, left, load(b, row, j), total)
+        store(c, i, j, builder.fadd(load(c, i, j), total))
+
+    along_row(builder, b.columns, add_terms)
 
 
 _block_on_stack = on_stack(DEPTH * SPAN)
@@ -242,7 +246,7 @@ def product(a: Array, b: Array, c: Array, start: Array) -> None:
     c may be wider than b, up to the end of a register. Those columns come out finite if b is.
     """
     (m, n), k = c.shape, b.shape[0]
-    if m < 3 and b.strides[1] == 4 and b.shape[1] % LANES == k % 8 == 0:
+    if m < 3 and b.strides[1] == 4 and k % 8 == 0:
         _streamed(a, b, c, start)
         return
     if 0 < m <= BLOCK and 0 < n <= SPAN and k <= DEPTH:

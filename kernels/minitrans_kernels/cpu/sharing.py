@@ -182,13 +182,13 @@ def shared_kernel(*kinds: Any) -> Compiler:
     def decorate(function: Callable[..., Any]) -> Any:
         every_part = shared(*kinds)(function)
 
-        def whole(board: Array, most: int, *arguments: Any) -> None:
+        def whole(board: Array, most: int, arguments: Any) -> None:
             every_part(board, most, *arguments)
 
         whole.__module__ = function.__module__
         whole.__name__ = whole.__qualname__ = f"{function.__name__}_whole"
-        compiled = kernel(BOARD, INT, types.StarArgTuple(kinds))(whole)
-        return lambda *arguments: compiled(own.board, *arguments)
+        compiled = kernel(BOARD, INT, types.Tuple(kinds))(whole)
+        return lambda most, *arguments: compiled(own.board, most, arguments)
 
     return decorate
 

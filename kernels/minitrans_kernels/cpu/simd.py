@@ -142,6 +142,15 @@ class Matrix:
                 call(builder, name, ir.VoidType(), value, pointer, I32(4), mask)
 
 
+def along_row(builder: Any, columns: Any, emit: Callable[[Any, Any, Any], None]) -> None:
+    """`emit(j, load, store)` for each register of a row. Only a ragged last one is masked."""
+    whole = builder.and_(columns, I64(-LANES))
+    with cgutils.for_range_slice(builder, I64(0), whole, I64(LANES)) as (j, _):
+        emit(j, Matrix.load_whole, Matrix.store_whole)
+    with builder.if_then(builder.icmp_signed("<", whole, columns), likely=False):
+        emit(whole, Matrix.load_masked, Matrix.store)
+
+
 def primitive(result: Any) -> Callable[[Callable[..., Any]], Any]:
     """Make a Numba function from `emit(builder, *arguments)`, which writes its LLVM code.
 

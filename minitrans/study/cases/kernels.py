@@ -118,6 +118,8 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "softmax": lambda: [20 * r(2, n, o)],
         "pick": lambda: [np.round(r(n, o)) ** 2, d.rng.random(n)],
         "ctc": lambda: _ctc(d),
+        "monotonic_step": lambda: list(d.rng.random((2, n, i))),
+        "monotonic_step_backward": lambda: [r(n, i), *d.rng.random((2, n, i))],
         "gru_step": lambda: [*r(2, n, 3 * i), r(n, i)],
         "gru_step_backward": lambda: [r(n, i), *r(2, n, 3 * i), r(n, i)],
         "sum_of_squares": lambda: [r(n * i)],
