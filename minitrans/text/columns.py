@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..errors import InputError
 from .header import (
@@ -15,7 +16,7 @@ from .header import (
     holds,
     shown,
 )
-from .objects import Row, Table
+from .objects import Row, Table, is_row
 from .reading import Reading
 
 Columns: TypeAlias = str | int | Sequence[str | int | Sequence[str | int]]
@@ -28,6 +29,7 @@ class Layout(NamedTuple):
     header: Row | None
     rows: list[Row]
     columns: list[int]  # from 0; of pairs, the last is the target
+    numbered: bool  # whether the user gave their numbers
     width: int
     doubt: str  # what the user should be told about row 1, if anything
 
@@ -38,9 +40,10 @@ def find_layout(
     """What the user asks for now comes first, then how the run read, then what is clear."""
     wanted = _wanted(table, columns, need)
     names = [column for column in wanted if not column.isdecimal()]
+    numbered, known_names = not names if wanted else like.numbered, like.names
     if need == "sources":
-        like = Reading(like.numbers[:-1], like.names[:-1], like.width, like.tuples, like.header)
-    at, doubt = find_header(table, names, header, like, numbered=bool(wanted))
+        like = replace(like, numbers=like.numbers[:-1], names=like.names[:-1])
+    at, doubt = find_header(table, names, header, like, numbered)
     top, rows = (None, table.rows) if at is None else (table.rows[at], table.rows[at + 1 :])
     if top and table.form != "keyed":  # files joined end to end repeat their header
         rows = [row for row in rows if row.cells != top.cells or top.filled == 1]
@@ -52,8 +55,25 @@ def find_layout(
         if len(set(chosen)) < len(chosen):
             raise InputError(f"--columns names the same column twice: {', '.join(wanted)}")
     else:
-        chosen = _remembered(table, top, width, need, like) or _evident(table, top, rows, need)
-    return Layout(top, rows, chosen, width, doubt)
+        chosen = _by_name(table, top, width, like, known_names)
+        chosen = chosen or _by_position(table, top, width, need, like)
+        chosen = chosen or _evident(table, top, rows, need)
+    return Layout(top, rows, chosen, numbered, width, doubt)
+
+
+def holds_pairs(table: Table, columns: Columns | None) -> bool:
+    """Whether a table that might be either is one of pairs, and not a column of running text."""
+    if columns is not None:
+        return len(_sides(columns)) > 1
+    top = table.rows[:HEADER_DEPTH]
+    names = {fold(cell) for cell in top[0].cells} - {"", "id"}
+    if "text" in names and len(names) != 2:
+        return not names.isdisjoint(TARGET_NAMES.split())
+    return 2 * sum(row.filled > 1 for row in top) > len(top)
+
+
+def _sides(columns: Columns) -> list[Any]:
+    return str(columns).split(",") if isinstance(columns, str | int) else list(columns)
 
 
 def used_width(row: Row) -> int:
@@ -66,14 +86,13 @@ def _wanted(table: Table, columns: Columns | None, need: Need) -> list[str]:
     if columns is None:
         return []
 
-    def parts(side: str | int | Sequence[str | int]) -> list[str]:
+    def parts(side: Any) -> list[str]:
         if isinstance(side, str) and not any(holds(r, [side]) for r in table.rows[:HEADER_DEPTH]):
             side = side.split("+")
-        several = isinstance(side, Sequence) and not isinstance(side, str)
-        return [str(part).strip() for part in (side if several else [side])]  # type: ignore[union-attr]
+        return [str(part).strip() for part in (side if is_row(side) else [side])]
 
-    given = str(columns).split(",") if isinstance(columns, str | int) else list(columns)
-    sides = [parts(side) for side in given]
+    given = _sides(columns)
+    sides = list(map(parts, given))
     if all(side and all(side) for side in sides):
         match need, sides:
             case "pairs", [sources, [target]]:
@@ -109,31 +128,39 @@ def _named(table: Table, header: Row | None, name: str) -> int:
     return matches[0]
 
 
-def _remembered(
+def _by_name(
+    table: Table, header: Row | None, width: int, like: Reading, known_names: tuple[str, ...]
+) -> list[int] | None:
+    """The run's columns, if both have names. Other names must leave no doubt about the order."""
+    if header is None or not like.numbers:
+        return None
+    count = len(like.numbers)
+    for names in (like.names, ("source", "target")[:count]):
+        if len(names) == count and holds(header, names):
+            return [_named(table, header, name) for name in names]
+    in_order = width == count and list(like.numbers) == sorted(like.numbers)
+    some_known = any(holds(header, [name]) for name in known_names)
+    if like.names and (some_known or not (in_order or like.numbered)):
+        raise InputError(
+            f"{table.place(header)}: the run reads {' and '.join(like.names)}, but the "
+            f"columns are {shown(header)}; {CHOOSE}"
+        )
+    return None
+
+
+def _by_position(
     table: Table, header: Row | None, width: int, need: Need, like: Reading
 ) -> list[int] | None:
-    """The run's columns in this table: by name if both have names, and otherwise by position."""
+    """The run's column numbers, unless they are only the default and a header may know better."""
     numbers, count = like.numbers, len(like.numbers)
-    if not numbers:
+    default = numbers == ((1, 2) if need == "pairs" else (1,)) and not like.numbered
+    if not numbers or (header and default):
         return None
-    if header and holds(header, like.names):
-        return [_named(table, header, name) for name in like.names]
-    if header and count <= 2 and holds(header, ["source", "target"][:count]):
-        return None
-    in_order = list(numbers) == sorted(numbers)
-    if header and like.names:
-        unrelated = not any(holds(header, [name]) for name in like.names)
-        if not (unrelated and in_order and width == count):
-            raise InputError(
-                f"{table.place(header)}: the run reads {' and '.join(like.names)}, but the "
-                f"columns are {shown(header)}; {CHOOSE}"
-            )
     if table.form == "tuples" and not like.tuples and need == "pairs" and width == 2:
         return [0, 1]  # (source, target), whatever the order in the run's file
     if width == count < like.width:  # the other columns have been left out
-        return (
-            [sorted(numbers).index(n) for n in numbers] if need == "pairs" else list(range(count))
-        )
+        order = sorted(numbers) if need == "pairs" else numbers
+        return [order.index(number) for number in numbers]
     if (last := max(numbers)) > width:
         raise InputError(f"{table.name} has no column {last}, which the run reads; {CHOOSE}")
     return [number - 1 for number in numbers]
@@ -149,16 +176,14 @@ def _evident(table: Table, header: Row | None, rows: list[Row], need: Need) -> l
     counts = Counter(i for row in rows[:10_000] for i, cell in enumerate(row.cells) if cell)
     used = sorted(i for i, count in counts.items() if 2 * count > len(rows[:10_000]))
     if len(named := [i for i, name in enumerate(names) if name]) >= len(roles):
-        indexed = len(named) < len(used) and all(
-            NUMBER.fullmatch(row.cell(used[0])) for row in rows[:1000]
-        )
-        used = named if indexed else sorted({*named, *used})  # pandas leaves its index unnamed
+        numbers = bool(used) and all(NUMBER.fullmatch(row.cell(used[0])) for row in rows[:1000])
+        indexed = numbers and len(named) < len(used)  # pandas leaves its index unnamed
+        used = named if indexed else sorted({*named, *used})
     first = header or rows[0]
     if len(used) > (1 if need == "text" else 2):
         many = "several columns" if need == "text" else "more than two columns"
-        hint = "; for pairs as (sources, targets), use zip" * (
-            table.form == "tuples" and len(rows) == 2
-        )
+        transposed = table.form == "tuples" and len(rows) == 2
+        hint = "; for pairs as (sources, targets), use zip" if transposed else ""
         raise InputError(f"{table.place(first)}: {many} ({shown(first)}); {CHOOSE}{hint}")
     if len(used) == 2 and used[1] < len(names) and _role(names[used[0]]) > _role(names[used[1]]):
         raise InputError(

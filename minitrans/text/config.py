@@ -15,6 +15,7 @@ class TextConfig(Config):
     normalize: Literal["nfc", "nfd", "none"] = "nfc"  # nfd splits accents and Hangul syllables
     vocab_size: Annotated[int, Range(4, 1_000_000)] = 8000  # a ceiling, for words and bpe
     shared_vocab: bool = True  # if both sides have the same kind of token
+    labels: bool | None = None  # whether the targets are a closed set; None: by the data
     max_length: Annotated[int, Range(1, MAX_LINE_TOKENS)] = 1024  # of a side, to train on
     context: Annotated[int, Range(1, MAX_CONTEXT)] = 128  # of a language model
     cap_ratio: Annotated[float, Range(0, 10_000)] = 2.0  # a translation has at most

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ..errors import InputError, notice
-from .columns import Columns
+from .columns import Columns, holds_pairs
 from .corpus import chunks_of_blocks
 from .fields import SEPARATOR
 from .inputs import Input, find_inputs
@@ -38,7 +38,16 @@ def load_pairs(
 ) -> Rows[tuple[str, str]]:
     """Sources and targets, from tables joined in order or from two aligned files."""
     like = like or Reading()
-    inputs = find_inputs(data, encoding, like, is_text=False)
+    return _pairs(find_inputs(data, encoding, like, is_text=False), columns, encoding, header, like)
+
+
+def _pairs(
+    inputs: list[Input],
+    columns: Columns | None,
+    encoding: str | None,
+    header: bool | None,
+    like: Reading,
+) -> Rows[tuple[str, str]]:
     if len(inputs) == 2 and _are_aligned(*inputs):
         return Rows(aligned_pairs(*inputs), Reading(encoding=encoding or like.encoding))
     rows, reading = pick(inputs[0].table, "pairs", columns, header, like)
@@ -112,13 +121,44 @@ def load_corpus(
     raw: bool = False,
 ) -> Text:
     """Text for a language model. A table gives one column, unless `raw` takes its file as text."""
-    raw = columns is None and (raw or (like is not None and like.raw))
-    like = reading = like or Reading()
-    texts = []
-    for one in find_inputs(data, encoding, like, is_text=True):
+    like = like or Reading()
+    inputs = find_inputs(data, encoding, like, is_text=True)
+    return _text(inputs, columns, encoding, header, like, columns is None and (raw or like.raw))
+
+
+def load_text_or_pairs(
+    data: Data,
+    columns: Columns | None = None,
+    encoding: str | None = None,
+    *,
+    header: bool | None = None,
+    like: Reading | None = None,
+) -> Text | Rows[tuple[str, str]]:
+    """Pairs if the data is a table of them, and otherwise running text."""
+    like = like or Reading()
+    inputs = find_inputs(data, encoding, like, is_text=True)
+    first = inputs[0]
+    tabular = (first.is_table and not first.is_strings) or columns is not None
+    if tabular and holds_pairs(first.table, columns):
+        like = like if len(like.numbers) > 1 else Reading(encoding=like.encoding)
+        return _pairs(inputs, columns, encoding, header, like)
+    like = like if len(like.numbers) == 1 else Reading(encoding=like.encoding)
+    return _text(inputs, columns, encoding, header, like, raw=False)
+
+
+def _text(
+    inputs: list[Input],
+    columns: Columns | None,
+    encoding: str | None,
+    header: bool | None,
+    like: Reading,
+    raw: bool,
+) -> Text:
+    texts, reading = [], like
+    for one in inputs:
         if one.has_text and (raw or not (one.is_table or columns is not None)):
             texts.append(one)
-        elif isinstance(one.value, list) and all(isinstance(text, str) for text in one.value):
+        elif one.is_strings:
             lines = (text.removesuffix("\n") + "\n" for text in one.value)
             texts.append(Input(value=as_if_read("".join(lines))))
         else:
@@ -200,15 +240,14 @@ def _are_aligned(source: Input, target: Input) -> bool:
     """Two files hold a side each, unless both are tables."""
     if source.in_folder or not (source.has_text and target.has_text):
         return False
-    named = source.is_table or target.is_table or source.suffix == target.suffix
-    return not (_shows_columns(source, named) and _shows_columns(target, named))
+    return not (_shows_columns(source) and _shows_columns(target))
 
 
-def _shows_columns(one: Input, tabs_count: bool) -> bool:
+def _shows_columns(one: Input) -> bool:
     lines = first_lines(one.text)
-    if one.suffix in (*JSON_SUFFIXES, *DICTIONARY_SUFFIXES) or (tabs_count and has_tabs(lines)):
+    if one.suffix in (*JSON_SUFFIXES, *DICTIONARY_SUFFIXES) or has_tabs(lines):
         return True
     spaced = all(line.startswith(";;;") or "  " in line.strip() for line in lines)
     with suppress(InputError):
-        return (one.is_table or (tabs_count and spaced)) and has_columns(one.table)
+        return (one.is_table or spaced) and has_columns(one.table)
     return False

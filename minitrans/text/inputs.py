@@ -53,6 +53,10 @@ class Input:
         """Whether its name or its type says that it is a table."""
         return self.suffix in TEXT_TABLES or not self.has_text
 
+    @property
+    def is_strings(self) -> bool:
+        return isinstance(self.value, list) and all(isinstance(text, str) for text in self.value)
+
     def blocks(self) -> Iterator[str]:
         return read_blocks(self.path, self.encoding) if self.path else iter([self.value])
 

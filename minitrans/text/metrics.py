@@ -46,7 +46,7 @@ class Confusion(NamedTuple):
     count: int  # type: ignore[assignment]
 
 
-class _Measure(NamedTuple):
+class Measure(NamedTuple):
     """A score that depends only on sums over the lines, and so is cheap to resample."""
 
     counts: NDArray[np.float64]  # (lines, k)
@@ -93,8 +93,8 @@ def assess(
     outputs, answers = _cleaned(hypotheses, references)
     measures, signature = _measures(outputs, answers, tokens, bleu_tokenizer)
     values: dict[str, Any] = {"accuracy": None, "macro_f1": None, "bleu_signature": signature}
-    values |= {name: measure.value() for name, measure in measures.items()}
-    intervals = {name: _interval(_resampled(measure)) for name, measure in measures.items()}
+    values |= {name: one.value() for name, one in measures.items()}
+    intervals = {name: _interval(_resampled(one)) for name, one in measures.items()}
     if labels:
         low, high = intervals["sequence_error"]
         macro_f1 = _macro_f1(outputs, answers)
@@ -107,8 +107,29 @@ def assess(
 
 def ratio_interval(numerators: ArrayLike, denominators: ArrayLike) -> tuple[float, float]:
     """The 95% bootstrap interval of a ratio of sums over lines, such as nats a token."""
+    return _interval(_resampled(ratio_measure(numerators, denominators)))
+
+
+def ratio_measure(numerators: ArrayLike, denominators: ArrayLike) -> Measure:
     counts = np.stack([np.asarray(numerators, float), np.asarray(denominators, float)], axis=1)
-    return _interval(_resampled(_Measure(counts, _ratio)))
+    return Measure(counts, _ratio)
+
+
+def measure(
+    name: str,
+    hypotheses: Sequence[str],
+    references: Sequence[Sequence[str]],
+    *,
+    tokens: Literal["chars", "words"],
+    bleu_tokenizer: str | None = None,
+) -> Measure:
+    """One of the four scores, without the work of the others."""
+    outputs, answers = _cleaned(hypotheses, references)
+    if name == "bleu":
+        return _sacrebleu_measure(_bleu(answers, bleu_tokenizer), outputs, answers)
+    if name == "chrf":
+        return _chrf_measure(outputs, answers)
+    return _error_measures(outputs, answers, tokens)[name]
 
 
 def confusions(
@@ -164,35 +185,52 @@ def _cleaned(
 
 def _measures(
     outputs: list[str], answers: list[list[str]], tokens: str, bleu_tokenizer: str | None
-) -> tuple[dict[str, _Measure], str]:
+) -> tuple[dict[str, Measure], str]:
     """The four scores, and BLEU's signature."""
-    from sacrebleu.metrics.bleu import BLEU
-    from sacrebleu.metrics.chrf import CHRF
-
-    if tokens not in ("chars", "words"):
-        raise InputError(f"errors are counted in chars or words, not {tokens!r}")
-    if bleu_tokenizer not in (None, *BLEU_TOKENIZERS):
-        raise InputError(
-            f"unknown BLEU tokeniser {bleu_tokenizer!r}; choose one of {', '.join(BLEU_TOKENIZERS)}"
-        )
-    bleu_tokenizer = bleu_tokenizer or bleu_tokenizer_for([group[0] for group in answers])
-    split = BLEU(tokenize=bleu_tokenizer).tokenizer
-    # Where no reference has four tokens, 4-grams would give a perfect output 0.
-    short = all(len(split(answer).split()) < 4 for group in answers for answer in group)
-    bleu = BLEU(tokenize=bleu_tokenizer, force=True, effective_order=short)
-    closest = [_closest(*line, tokens) for line in zip(outputs, answers, strict=True)]
-    wrong = np.array([(100 * (distance > 0), 1) for distance, _ in closest], float)
-    edits = np.array([(100 * distance, len(answer)) for distance, answer in closest], float)
+    bleu = _bleu(answers, bleu_tokenizer)
     measures = {
         "bleu": _sacrebleu_measure(bleu, outputs, answers),
-        "chrf": _sacrebleu_measure(CHRF(), outputs, answers),
-        "sequence_error": _Measure(wrong, _ratio),
-        "token_error": _Measure(edits, _ratio),
+        "chrf": _chrf_measure(outputs, answers),
+        **_error_measures(outputs, answers, tokens),
     }
     return measures, str(bleu.get_signature())
 
 
-def _sacrebleu_measure(metric: Any, outputs: list[str], answers: list[list[str]]) -> _Measure:
+def _bleu(answers: list[list[str]], tokenizer: str | None) -> Any:
+    from sacrebleu.metrics.bleu import BLEU
+
+    if tokenizer not in (None, *BLEU_TOKENIZERS):
+        raise InputError(
+            f"unknown BLEU tokeniser {tokenizer!r}; choose one of {', '.join(BLEU_TOKENIZERS)}"
+        )
+    tokenizer = tokenizer or bleu_tokenizer_for([group[0] for group in answers])
+    split = BLEU(tokenize=tokenizer).tokenizer
+    # Where no reference has four tokens, 4-grams would give a perfect output 0.
+    short = all(len(split(answer).split()) < 4 for group in answers for answer in group)
+    return BLEU(tokenize=tokenizer, force=True, effective_order=short)
+
+
+def _chrf_measure(outputs: list[str], answers: list[list[str]]) -> Measure:
+    from sacrebleu.metrics.chrf import CHRF
+
+    return _sacrebleu_measure(CHRF(), outputs, answers)
+
+
+def _error_measures(
+    outputs: list[str], answers: list[list[str]], tokens: str
+) -> dict[str, Measure]:
+    """Outputs that match no reference, and edits per token of the closest references."""
+    if tokens not in ("chars", "words"):
+        raise InputError(f"errors are counted in chars or words, not {tokens!r}")
+    closest = [_closest(*line, tokens) for line in zip(outputs, answers, strict=True)]
+    edits = np.array([distance for distance, _ in closest])
+    return {
+        "sequence_error": ratio_measure(100 * (edits > 0), np.ones(len(edits))),
+        "token_error": ratio_measure(100 * edits, [len(answer) for _, answer in closest]),
+    }
+
+
+def _sacrebleu_measure(metric: Any, outputs: list[str], answers: list[list[str]]) -> Measure:
     """sacreBLEU's own bootstrap takes a corpus score apart with these two methods."""
     streams = list(zip_longest(*answers))  # all first references, all second ones or None, ...
 
@@ -200,7 +238,7 @@ def _sacrebleu_measure(metric: Any, outputs: list[str], answers: list[list[str]]
         found = metric._compute_score_from_stats(sums.astype(int).tolist()).score
         return min(float(found), 100.0)  # rounding takes a perfect score just past 100
 
-    return _Measure(np.array(metric._extract_corpus_statistics(outputs, streams), float), of_sums)
+    return Measure(np.array(metric._extract_corpus_statistics(outputs, streams), float), of_sums)
 
 
 def _ratio(sums: NDArray[np.float64]) -> float:
@@ -243,7 +281,7 @@ def _draws(lines: int) -> Iterator[NDArray[np.float64]]:
         yield np.bincount(rng.integers(lines, size=lines), minlength=lines).astype(float)
 
 
-def _resampled(measure: _Measure) -> Iterator[float]:
+def _resampled(measure: Measure) -> Iterator[float]:
     return (measure.of_sums(draw @ measure.counts) for draw in _draws(len(measure.counts)))
 
 

@@ -33,6 +33,7 @@ def pick(
     reading = Reading(
         numbers=tuple(column + 1 for column in layout.columns),
         names=tuple(names) if distinct else (),
+        numbered=layout.numbered,
         width=layout.width,
         tuples=table.form == "tuples",
         header=like.header if header is None else header,

@@ -14,6 +14,7 @@ class Reading:
 
     numbers: tuple[int, ...] = ()  # from 1
     names: tuple[str, ...] = ()  # if there was a header
+    numbered: bool = False  # whether the user gave the numbers
     width: int = 0  # the table's columns
     tuples: bool = False  # whether the rows came from memory, without names
     header: bool | None = None  # as the user gave it

@@ -15,7 +15,14 @@ import pytest
 
 from minitrans.errors import InputError
 from minitrans.text import corpus
-from minitrans.text.data import as_sources, load_corpus, load_items, load_pairs, stream_sources
+from minitrans.text.data import (
+    as_sources,
+    load_corpus,
+    load_items,
+    load_pairs,
+    load_text_or_pairs,
+    stream_sources,
+)
 from minitrans.text.reading import Reading
 
 PAIRS = [("red", "rot"), ("green", "grün"), ("blue", "blau")]
@@ -188,7 +195,7 @@ def test_labels_may_be_numbers_and_missing_values_are_named():
 def test_tables_are_joined_by_name_and_never_aligned(file):
     first, second = file("d/a.tsv", "en\tde\n" + TSV), file("d/b.tsv", "de\ten\n" + FLIPPED)
     assert load_pairs([first, second]) == load_pairs(first.parent) == 2 * PAIRS
-    assert load_pairs([file("a.txt", TSV), file("b.txt", TSV)]) == 2 * PAIRS
+    assert load_pairs([file("a.train", TSV), file("a.dev", TSV)]) == 2 * PAIRS
     entries = [file("lexicon.train", "AB  EY B\n"), file("more.train", "BA  B EY\n")]
     assert load_pairs(entries) == [("AB", "EY B"), ("BA", "B EY")]
     assert load_pairs([file("a.csv", "a\nb, c\n"), file("b.csv", "x\ny\n")])[1] == ("b, c", "y")
@@ -227,6 +234,29 @@ def test_a_run_reads_later_data_as_it_read_its_own(file):
     assert load_pairs(file("other.tsv", TSV), "1,2", like=like) == PAIRS
     with pytest.raises(InputError, match=r"the run reads Red! and Rot.*--columns"):
         load_pairs(RECORDS, like=like)
+
+
+def test_other_names_are_never_read_backwards(file):
+    with pytest.raises(InputError, match="target may come first"):
+        load_pairs([{"label": "a", "text": "b"}], like=saved(load_pairs(PAIRS)))
+    with pytest.raises(InputError, match="the run reads en"):
+        as_sources([{"de": "rot"}], like=saved(load_pairs(FRAME)))
+    like = saved(load_pairs([{"n": 1, "en": "a", "de": "b"}], "2,3"))
+    assert load_pairs([{"id": 1, "eng": "c", "deu": "d"}], like=like) == [("c", "d")]
+
+
+def test_a_language_model_tells_pairs_from_text(file):
+    for data in [
+        FRAME,
+        iter(PAIRS),
+        file("a.tsv", TSV),
+        [{"text": a, "label": b} for a, b in PAIRS],
+    ]:
+        assert load_text_or_pairs(data) == PAIRS
+    assert load_text_or_pairs(file("a.txt", TSV), "1,2") == PAIRS
+    assert "".join(load_text_or_pairs(file("a.txt", TSV))) == TSV
+    for data in [SOURCES, [{"id": 1, "text": text} for text in SOURCES]]:
+        assert "".join(load_text_or_pairs(data)).split() == SOURCES
 
 
 def test_positions_and_no_header_are_remembered(file):

@@ -10,6 +10,7 @@ from minitrans.text.metrics import (
     bleu_tokenizer_for,
     confusions,
     group_references,
+    measure,
     ratio_interval,
     score,
 )
@@ -108,6 +109,8 @@ def test_an_interval_is_two_standard_errors_each_way():
     found = assess(outputs, references, tokens="words", labels=True)
     assert found.intervals["sequence_error"] == pytest.approx((20 - 3.92, 20 + 3.92), abs=0.5)
     assert found.bleu == score(outputs, references, tokens="words").bleu
+    for name in ["bleu", "chrf", "sequence_error", "token_error"]:
+        assert measure(name, outputs, references, tokens="words").value() == getattr(found, name)
     assert len(found.intervals) == 6
     for name, (low, high) in found.intervals.items():
         assert low < getattr(found, name) < high
