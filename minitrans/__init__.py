@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .packing import Sequences as Sequences
     from .runs.demos import demo as demo
     from .runs.importing import import_gpt2 as import_gpt2
+    from .runs.importing import import_llama as import_llama
     from .runs.train import train as train
     from .runs.trained import Trained as Trained
     from .runs.trained import load as load
@@ -32,6 +33,7 @@ _HOMES = {
     "demo": "runs.demos",
     "gradcheck": "study",
     "import_gpt2": "runs.importing",
+    "import_llama": "runs.importing",
     "inspect": "study",
     "load": "runs.trained",
     "trace": "study",

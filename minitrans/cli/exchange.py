@@ -23,4 +23,16 @@ def import_gpt2(
     print(out)
 
 
+@importers.command("llama")
+def import_llama(
+    source: Annotated[
+        str, Argument(metavar="NAME_OR_FOLDER", help="Such as HuggingFaceTB/SmolLM2-135M-Instruct.")
+    ],
+    out: Out,
+) -> None:
+    """Turn a Llama-style checkpoint, from a folder or the Hugging Face hub, into a run."""
+    minitrans.import_llama(source, out)
+    print(out)
+
+
 COMMANDS: list[object] = []

@@ -2,13 +2,13 @@
 
 import copy
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
 
-from ..backend import Array, aligned_empty, array_module, load_device, to_host
+from ..backend import Array, aligned_empty, array_module, like, load_device, to_host
 from ..errors import InputError
 from ..limits import MAX_PARAMETERS
 from .parameters import Parameter, Role, Tensors
@@ -94,10 +94,10 @@ class Layer:
             raise InputError(f"the model has {size:,} parameters; the limit is {MAX_PARAMETERS:,}")
         return size
 
-    def replace(self, old: "Layer", new: "Layer") -> None:
-        """Put `new` wherever `old` stands inside this layer. `new` may wrap it."""
+    def replace(self, changes: Mapping["Layer", "Layer"]) -> None:
+        """Put each new layer wherever its old one stands inside this layer. It may wrap the old."""
         for layer in self.layers().values():
-            _swapped(vars(layer), old, new)
+            _swapped(vars(layer), changes)
 
     # The flat buffer of weights
 
@@ -116,12 +116,17 @@ class Layer:
         sample = next((value for value in old.values() if value is not None), np.zeros(0, "f"))
         xp = array_module(sample) if device is None else load_device(device)
         self.bind(aligned_empty((self.parameter_count(),), dtype or sample.dtype))
-        rng = np.random.default_rng(seed)
-        for p, value in old.items():
-            if value is None:
-                value = p.mean + p.std * rng.standard_normal(p.shape, np.float32)
-            p.value[...] = to_host(value)
+        for parameter, value in old.items():
+            if value is not None:
+                parameter.value[...] = to_host(value)
+        self.draw(seed, [parameter.name for parameter, value in old.items() if value is None])
         return self.bind(xp.asarray(self.weights.flat))
+
+    def draw(self, seed: int, names: Iterable[str]) -> None:
+        """Give these parameters their starting values."""
+        rng, parameters = np.random.default_rng(seed), self.parameters()
+        for p in map(parameters.__getitem__, names):
+            p.value[...] = like(p.mean + p.std * rng.standard_normal(p.shape, np.float32), p.value)
 
     def bind(self, flat: Array) -> Self:
         """Use `flat` as the buffer of weights."""
@@ -200,12 +205,12 @@ def _spelt_out(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
 
 
-def _swapped(value: Any, old: Layer, new: Layer) -> Any:
-    """`value` with `new` for `old`. Lists and dicts change in place."""
+def _swapped(value: Any, changes: Mapping[Layer, Layer]) -> Any:
+    """`value` with new layers for old. Lists and dicts change in place."""
     if isinstance(value, dict):
-        value.update({key: _swapped(item, old, new) for key, item in value.items()})
+        value.update({key: _swapped(item, changes) for key, item in value.items()})
     elif isinstance(value, list):
-        value[:] = [_swapped(item, old, new) for item in value]
+        value[:] = [_swapped(item, changes) for item in value]
     elif type(value) is tuple:
-        return tuple(_swapped(item, old, new) for item in value)
-    return new if value is old else value
+        return tuple(_swapped(item, changes) for item in value)
+    return changes.get(value, value) if isinstance(value, Layer) else value

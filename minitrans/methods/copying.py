@@ -35,7 +35,7 @@ def add_copying(model: Any) -> None:
         if isinstance(layer, Embedding | Unembedding):
             layer.table.shape = size + SPARE_EMBEDDINGS, layer.table.shape[1]
         if isinstance(layer, Embedding):
-            model.replace(layer, OpenEmbedding(size, width, layer.scale, tied_to=layer))
+            model.replace({layer: OpenEmbedding(size, width, layer.scale, tied_to=layer)})
     body = model.decoder
     _, head = body.steps.popitem()
     model.decoder = PointerGenerator(body, last_cross_attention(body), head, width, size)

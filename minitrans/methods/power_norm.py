@@ -25,9 +25,8 @@ class PowerNormSettings(TransformerSettings):
             require(
                 running or model.encoder, "norm=power_v would let a language model see the future"
             )
-            for old in layers:
-                if isinstance(old, LayerNorm):
-                    stack.replace(old, PowerNorm(self.width, running, eps=old.eps))
+            norms = [layer for layer in layers if isinstance(layer, LayerNorm)]
+            stack.replace({old: PowerNorm(self.width, running, eps=old.eps) for old in norms})
 
 
 class PowerNorm(Layer):

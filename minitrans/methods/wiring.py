@@ -45,8 +45,7 @@ def add_wiring(model: Any, kind: str, multi_view: bool) -> None:
     del steps["blocks"]
     steps["stack"] = EveryOutput(blocks, [copy.deepcopy(norm) for _ in blocks])
     steps["wiring"] = Wiring(kind, len(blocks), len(readers), model.config.width, multi_view)
-    for view, plain in enumerate(readers):
-        model.replace(plain, ViewAttention(plain, view, len(readers)))
+    model.replace({old: ViewAttention(old, i, len(readers)) for i, old in enumerate(readers)})
 
 
 class _View(Memory):

@@ -7,13 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import ops
-from ..backend import Array, Ids, to_host
+from ..backend import Array, Ids
 from ..errors import InputError
 from ..layers import Backward, Layer, Memory, Parameter, Run, Sequential, Unembedding
 from ..packing import Batch, Packing, Sequences
 from .config import ModelSettings, Vocabulary
-from .objective import Objective, TeacherForcing
+from .objective import Objective, TeacherForcing, token_losses
 
 
 class _Finished(type):
@@ -104,8 +103,7 @@ class Model(Layer, metaclass=_Finished):
 
     def surprise(self, batch: Batch) -> Array:
         """(sequences,) -log P(target | source) in nats, on the host."""
-        logits, _ = self(batch, Run())
-        losses = to_host(ops.cross_entropy(logits, batch.targets))
+        losses = token_losses(self, batch)
         losses = losses if batch.weights is None else losses * batch.weights
         return np.bincount(batch.inputs.packing.owners, losses, len(batch))
 

@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass
 from ..errors import InputError
 from ..models import Model
 from ..text.codec import Codec
-from ..text.gpt2 import Gpt2Tokenizer
-from ..text.tokenizers import Tokenizer, load_tokenizer
+from ..text.imported import ImportedTokenizer
+from ..text.tokenizers import OWN_KINDS, Tokenizer, load_tokenizer
 from ..training.store import MANIFEST, MODEL, PARTIAL, Store
 from .settings import Settings
 
@@ -92,7 +92,11 @@ class RunFolder(Store):
             if not path.is_file() or zlib.crc32(path.read_bytes()) != manifest.tokenizers.get(name):
                 raise InputError(f"{path} is missing, damaged or from another run")
             data = path.read_bytes()
-            return Gpt2Tokenizer.from_bytes(data) if kind == "gpt2" else load_tokenizer(kind, data)
+            return (
+                load_tokenizer(kind, data)
+                if kind in OWN_KINDS
+                else ImportedTokenizer.from_bytes(data)
+            )
 
         text = manifest.settings.text
         target = read("target.tokenizer", text.target_tokens)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from ..config import Config, Count, Range
 from ..limits import MAX_CONTEXT, MAX_LINE_TOKENS
 
-Kind = Literal["chars", "bytes", "words", "bpe", "bare_words", "gpt2"]
+Kind = Literal["chars", "bytes", "words", "bpe", "bare_words", "imported", "gpt2"]  # gpt2: format 1
 
 
 class TextConfig(Config):

@@ -91,7 +91,7 @@ def test_a_sequential_s_layers_can_be_assigned_to():
 def test_repack_keeps_the_old_weights_and_draws_the_new():
     model = tiny()
     before = {name: value.copy() for name, value in model.weights.items()}
-    model.replace(model.decoder.norm, Sequential(model.decoder.norm, Linear(4, 4)))
+    model.replace({model.decoder.norm: Sequential(model.decoder.norm, Linear(4, 4))})
     weights = model.repack(seed=1).weights
     assert_array_equal(weights["decoder.embed.table"], before["decoder.embed.table"])
     assert weights["decoder.norm.1.weight"].std() > 0.1

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from ... import layers as L
 from ...layers import Layer, Memory
-from ...methods import copying, power_norm, wiring
+from ...methods import copying, lora, power_norm, wiring
 from ...models import bytenet, transformer
 from ...packing import Packing
 from .draw import Draw
@@ -88,6 +88,7 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
     "Linear": _on_rows(lambda d, w: L.Linear(w, d.size())),
     "ReLU": _on_rows(lambda d, w: L.ReLU()),
     "GELU": _on_rows(lambda d, w: L.GELU()),
+    "LoraLinear": _on_rows(lambda d, w: lora.LoraLinear(L.Linear(w, d.size()), d.size(1, 3))),
     "Identity": _on_rows(lambda d, w: L.Identity()),
     "SiLU": _on_rows(lambda d, w: L.SiLU()),
     "Softmax": _on_rows(lambda d, w: L.Softmax()),

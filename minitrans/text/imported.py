@@ -1,0 +1,186 @@
+"""An imported checkpoint's own tokeniser, run by Hugging Face's `tokenizers`."""
+
+import importlib
+import json
+from array import array
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from .tokenizers import Ids, Tokenizer
+
+END_OF_TEXT = "<|endoftext|>"  # GPT-2's
+_SETTLED = 256  # text that follows cannot change the tokens before the last this many
+
+
+def require_extra(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(f"this needs {module}: install minitrans with its import extra") from None
+
+
+class ImportedTokenizer(Tokenizer):
+    """A marker such as <|endoftext|> in a text is that special token, as it is in transformers.
+
+    `size` is the model's, which may be padded past the tokeniser's. `ends` are the ids that end a
+    text, the usual one first.
+    """
+
+    kind = "imported"
+    multiline = True
+
+    def __init__(
+        self, definition: str, size: int, start: int, ends: list[int], template: str | None = None
+    ) -> None:
+        self.definition = definition  # the text of a tokenizer.json
+        self.size = size
+        self.start = start
+        self.ends = ends
+        self.end = ends[0]
+        self.template = template
+        self._model = require_extra("tokenizers").Tokenizer.from_str(definition)
+        known = self._model.get_vocab_size()
+        if max(known - 1, start, *ends) >= size:
+            raise InputError(f"its tokeniser has ids past the vocab_size of {size:,}")
+        self.unwritable = tuple(range(known, size))
+
+    def to_bytes(self) -> bytes:
+        names = "definition", "size", "start", "ends", "template"
+        return json.dumps({name: getattr(self, name) for name in names}).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "ImportedTokenizer":
+        saved = json.loads(data)
+        if "definition" in saved:
+            return cls(**saved)
+        model = _byte_level(saved["vocabulary"], list(map(tuple, saved["merges"])))  # format 1
+        end = model.token_to_id(END_OF_TEXT)
+        return cls(model.to_str(), max(saved["vocabulary"].values()) + 1, end, [end])
+
+    def __reduce__(self) -> Any:
+        return self.from_bytes, (self.to_bytes(),)
+
+    def encode(self, text: str) -> NDArray[np.int32]:
+        """The ids of a whole text: with a start symbol, if the checkpoint's tokeniser adds one."""
+        return np.array(self._encoding(text, whole=True).ids, np.int32)
+
+    def encode_all(self, texts: Iterable[str]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        ids, offsets = array("i"), [0]
+        for text in texts:
+            ids.frombytes(self._encode_chunk(text))
+            offsets.append(len(ids))
+        return np.frombuffer(ids, np.int32), np.array(offsets, np.int64)
+
+    def _encode_chunk(self, text: str) -> bytes:
+        return array("i", self._encoding(text).ids).tobytes()
+
+    def _encoding(self, text: str, whole: bool = False) -> Any:
+        return self._model.encode(text.encode(errors="replace").decode(), add_special_tokens=whole)
+
+    def _long_parts(self, text: Iterable[str]) -> Iterator[NDArray[np.int32]]:
+        """Each chunk is read after the end of the one before, so that no cut changes an id."""
+        marked = self._encoding("a", whole=True)
+        yield np.array(marked.ids[: marked.sequence_ids.index(0)], np.int32)
+        pending, given = "", 0  # the first `given` tokens of `pending` have been yielded
+        for chunk in text:
+            pending += chunk
+            encoding = self._encoding(pending)
+            ids = encoding.ids
+            if len(ids) < given + 2 * _SETTLED:
+                continue
+            tail = pending[encoding.token_to_chars(len(ids) - 2 * _SETTLED)[0] :]
+            again = self._encoding(tail).ids
+            if again[-_SETTLED:] == ids[-_SETTLED:]:
+                yield np.array(ids[given:-_SETTLED], np.int32)
+                pending, given = tail, len(again) - _SETTLED
+        yield np.array(self._encoding(pending).ids[given:], np.int32)
+
+    def decode(self, ids: Ids) -> str:
+        """The text, without special tokens."""
+        return str(self._model.decode(self._checked(ids)))
+
+    def pieces(self, ids: Ids) -> list[str]:
+        return [self._model.decode([i], skip_special_tokens=False) for i in self._checked(ids)]
+
+    def chat(self, message: str) -> NDArray[np.int32] | None:
+        """The ids that ask for a reply to a user's message, if there is a chat template."""
+        if self.template is None:
+            return None
+        try:
+            text = self._chat_template.render(
+                messages=[{"role": "user", "content": message}],
+                add_generation_prompt=True,
+                bos_token=self._model.id_to_token(self.start),
+                eos_token=self._model.id_to_token(self.end),
+                strftime_now=date(2025, 1, 1).strftime,  # any fixed day, so that runs repeat
+            )
+        except require_extra("jinja2").TemplateError as error:
+            raise InputError(f"the checkpoint's chat template fails: {error}") from None
+        return self.encode_all([text])[0]
+
+    @cached_property
+    def _chat_template(self) -> Any:
+        """A template comes with a checkpoint, so it runs in Jinja's sandbox."""
+        sandbox = require_extra("jinja2.sandbox").ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        return sandbox.from_string(self.template)
+
+
+def read_json(path: Path, absent: Any = None) -> Any:
+    return absent if absent is not None and not path.exists() else json.loads(path.read_bytes())
+
+
+def read_tokenizer(folder: Path, config: Mapping[str, Any]) -> ImportedTokenizer:
+    """From a checkpoint's files. `config` is its config.json."""
+    library = require_extra("tokenizers")
+    options = read_json(folder / "tokenizer_config.json", {})
+    if (folder / "tokenizer.json").exists() or not (folder / "merges.txt").exists():
+        model = library.Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
+    else:
+        files = str(folder / "vocab.json"), str(folder / "merges.txt")
+        model = _byte_level(*library.models.BPE.read_file(*files))
+    model.no_truncation()
+    model.no_padding()
+    if isinstance(model.pre_tokenizer, library.pre_tokenizers.ByteLevel):
+        model.pre_tokenizer.add_prefix_space |= bool(options.get("add_prefix_space"))
+    added = {i: {"content": s} for s, i in read_json(folder / "added_tokens.json", {}).items()}
+    added |= {int(i): token for i, token in options.get("added_tokens_decoder", {}).items()}
+    model.add_tokens([library.AddedToken(**added[i]) for i in sorted(added)])
+
+    def ids_of(name: str) -> list[int]:
+        """A special token's, by the tokeniser's own word first."""
+        token = options.get(name)
+        token = token["content"] if isinstance(token, dict) else token
+        found = [model.token_to_id(token) if token else None]
+        for source in (read_json(folder / "generation_config.json", {}), config):
+            found += np.atleast_1d(source.get(f"{name}_id", [])).tolist()
+        return [i for i in dict.fromkeys(found) if i is not None and i < model.get_vocab_size()]
+
+    ends = ids_of("eos_token") or [model.token_to_id(END_OF_TEXT)]
+    if ends == [None]:
+        raise InputError("it names no eos_token")
+    template = options.get("chat_template")
+    if (folder / "chat_template.jinja").exists():
+        template = (folder / "chat_template.jinja").read_text("utf-8")
+    elif isinstance(template, list):
+        template = {each["name"]: each["template"] for each in template}.get("default")
+    size = config.get("vocab_size", model.get_vocab_size())
+    return ImportedTokenizer(model.to_str(), size, (ids_of("bos_token") or ends)[0], ends, template)
+
+
+def _byte_level(vocabulary: dict[str, int], merges: list[Any]) -> Any:
+    """GPT-2's tokeniser."""
+    library = require_extra("tokenizers")
+    model = library.Tokenizer(library.models.BPE(vocabulary, merges))
+    model.pre_tokenizer = library.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    model.decoder = library.decoders.ByteLevel()
+    model.add_special_tokens([END_OF_TEXT] if END_OF_TEXT in vocabulary else [])
+    return model
