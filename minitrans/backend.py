@@ -44,8 +44,9 @@ def load_device(device: str) -> Any:
 
 
 def array_module(x: Array) -> Any:
-    """NumPy or CuPy, whichever holds x."""
-    return np if isinstance(x, np.ndarray | np.generic) else importlib.import_module("cupy")
+    """NumPy or CuPy, whichever holds x. A symbol that is being recorded takes NumPy's calls."""
+    on_host = isinstance(x, np.ndarray | np.generic) or hasattr(x, "record_op")
+    return np if on_host else importlib.import_module("cupy")
 
 
 def to_host(x: Array) -> Array:

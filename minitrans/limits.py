@@ -9,3 +9,4 @@ MAX_THREADS = 256
 MAX_OUTPUT_TOKENS = 4 * MAX_LINE_TOKENS  # a translation
 MAX_BEAM_TOKENS = 65_536  # a line's tokens times the beam width
 MAX_GENERATED_TOKENS = 10_000_000
+MAX_SAMPLES = 1_000_000

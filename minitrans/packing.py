@@ -87,6 +87,25 @@ class Packing:
         places = np.arange(max(self.longest, 1))
         return np.where(places < self.lengths[:, None], self.starts[:, None] + places, -1)
 
+    def positions_below(self, size: int) -> Ids:
+        """The positions, for a table that has this many."""
+        length = self.first_position + self.longest
+        if length > size:
+            raise InputError(f"a sequence of {length} tokens is past the {size} learned positions")
+        return self.positions
+
+    def aligned_rows(self, source: "Packing") -> Ids:
+        """(tokens,) the source's row at each token's position, and -1 past the source's end."""
+        inside = self.positions < source.lengths[self.owners]
+        return np.where(inside, source.starts[self.owners] + self.positions, -1)
+
+    def stretched_rows(self, source: "Packing") -> Ids:
+        """(tokens,) the source's row round(t (S - 1) / (N - 1)), for token t of N and S rows."""
+        s = source.lengths[self.owners]
+        n = self.lengths[self.owners]
+        places = np.rint(self.places * (s - 1) / np.maximum(n - 1, 1)).astype(np.int64)
+        return np.where(s > 0, source.starts[self.owners] + places, -1)
+
     def remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """Work out an index or table once for all the layers that see this packing."""
         if key not in self._remembered:

@@ -71,20 +71,14 @@ class LearnedPositions(Layer):
 
     @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        packing = run.packing_of(x)
-        check_positions(packing.first_position + packing.longest, self.table.shape[0])
+        positions = run.packing_of(x).positions_below(self.table.shape[0])
 
         def backward(dy: Array) -> Array:
             if (dtable := run.wanted(self.table)) is not None:
-                ops.gather_rows_backward(dy, packing.positions, dtable)
+                ops.gather_rows_backward(dy, positions, dtable)
             return dy
 
-        return x + ops.gather_rows(self.table.value, packing.positions), backward
-
-
-def check_positions(length: int, size: float) -> None:
-    if length > size:
-        raise InputError(f"a sequence of {length} tokens is past the {size} learned positions")
+        return x + ops.gather_rows(self.table.value, positions), backward
 
 
 class RotaryPositions(Layer):

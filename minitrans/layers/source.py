@@ -41,10 +41,8 @@ class AddStretchedSource(Layer):
     """y[t] = x[t] + memory[round(t (S - 1) / (N - 1))]: S source states stretched over N slots"""
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        memory, packing = run.require_memory(), run.packing_of(x)
-        s, n = memory.packing.lengths[packing.owners], packing.lengths[packing.owners]
-        places = np.rint(packing.places * (s - 1) / np.maximum(n - 1, 1)).astype(np.int64)
-        rows = np.where(s > 0, memory.packing.starts[packing.owners] + places, -1)
+        memory = run.require_memory()
+        rows = run.packing_of(x).stretched_rows(memory.packing)
 
         def backward(dy: Array) -> Array:
             ops.gather_rows_backward(dy, rows, memory.grad())

@@ -131,10 +131,8 @@ class StackOnEncoder(Layer):
     @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         memory = run.require_memory()
-        packing = run.packing_of(x)
         width = x.shape[1]
-        inside = packing.positions < memory.packing.lengths[packing.owners]
-        rows = np.where(inside, memory.packing.starts[packing.owners] + packing.positions, -1)
+        rows = run.packing_of(x).aligned_rows(memory.packing)
         columns = ops.gather_rows(memory.states, rows)  # (tokens, encoder width)
 
         def backward(dy: Array) -> Array:
