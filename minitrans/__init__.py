@@ -18,9 +18,12 @@ if TYPE_CHECKING:
     from .runs.trained import load as load
     from .study import check_function as check_function
     from .study import check_layer as check_layer
+    from .study import compare as compare
+    from .study import explain as explain
     from .study import gradcheck as gradcheck
     from .study import inspect as inspect
     from .study import trace as trace
+    from .study.exercises import exercises as exercises
 
 # Imported on first use, which keeps `minitrans --help` quick.
 _HOMES = {
@@ -31,6 +34,9 @@ _HOMES = {
     "check_function": "study",
     "check_layer": "study",
     "demo": "runs.demos",
+    "compare": "study",
+    "explain": "study",
+    "exercises": "study.exercises",
     "gradcheck": "study",
     "import_gpt2": "runs.importing",
     "import_llama": "runs.importing",

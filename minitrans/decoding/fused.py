@@ -10,7 +10,6 @@ from minitrans_kernels.cpu.program import run
 from minitrans_kernels.cpu.scratch import scratch_for
 
 from ..backend import Array, Ids, aligned_empty
-from ..layers.embedding import check_positions
 from ..models import Model
 from ..ops.contract import check_ids, require
 from ..ops.positions import sinusoid_table
@@ -49,7 +48,7 @@ class FusedStepper(Feeder):
         packing, self.longest = source.packing, source.packing.longest
         check_ids(source.ids, encoder.symbols, packing.tokens)
         require(packing.end_to_end, "the source must be packed end to end")
-        check_positions(self.longest, encoder.most_positions)
+        require(self.longest <= encoder.most_positions, "a sequence is past the learned positions")
         self.source = aligned_empty((encoder.slots, packing.tokens, encoder.kept_width))
         self.spans = np.empty((len(packing), 2), np.int64)
         self.spans[:, 0], self.spans[:, 1] = packing.starts, packing.offsets[1:]
@@ -68,7 +67,10 @@ class FusedStepper(Feeder):
         program, (rows, count) = self.program, tokens.shape
         if tokens.shape != self.shape or self._is_full(rows, count):
             self._make_room(rows, count)
-        check_positions(self.position + count, program.most_positions)
+        require(
+            self.position + count <= program.most_positions,
+            "a sequence is past the learned positions",
+        )
         ids = np.ascontiguousarray(tokens, np.int64).ravel()
         logits = np.empty((rows, program.logits), np.float32)
         state = (

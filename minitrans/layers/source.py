@@ -1,9 +1,7 @@
 """Ways to read the encoder's output without attention."""
 
-import numpy as np
-
 from .. import ops
-from ..backend import Array, like
+from ..backend import Array
 from .base import Backward, Layer
 from .cache import incremental
 from .run import Memory, Run
@@ -11,15 +9,12 @@ from .run import Memory, Run
 
 def source_mean(memory: Memory) -> tuple[Array, Backward]:
     """(sequences, width) the mean of each source's states. Its gradient goes to the memory."""
-    grid, states = memory.packing.grid, memory.states
-    share = like(1 / np.maximum(memory.packing.lengths, 1), states)[:, None]
+    packing = memory.packing
 
     def backward(dy: Array) -> None:
-        spread = (dy * share).repeat(grid.shape[1], axis=0)
-        ops.gather_rows_backward(spread, grid.ravel(), memory.grad())
+        ops.sequence_mean_backward(dy, packing, memory.grad())
 
-    padded = ops.gather_rows(states, grid.ravel()).reshape(*grid.shape, states.shape[1])
-    return padded.sum(axis=1) * share, backward
+    return ops.sequence_mean(memory.states, packing), backward
 
 
 class AddSourceMean(Layer):

@@ -29,6 +29,9 @@ def add_copying(model: Any) -> None:
     """Give the embeddings their spare rows, and put a pointer-generator round the decoder."""
     require(model.vocabulary.shared, "copy needs one vocabulary for both sides")
     require(model.stepwise, "copy needs a model that writes token by token")
+    if hasattr(model, "add_copying"):  # it has a way of its own
+        model.add_copying()
+        return
     require(isinstance(model.decoder, Sequential), "copy needs a Sequential that ends in its head")
     size, width = model.vocabulary.target, model.config.width
     for layer in model.layers().values():

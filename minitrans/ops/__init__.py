@@ -58,7 +58,13 @@ from .norm import (
 )
 from .positions import rotary_angles, rotate, rotate_backward, sinusoids
 from .recurrent import gru_step, gru_step_backward, monotonic_step, monotonic_step_backward
-from .rows import gather_rows, gather_rows_backward, scatter_rows
+from .rows import (
+    gather_rows,
+    gather_rows_backward,
+    scatter_rows,
+    sequence_mean,
+    sequence_mean_backward,
+)
 
 __all__ = [
     "Window",
@@ -112,6 +118,8 @@ __all__ = [
     "rotate",
     "rotate_backward",
     "scatter_rows",
+    "sequence_mean",
+    "sequence_mean_backward",
     "sigmoid",
     "sigmoid_backward",
     "silu",

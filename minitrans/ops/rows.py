@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ..backend import Array, Ids, array_module
-from .contract import check_ids, op
+from ..backend import Array, Ids, array_module, like
+from ..packing import Packing
+from .contract import check_ids, op, require
 
 
 @op(lambda x, index: check_ids(index, len(x), lowest=-1), x="m d")
@@ -26,6 +27,24 @@ def gather_rows_backward(dy: Array, index: Ids, dx: Array) -> None:
     xp.add.at(dx.real, rows, dy.real)
     if dx.dtype.kind == "c":  # in a gradient check; CuPy adds only real numbers this way
         xp.add.at(dx.imag, rows, dy.imag)
+
+
+def _check_packing(x: Array, packing: Packing) -> None:
+    require(packing.extent <= len(x), "the packing does not fit the rows")
+
+
+@op(_check_packing, x="n d")
+def sequence_mean(x: Array, packing: Packing) -> Array:
+    """(sequences, width) the mean of each sequence's rows, and zeros for an empty one"""
+    padded = gather_rows(x, packing.grid.ravel()).reshape(*packing.grid.shape, x.shape[1])
+    return padded.sum(axis=1) / like(np.maximum(packing.lengths, 1), x)[:, None]
+
+
+@op(lambda dy, packing, dx: _check_packing(dx, packing), dy="s d", dx="n d")
+def sequence_mean_backward(dy: Array, packing: Packing, dx: Array) -> None:
+    """dx[t] += dy[the sequence of t] / its length"""
+    share = dy / like(np.maximum(packing.lengths, 1), dy)[:, None]
+    gather_rows_backward(share.repeat(packing.grid.shape[1], axis=0), packing.grid.ravel(), dx)
 
 
 def scatter_rows(dy: Array, index: Ids, rows: int) -> Array:

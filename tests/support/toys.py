@@ -33,6 +33,8 @@ STEPWISE = {
     "rnn location": {"arch": "rnn", "attention": "location"},
     "rnn monotonic": {"arch": "rnn", "attention": "monotonic"},
     "rnn lm": {"pairs": False, "arch": "rnn"},
+    "transducer": {"arch": "transducer", "heads": 1, "width": 4},
+    "transducer copy": {"arch": "transducer", "heads": 2, "width": 4, "copy": True},
 }
 
 

@@ -128,6 +128,20 @@ def gather_rows(d: Draw) -> Case:
     return function, [d.normal(rows, d.size())]
 
 
+def sequence_mean(d: Draw) -> Case:
+    packing = d.packing()
+
+    def function(x: Array) -> Any:
+        def backward(dy: Array) -> Array:
+            (dx,) = _zeros(x)
+            ops.sequence_mean_backward(dy, packing, dx)
+            return dx
+
+        return ops.sequence_mean(x, packing), backward
+
+    return function, [d.normal(packing.tokens, d.size())]
+
+
 def dropout(d: Draw) -> Case:
     mask = d.choice([0.1, 0.5]), d.seed, d.size(0)
 
@@ -283,6 +297,6 @@ OP_CASES: dict[str, Callable[[Draw], Case]] = {
         linear, dot_rows, gather_rows, dropout, rms_norm, layer_norm, power_norm, rotate,
         attention_scores, attention_mix, attention, convolve, cross_entropy, ctc, gru_step,
         monotonic_step, linears, layer_norm_relu, attention_with_totals, one_head, repeat_heads,
-        cross_entropy_with_gradient,
+        cross_entropy_with_gradient, sequence_mean,
     )
 }  # fmt: skip
