@@ -124,7 +124,7 @@ class Trained:
         )
         window = self.settings.text.context if self.model.windowed else None
         keys = [mix_keys(search.seed, 0)]
-        with self._workers() as workers:
+        with self._workers():
             found = decode(self.model, None, start[None], rules, keys, window)
         return tokenizer.decode([*ids.tolist(), *found[0][0].ids])[len(tokenizer.decode(ids)) :]
 
