@@ -55,9 +55,11 @@ def find_layout(
         if len(set(chosen)) < len(chosen):
             raise InputError(f"--columns names the same column twice: {', '.join(wanted)}")
     else:
-        chosen = _by_name(table, top, width, like, known_names)
-        chosen = chosen or _by_position(table, top, width, need, like)
-        chosen = chosen or _evident(table, top, rows, need)
+        chosen = (
+            _by_name(table, top, width, like, known_names)
+            or _by_position(table, top, width, need, like)
+            or _evident(table, top, rows, need)
+        )
     return Layout(top, rows, chosen, numbered, width, doubt)
 
 

@@ -186,11 +186,12 @@ def stream_sources(
             sources = _sources(pick(one.table, "sources", columns, header, like)[0])
             yield from (sources[first : first + GROUP] for first in range(0, len(sources), GROUP))
         else:
-            yield from _without_answers(lines_of_blocks(one.blocks()), one.name, header, like)
+            groups = _without_answers(lines_of_blocks(one.blocks()), one.name, header, like)
+            yield from _checked_for_columns(groups, like)
 
 
 def as_sources(
-    data: Data,
+    data: Any,
     columns: Columns | None = None,
     encoding: str | None = None,
     *,
@@ -206,12 +207,24 @@ def as_sources(
         items = data.to_pylist() if hasattr(type(data), "to_pylist") else data
         data = list(items) if is_row(items) else [items]
         if not any(map(is_row, data)):
-            return list(map(cell_text, data))
+            return next(_checked_for_columns([list(map(cell_text, data))], like or Reading()))
     return _sources(pick(object_table(data), "sources", columns, header, like or Reading())[0])
 
 
 def _sources(rows: list[Cells]) -> list[str]:
     return [source_of(cells) if cells else "" for cells in rows]
+
+
+def _checked_for_columns(groups: Iterable[list[str]], like: Reading) -> Iterator[list[str]]:
+    """Say, once, if a line lacks some of the columns that the run's sources have."""
+    tabs = len(like.numbers) - 2
+    for lines in groups:
+        for line in lines if tabs > 0 else []:
+            if line.strip() and line.count(SEPARATOR) != tabs:
+                notice(f"this run reads {tabs + 1} columns with tabs between, unlike {line[:60]!r}")
+                tabs = 0
+                break
+        yield lines
 
 
 def _without_answers(

@@ -5,171 +5,27 @@ import json
 import re
 import sys
 import unicodedata
-from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property, lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from itertools import repeat
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..errors import InputError
 from . import bpe
-from .corpus import CHUNK, chunks, code_points
+from .corpus import chunks, code_points
 from .style import Style, case_of
+from .vocabulary import END, FIRST, START, UNKNOWN, Ids, Tokenizer
 
 KINDS = ("chars", "bytes", "words", "bpe")
 OWN_KINDS = (*KINDS, "bare_words")  # as against those of imported models
-START, END, UNKNOWN = 0, 1, 2
-SPECIAL_LABELS = ("<s>", "</s>", "<unk>")
-FIRST = len(SPECIAL_LABELS)  # the id of the first ordinary token
 
-Ids = Sequence[int] | NDArray[np.integer]
-_WHOLE = int, np.integer
-
-
-class Tokenizer(ABC):
-    """A vocabulary: the start, end and unknown symbols, then `tokens`.
-
-    Special symbols exist only as ids, so no text can be mistaken for one. Unless `multiline`,
-    tokens that hold a line break are unwritable, which keeps each output on one line.
-    """
-
-    kind: str
-    start: int = START
-    end: int = END
-    style: Style = Style()
-
-    def __init__(self, tokens: Sequence[str], style: Style) -> None:
-        self.style, self.multiline = style, style.multiline
-        self.tokens = list(tokens)
-        self._id_of = {token: i for i, token in enumerate(tokens, FIRST)}
-        self._texts = ["", "", "\ufffd", *tokens]
-        self._labels = [*SPECIAL_LABELS, *tokens]
-        self.size: int = len(self._texts)
-        breaks = [i for i, token in enumerate(tokens, FIRST) if token.splitlines() != [token]]
-        # The tags, and the separator of a source's columns.
-        self.symbol_ids = [i for token, i in self._id_of.items() if style.fields.is_symbol(token)]
-        for i in self.symbol_ids:
-            self._labels[i] = self._labels[i].strip() or "<tab>"
-        unwritable = [*([] if style.multiline else breaks), *self.symbol_ids]
-        self.unwritable: tuple[int, ...] = (START, UNKNOWN, *unwritable)
-
-    def encode(self, text: str) -> NDArray[np.int32]:
-        """The ids of a text, without start or end symbols."""
-        return self.encode_all([text])[0]
-
-    def encode_all(self, texts: Iterable[str]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-        """The ids of all texts end to end; text i is `ids[offsets[i] : offsets[i + 1]]`."""
-        ids = array("i")  # grows in place, where joining parts would need twice the memory
-        offsets = [0]
-        encode = self._text_ids if self.style.fields.columns == 1 else self._field_ids
-        for text in texts:
-            ids.frombytes(encode(text))
-            offsets.append(len(ids))
-        return np.frombuffer(ids, np.int32), np.array(offsets, np.int64)
-
-    def _text_ids(self, text: str) -> bytes:
-        text = self._prepare(text)
-        if len(text) <= CHUNK:
-            return self._encode_chunk(text)
-        return b"".join(map(self._encode_chunk, chunks(text)))
-
-    def _field_ids(self, source: str) -> bytes:
-        fields = self.style.fields
-        return b"".join(
-            self._token_id(part) if fields.is_symbol(part) else self._text_ids(part)
-            for part in fields.parts(self.style.normalized(source))
-        )
-
-    def _token_id(self, token: str) -> bytes:
-        return array("i", [self._id_of.get(token, UNKNOWN)]).tobytes()
-
-    def encode_long(self, text: Iterable[str]) -> NDArray[Any]:
-        """The ids of a text that comes in chunks, in the narrowest type that holds them."""
-        code = "B" if self.size <= 1 << 8 else "H" if self.size <= 1 << 16 else "i"
-        ids = array(code)
-        for part in self._long_parts(chunks(text) if isinstance(text, str) else text):
-            ids.frombytes(part.astype(code).tobytes())
-        return np.frombuffer(ids, code)
-
-    def _long_parts(self, text: Iterable[str]) -> Iterator[NDArray[np.int32]]:
-        return map(self.encode, text)
-
-    def decode(self, ids: Ids) -> str:
-        """The text of `ids`. Start and end are left out, and the unknown symbol is U+FFFD."""
-        return self.style.composed(self._join([self._texts[i] for i in self._checked(ids)]))
-
-    def pieces(self, ids: Ids) -> list[str]:
-        """A label for each id."""
-        return [self._labels[i] for i in self._checked(ids)]
-
-    def to_bytes(self) -> bytes:
-        """What `load_tokenizer` needs to rebuild this tokeniser."""
-        return json.dumps(self._saved_form()).encode()
-
-    def _saved_form(self) -> dict[str, Any]:
-        return {"kind": self.kind, **self.style.to_json(), "tokens": self.tokens}
-
-    def extended(self, tokens: Iterable[str], **style: Any) -> "Tokenizer":
-        """A copy with those of `tokens` that are new after the old ones, whose ids stay."""
-        new = [token for token in dict.fromkeys(tokens) if token not in self._id_of]
-        saved = self._saved_form() | self.style._replace(**style).to_json()
-        return _rebuilt(saved | {"tokens": self.tokens + new})
-
-    def units(self, text: str) -> list[str]:
-        """The text of each id that `encode` gives, even where the id is the unknown symbol."""
-        fields, units = self.style.fields, []
-        for part in fields.parts(self.style.normalized(text)):
-            units += [part] if fields.is_symbol(part) else self._units(part)
-        return units
-
-    def _units(self, text: str) -> list[str]:
-        raise InputError(f"copy needs words or chars as tokens, not {self.kind}")
-
-    def unknown_units(self, text: str) -> list[str]:
-        """The characters, words or tags of a text that have no id."""
-        fields, unknown = self.style.fields, []
-        for part in fields.parts(self.style.normalized(text)):
-            if not fields.is_symbol(part):
-                unknown += self._unknown_units(part)
-            elif part not in self._id_of:
-                unknown.append(part)
-        return unknown
-
-    def _unknown_units(self, text: str) -> list[str]:
-        return []
-
-    @cached_property
-    def _unknown_character(self) -> re.Pattern[str]:
-        known = "".join(token for token in self.tokens if len(token) == 1)
-        return re.compile(f"[^{re.escape(known)}]" if known else "(?s).")
-
-    def decode_with(self, ids: Ids, extra: Sequence[str]) -> str:
-        """Like `decode`, where id `size + j` stands for `extra[j]`."""
-        extra = [*extra, self._texts[UNKNOWN]]
-        size, last = self.size, len(extra) - 1
-        texts = [self._texts[i] if i < size else extra[min(i - size, last)] for i in ids]
-        return self.style.composed(self._join(texts))
-
-    def _checked(self, ids: Ids) -> list[int]:
-        values: list[Any] = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
-        for value in values:
-            if not isinstance(value, _WHOLE) or not 0 <= value < self.size:
-                raise InputError(f"{value} is not a token id; ids run from 0 to {self.size - 1}")
-        return values
-
-    def _prepare(self, text: str) -> str:
-        return self.style.normalized(text)
-
-    @abstractmethod
-    def _encode_chunk(self, text: str) -> bytes:
-        """The ids of a short text as packed int32, which is cheaper to join than arrays."""
-
-    def _join(self, texts: list[str]) -> str:
-        return "".join(texts)
+__all__ = [
+    "CLASSES", "END", "FIRST", "KINDS", "OWN_KINDS", "START", "UNKNOWN", "BareWordTokenizer",
+    "BpeTokenizer", "Ids", "Tokenizer", "WordTokenizer", "check_kind", "load_tokenizer",
+]  # fmt: skip
 
 
 class CharTokenizer(Tokenizer):
@@ -255,11 +111,17 @@ class BareWordTokenizer(WordTokenizer):
     def __init__(self, tokens: Sequence[str], style: Style, marks: str | None = None) -> None:
         super().__init__(tokens, style)
         self._marks = marks = marks or _unicode_marks()
-        self._word = re.compile(f"[^ {marks}]+")
-        self._token = re.compile(f" ?[{marks}] ?|[^ {marks}]+")
+        # `re` tries ranges past U+FFFF one by one, so only characters from there meet them.
+        low = marks.partition(r"\U0001")[0]
+        word = rf"(?:[^ {low}\U00010000-\U0010ffff]++|[^\0-\uffff{marks}])++"
+        self._word = re.compile(word)
+        self._token = re.compile(rf"{word}| ?(?:[{low}]|[^\0-\uffff](?<=[{marks}])) ?")
 
     def _saved_form(self) -> dict[str, Any]:
         return super()._saved_form() | {"marks": self._marks}
+
+    def _remade(self, tokens: list[str], style: Style) -> Tokenizer:
+        return BareWordTokenizer(tokens, style, self._marks)
 
     def split(self, text: str) -> list[str]:
         return self._token.findall(" ".join(text.split()))
@@ -299,6 +161,9 @@ class BpeTokenizer(Tokenizer):
 
     def _saved_form(self) -> dict[str, Any]:
         return super()._saved_form() | {"model": base64.b64encode(self._proto).decode()}
+
+    def _remade(self, tokens: list[str], style: Style) -> Tokenizer:
+        return BpeTokenizer(tokens, style, self._proto)
 
     def __reduce__(self) -> tuple[type, tuple[list[str], Style, bytes]]:
         return BpeTokenizer, (self.tokens, self.style, self._proto)
@@ -342,24 +207,19 @@ def load_tokenizer(kind: str, data: bytes) -> Tokenizer:
         if kind == "bpe" and not data.startswith(b"{"):  # format 1: SentencePiece's model alone
             pieces = bpe.Model(data).pieces()[FIRST:]
             return BpeTokenizer(pieces, Style("\n" in pieces, case=case_of(pieces)), data)
-        match saved := json.loads(data):
-            case {"kind": str(), "multiline": bool(), "tokens": list(tokens)} if saved[
-                "kind"
-            ] == kind and all(isinstance(token, str) and token for token in tokens):
-                format_1 = {"case": case_of(tokens), "marks": BareWordTokenizer.FORMAT_1_MARKS}
-                return _rebuilt(format_1 | saved)
+        saved = json.loads(data)
+        tokens = saved["tokens"]
+        if saved["kind"] == kind and all(isinstance(token, str) and token for token in tokens):
+            style = Style.from_json({"case": case_of(tokens)} | saved)
+            if kind == "bpe":
+                return BpeTokenizer(tokens, style, base64.b64decode(saved["model"]))
+            if kind == "bare_words":
+                marks = saved.get("marks", BareWordTokenizer.FORMAT_1_MARKS)
+                return BareWordTokenizer(tokens, style, marks)
+            return CLASSES[kind](tokens, style)
     except (ValueError, TypeError, KeyError, RuntimeError, re.error):
         pass
     raise InputError(f"the saved {kind} tokeniser is damaged or of another kind")
-
-
-def _rebuilt(saved: dict[str, Any]) -> Tokenizer:
-    kind, tokens, style = saved["kind"], saved["tokens"], Style.from_json(saved)
-    if kind == "bpe":
-        return BpeTokenizer(tokens, style, base64.b64decode(saved["model"]))
-    if kind == "bare_words":
-        return BareWordTokenizer(tokens, style, saved["marks"])
-    return CLASSES[kind](tokens, style)
 
 
 def check_kind(kind: str) -> None:

@@ -155,7 +155,7 @@ def test_case_is_left_alone_where_it_may_matter():
     assert grow_codec(upper, config("chars"), ["1"], ["Ab"]).cased("Ab") == "Ab"
 
 
-@pytest.mark.parametrize("mark", ["।", "،", "؟", "።", "€", "!"])
+@pytest.mark.parametrize("mark", ["।", "،", "؟", "።", "€", "!", "😀"])
 def test_punctuation_of_any_script_leaves_its_word(mark):
     tokenizer = fit_tokenizer("bare_words", [f"किताब{mark}"])
     assert tokenizer.units(f"किताब{mark}") == ["किताब", mark]

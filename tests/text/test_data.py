@@ -201,7 +201,7 @@ def test_tables_are_joined_by_name_and_never_aligned(file):
     assert load_pairs([file("a.csv", "a\nb, c\n"), file("b.csv", "x\ny\n")])[1] == ("b, c", "y")
 
 
-def test_several_columns_make_one_source(file):
+def test_several_columns_make_one_source(file, capsys):
     path = file("a.tsv", "lemma\tform\ttags\nsee\tsaw\tV;PST\n")
     for columns in ["1+3,2", "lemma+tags,form", [["lemma", 3], "form"]]:
         assert load_pairs(path, columns) == [("see\tV;PST", "saw")]
@@ -216,6 +216,9 @@ def test_several_columns_make_one_source(file):
         file("d.txt", "go\tV;PST\n"),
     ]:
         assert as_sources(data, like=like) == ["go\tV;PST"]
+    assert "2 columns" not in capsys.readouterr().err
+    assert as_sources(["go", "be"], like=like) == ["go", "be"]
+    assert capsys.readouterr().err.count("2 columns") == 1
     assert load_pairs(file("e.csv", "C++,Go\na,b\n"), "C++,Go") == [("a", "b")]
 
 
