@@ -16,6 +16,7 @@ from . import (
     shapes,
     toolbox,
     training,
+    tuning,
 )
 
 SUITES = {
@@ -26,6 +27,7 @@ SUITES = {
     "runs": runs.run,
     "length": length.run,
     "faults": faults.run,
+    "tuning": tuning.run,
 }
 WITH_DATA = {
     "features": features.run,

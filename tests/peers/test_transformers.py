@@ -32,7 +32,8 @@ def test_ids_logits_loss_and_gradients_equal_those_of_transformers(kind, family,
     backward(1 / len(batch.targets))
 
     if real:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        # This class follows tokenizer.json; GPT2Tokenizer drops SmolLM2's splitting of digits.
+        tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(name)
         text = f"{SENTENCE} In 2024,  12 cafe\u0301s.<|endoftext|>"
         assert trained.codec.target.encode(text).tolist() == tokenizer.encode(text)
         if tokenizer.chat_template:
@@ -42,14 +43,17 @@ def test_ids_logits_loss_and_gradients_equal_those_of_transformers(kind, family,
             )
             assert trained.codec.target.chat(SENTENCE).tolist() == wanted["input_ids"]
     peer = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
-    result = peer(torch.tensor([ids.tolist()]), labels=torch.tensor([ids.tolist()]))
-    result.loss.backward()
+    tokens = torch.tensor(ids.tolist())
+    logits = peer(tokens[None]).logits[0, :-1]
+    # PyTorch's float32 softmax over 50,000 ids is itself 1e-4 from the truth.
+    peer_loss = torch.nn.functional.cross_entropy(logits.double(), tokens[1:])
+    peer_loss.backward()
 
     def error(ours, theirs):
         return np.linalg.norm(ours - theirs.detach().numpy()) / theirs.norm().item()
 
-    assert error(model(batch, Run())[0], result.logits[0, :-1]) < 1e-4
-    assert loss / len(batch.targets) == pytest.approx(result.loss.item(), 1e-4)
+    assert error(model(batch, Run())[0], logits) < 1e-4
+    assert loss / len(batch.targets) == pytest.approx(peer_loss.item(), 1e-4)
     sources = family.tensors(model.config)
     for key, parameter in peer.named_parameters():
         ours = sources.pop(key.removeprefix(family.prefix)).join(run.grads)
