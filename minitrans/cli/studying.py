@@ -1,20 +1,44 @@
-"""Commands that look at gradients."""
+"""Commands that write pages about a model or its runs."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import minitrans
 
-from .options import Device, RunPath, Threads
+from ..errors import notice
+from .options import Device, Json, RunPath, Set, Threads, gather, print_json
+
+Page = Annotated[Path, Option(metavar="PAGE.html", help="The page to write.")]
+Target = Annotated[str | None, Option(help="Look at this output, not the model's own.")]
+_SOURCE = "The sentence, or a language model's prompt."
+
+
+def explain(
+    out: Page,
+    run: Annotated[
+        Path | None, Argument(metavar="[RUN]", help="Default: a tiny built-in model.")
+    ] = None,
+    source: Annotated[str | None, Option(help=_SOURCE)] = None,
+    target: Target = None,
+    block: Annotated[
+        int | None, Option(help="The block to open, from 0. Default: the last.")
+    ] = None,
+    head: Annotated[int, Option(help="The attention head to show, from 0.")] = 0,
+    assignments: Set = None,
+) -> None:
+    """Write a page that steps through a forward and a backward pass, number by number."""
+    settings = gather(assignments)
+    minitrans.explain(run, source, target, block=block, head=head, settings=settings).save(out)
+    print(out)
 
 
 def inspect(
     run: RunPath,
-    source: Annotated[str, Option(help="The sentence, or a language model's prompt.")],
-    out: Annotated[Path, Option(metavar="REPORT.html", help="The page to write.")],
-    target: Annotated[str | None, Option(help="Look at this output, not the model's own.")] = None,
+    source: Annotated[str, Option(help=_SOURCE)],
+    out: Page,
+    target: Target = None,
     device: Device = "cpu",
     threads: Threads = None,
 ) -> None:
@@ -23,4 +47,23 @@ def inspect(
     print(out)
 
 
-COMMANDS = [inspect]
+def compare(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")],
+    out: Annotated[
+        Path | None, Option(metavar="PAGE.html", help="Also write a page of overlaid curves.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Print what differs between runs, and how each did."""
+    found = minitrans.compare(runs)
+    if out is not None:
+        found.save(out)
+    for warning in found.warnings:
+        notice(warning)
+    if json:
+        print_json({"settings": found.settings, "results": found.results})
+    else:
+        print(found)
+
+
+COMMANDS = [explain, inspect, compare]

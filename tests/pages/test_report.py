@@ -1,8 +1,9 @@
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 
-from minitrans import InputError, inspect, train
+from minitrans import InputError, inspect, trace, train
 from tests.support.toys import TINY
 
 
@@ -54,3 +55,22 @@ def test_users_text_stays_text_and_the_page_needs_nothing_else(tmp_path):
 def test_a_sentence_that_cannot_be_shown_is_refused(runs, source, message):
     with pytest.raises(InputError, match=message):
         inspect(runs("transformer"), source)
+
+
+def test_attention_comes_as_labelled_data(runs):
+    trained = runs("transformer")
+    cross = inspect(trained, "abc", "CBA").attention["decoder.blocks.1.cross"]
+    traced = trace(trained.model, trained.batch([("abc", "CBA")]))["decoder.blocks.1.cross.branch"]
+    assert np.array_equal(cross.weights, traced.weights[0])
+    assert (cross.queries, cross.keys) == ([*"CBA", "</s>"], [*"abc", "</s>"])
+    rows = [row for row in cross.records() if (row["query"], row["key"]) == ("C", "c")]
+    assert [row["weight"] for row in rows] == cross.weights[:, 0, 2].tolist()
+
+
+def test_a_wrong_token_has_the_right_one_below_it_and_layers_are_named(runs):
+    views = inspect(runs("transformer"), "abc", "FBA").views
+    texts = Page(views["translation"].markup).texts
+    wrong, chance, best, its_chance = texts[texts.index("F") :][:4]
+    assert (wrong, best) == ("F", "C")
+    assert float(chance) < float(its_chance)
+    assert "blocks.1.feed_forward" in Page(views["gradients"].markup).texts

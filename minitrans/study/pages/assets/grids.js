@@ -1,0 +1,134 @@
+// Arrays as signed heat maps with values.
+
+const LEAST_FONT = 8; // pixels
+const colours = getComputedStyle(byId("page"));
+
+/** The colour of a share from -1 to 1 of the scale. */
+function tint(share, role) {
+  const name = `--${role === "gradient" ? "gradient" : "value"}-${share < 0 ? "low" : "high"}`;
+  const hex = (tint[name] ??= colours.getPropertyValue(name).trim());
+  const strength = 0.72 * Math.abs(share);
+  const channel = (i) => Math.round(255 + strength * (parseInt(hex.slice(i, i + 2), 16) - 255));
+  return `rgb(${channel(1)} ${channel(3)} ${channel(5)})`;
+}
+
+/** One array of a step. A place is a list of indices into the whole array, of which a part shows. */
+class Grid {
+  constructor(name, { array, axes, role, about }) {
+    Object.assign(this, { name, array, role, about });
+    this.axes = axes.map((number) => content.axes[number]);
+    this.values = storedArray(array);
+    this.top = this.values.reduce((top, v) => (isFinite(v) ? Math.max(top, Math.abs(v)) : top), 0);
+    this.whole = this.values.every((v) => Number.isInteger(v) || !isFinite(v));
+    const readable = this.whole || (this.top >= 0.02 && this.top < 1000) || !this.top;
+    this.power = readable ? 0 : Math.floor(Math.log10(this.top));
+    this.cells = [];
+  }
+
+  outside(place) {
+    return place.some((index, i) => index < 0 || index >= this.axes[i].size);
+  }
+
+  /** Where a place is stored, or -1 if it is not shown. */
+  offset(place) {
+    const found = place.map((index, i) => this.axes[i].shown.indexOf(index));
+    if (found.includes(-1)) return -1;
+    return found.reduce((sum, index, i) => sum * this.axes[i].shown.length + index, 0);
+  }
+
+  place(offset) {
+    const last = this.axes.at(-1)?.shown.length;
+    const found = this.axes.length === 2 ? [Math.floor(offset / last), offset % last] : [offset];
+    return this.axes.map((axis, i) => axis.shown[found[i]]);
+  }
+
+  colour(value) {
+    return isFinite(value) ? tint(this.top ? value / this.top : 0, this.role) : "#e6e8ec";
+  }
+
+  /** A value in five characters or so. */
+  short(value) {
+    if (!isFinite(value) || this.whole || value === 0) return spell(value);
+    const scaled = value / 10 ** this.power;
+    const top = this.top / 10 ** this.power;
+    const digits = top < 0.9995 ? 3 : top < 9.995 ? 2 : top < 99.95 ? 1 : 0;
+    const fixed = scaled.toFixed(digits);
+    return minus(digits === 3 ? fixed.replace("0.", ".") : fixed);
+  }
+
+  draw() {
+    const column = this.axes.length === 1 && this.axes[0].words;
+    const rows = this.axes.length === 2 || column ? this.axes[0] : null;
+    const columns = column ? null : this.axes.at(-1);
+    const table = element("div", "cells");
+    const width = columns?.shown.length ?? 1;
+    table.style.gridTemplateColumns = `max-content repeat(${width}, var(--cell))`;
+    const long = columns?.words && columns.labels.some((label) => [...label].length > 4);
+    table.append(span(""));
+    for (const label of columns?.labels ?? [""]) {
+      table.append(span(`column ${columns?.words ? "word" : ""} ${long ? "long" : ""}`, label));
+    }
+    this.values.forEach((value, offset) => {
+      if (offset % width === 0) {
+        table.append(span(`row ${rows?.words ? "word" : ""}`, rows?.labels[offset / width] ?? ""));
+      }
+      const cell = span(value === 0 || !isFinite(value) ? "cell nothing" : "cell", this.short(value));
+      cell.style.background = this.colour(value);
+      Object.assign(cell, { grid: this, offset });
+      this.cells.push(cell);
+      table.append(cell);
+    });
+    table.append(this.scale());
+    const figure = element("figure", "", this.caption(), table);
+    figure.dataset.name = this.name;
+    return figure;
+  }
+
+  caption() {
+    const sizes = this.axes.map(({ size, shown }) =>
+      shown.length < size ? `${shown.length} of ${size.toLocaleString("en")}` : size,
+    );
+    const about = this.about || (this.role === "weight" ? "weights" : "");
+    const telling = sizes.length === 2 || typeof sizes[0] === "string";
+    const words = [telling && sizes.join(" × "), about].filter(Boolean).join(", ");
+    const caption = element("figcaption", "", symbol(this.name, this.role));
+    if (this.power) caption.append(element("b", "", "× 10", element("sup", "", minus(`${this.power}`))));
+    caption.append(element("small", "", words));
+    return caption;
+  }
+
+  scale() {
+    if (!this.top || !this.axes.length || this.cells.length < 2) return "";
+    const signed = this.values.some((value) => value < 0);
+    const bar = span("bar");
+    const stops = (signed ? [-1, 0, 1] : [0, 1]).map((share) => tint(share, this.role));
+    bar.style.background = `linear-gradient(to right, ${stops})`;
+    return element("div", "scale", signed ? this.short(-this.top) : "0", bar, this.short(this.top));
+  }
+}
+
+/** Make the grids as large as the stage allows. Where room runs out, values go, and then labels. */
+function fit(stage, panel, grids) {
+  const rows = Math.max(...grids.map(({ axes }) => axes[0]?.shown.length ?? 1));
+  const room = stage.clientHeight;
+  panel.classList.remove("dense");
+  panel.classList.toggle("bare", rows * 1.25 * LEAST_FONT > room);
+  if (panel.classList.contains("bare")) {
+    panel.style.fontSize = "";
+    panel.style.setProperty("--side", `${Math.max(2, (0.8 * room) / rows)}px`);
+    return;
+  }
+  const fits = (size) => {
+    panel.style.fontSize = `${size}px`;
+    return panel.scrollHeight < room && panel.scrollWidth <= stage.clientWidth;
+  };
+  let low = LEAST_FONT;
+  let high = 1.35 * parseFloat(getComputedStyle(document.documentElement).fontSize);
+  if (!fits(low)) panel.classList.add("dense");
+  while (high - low > 0.4) {
+    const middle = (low + high) / 2;
+    if (fits(middle)) low = middle;
+    else high = middle;
+  }
+  panel.style.fontSize = `${low}px`;
+}

@@ -1,0 +1,183 @@
+"""Trace one example, and make the page of it."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ....backend import Array, to_host
+from ....errors import InputError
+from ....layers import Layer, Memory, Run
+from ....models import Model
+from ....models.objective import TeacherForcing
+from ....packing import Batch
+from ....runs.trained import Trained, load
+from ..example import Example, from_run, refuse_long
+from ..page import assets, document, printable, write
+from .calls import Calls, closed_blocks
+from .content import Content
+from .formulas import Axis
+from .loss import cross_entropy_parts, objective_part
+from .outline import parts_of
+from .steps import Part, Scene, Side, Step
+from .tiny import tiny_example
+
+MAX_TOKENS = 128  # a side
+MAX_BYTES = 10_000_000
+_MAX_DOUBLED = 20_000_000  # a model of more weights is traced as it is, and not in float64
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """A page that needs nothing else. A notebook shows it as a cell's result."""
+
+    html: str
+    steps: list[Step]
+
+    def __repr__(self) -> str:
+        return f"<an explanation in {len(self.steps)} steps: save it, or show it in a notebook>"
+
+    def _repr_html_(self) -> str:
+        frame = 'sandbox="allow-scripts" allowfullscreen style="width:100%;height:720px;border:0"'
+        return f'<iframe title="minitrans explain" {frame} srcdoc="{escape(self.html)}"></iframe>'
+
+    def save(self, path: str | Path) -> None:
+        write(path, self.html)
+
+
+def explain(
+    subject: Trained | str | Path | Layer | None = None,
+    source: Any = None,
+    target: Any = None,
+    *,
+    block: int | None = None,
+    head: int = 0,
+    model: type[Model] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    memory: Memory | None = None,
+) -> Explanation:
+    """Step through a forward and a backward pass, with every number.
+
+    explain()                           a tiny built-in model, which `settings` or `model` change
+    explain(trained, source, target)    a run; without a target, its own output
+    explain(a_model, batch)             a model, and a `Batch` of one sequence
+    explain(layer, x, dy)               any layer; without dy, a random one
+
+    One `block` of each stack is opened, by default the last, and one `head` of its attention.
+    """
+    if subject is None:
+        return _of_example(
+            tiny_example(source, target, model, settings or {}, MAX_TOKENS), block, head
+        )
+    if settings:
+        raise InputError(f"{', '.join(settings)}: settings are for the built-in model only")
+    if isinstance(subject, str | Path):
+        subject = load(subject)
+    if isinstance(subject, Trained):
+        if source is None:
+            raise InputError("give the sentence to explain, with --source")
+        return _of_example(from_run(subject, source, target, MAX_TOKENS), block, head)
+    if isinstance(subject, Model) and isinstance(source, Batch):
+        return _of_example(_numbered(subject, source), block, head)
+    if not isinstance(subject, Layer) or source is None or isinstance(source, str):
+        raise InputError(
+            "explain takes a run and a sentence, a model and a Batch, or a layer and x"
+        )
+    return _of_layer(subject, source, target, memory, block, head)
+
+
+def _numbered(model: Model, batch: Batch) -> Example:
+    """Without a tokeniser, a token's name is its id."""
+    if len(batch) != 1:
+        raise InputError(f"explain shows one sequence, not {len(batch)}: give batch.shard(0, 1)")
+    for side in filter(None, (batch.source, batch.inputs)):
+        refuse_long("the sequence", len(side.ids) - 1, MAX_TOKENS)
+
+    def names(ids: Array) -> list[str]:
+        return [f"#{i}" for i in ids]
+
+    return Example(model, batch, type(model).__name__, "", "", names, names)
+
+
+def _ready(layer: Any) -> Any:
+    """On the host, and in float64 unless it is large. A layer without weights draws some."""
+    if any(parameter.value is None for parameter in layer.parameters().values()):
+        return copy.deepcopy(layer).initialize(0, np.float64)
+    if layer.parameter_count() <= _MAX_DOUBLED:
+        return layer.copy(np.float64, "cpu")
+    on_host = isinstance(getattr(getattr(layer, "weights", None), "flat", None), np.ndarray)
+    return layer if on_host else layer.copy(device="cpu")
+
+
+def _of_example(example: Example, block: int | None, head: int) -> Explanation:
+    model, batch = _ready(example.model), example.batch
+    calls = Calls(closed_blocks(model, block))
+    objective = model.objective()
+    loss, backward = objective(model, batch, Run(model.zero_grads(), trace=calls))
+    backward(1 / batch.scored)
+    mean_loss = float(loss) / batch.scored
+
+    last = [call for call in calls.outermost if call.layer in (model, model.decoder)][-1]
+    logits = last.record.output
+    tokens = example.inputs if model.stepwise else [f"slot {t}" for t in range(len(logits))]
+    ids = np.concatenate([batch.inputs.ids, batch.targets, logits.argmax(axis=1)])
+    target = Side(Axis.of_tokens(tokens), example.target_names, ids)
+    scene = Scene(model, head, calls.closed, None, target)
+    if batch.source is not None:
+        read = model.unfold(batch.source).ids
+        scene.source = Side(Axis.of_tokens(example.sources), example.source_names, read)
+    for call in last.walk():
+        if np.array_equal(call.record.output, logits):
+            call.output_columns = target.vocabulary(logits.shape[1])
+
+    parts = parts_of(calls.outermost, scene)
+    scores, dscores = scene.leaving(last).values()
+    if objective == TeacherForcing():
+        parts += cross_entropy_parts(scores, dscores, batch, mean_loss)
+    else:
+        parts.append(objective_part(scores, dscores, objective, mean_loss))
+    sentence = " → ".join(filter(None, (example.source, example.output)))
+    facts = f"{model.parameter_count():,} weights · loss {mean_loss:.3f}"
+    return _page(parts, title=example.title, sentence=printable(sentence), facts=facts)
+
+
+def _of_layer(
+    layer: Layer, x: Array, dy: Array, memory: Memory | None, block: int | None, head: int
+) -> Explanation:
+    layer = _ready(layer)
+    dtype = layer.weights.flat.dtype
+    x = np.asarray(x if isinstance(x, list) else to_host(x))
+    x = x.astype(dtype) if x.dtype.kind == "f" else x
+    if memory is not None:
+        memory = Memory(to_host(memory.states).astype(dtype), memory.packing, memory.ids)
+    calls = Calls(set() if block is None else closed_blocks(layer, block))
+    y, backward = layer(x, Run(layer.zero_grads(), None, memory, trace=calls))
+    dy = np.random.default_rng(0).standard_normal(np.shape(y)) if dy is None else np.array(dy)
+    if np.shape(dy) != np.shape(y):
+        raise InputError(f"dy has shape {np.shape(dy)}, but the output has {np.shape(y)}")
+    backward(np.asarray(dy, dtype))
+    parts = parts_of(calls.outermost, Scene(layer, head, calls.closed))
+    facts = f"{layer.parameter_count():,} weights"
+    return _page(parts, title=type(layer).__name__, sentence="", facts=facts)
+
+
+def _page(parts: list[Part], **heading: str) -> Explanation:
+    content = Content(Part("", "plain", inside=parts), **heading)
+    if not content.steps:
+        raise InputError("this layer does nothing outside training, so there is no step to show")
+    scripts = assets("dom.js", "grids.js", "sums.js", "cone.js", "diagram.js", "explain.js")
+    html = document(
+        f"<style>{assets('colours.css', 'explain.css')}</style>{assets('explain.html')}"
+        f'<script type="application/json" id="content">{content.json()}</script>'
+        f"<script>{scripts}</script>"
+    )
+    if len(html) > MAX_BYTES:
+        raise InputError(
+            f"the page would take {len(html) / 1e6:.0f} MB, and the limit is 10: "
+            "give a shorter input, or choose one block"
+        )
+    return Explanation(html, content.steps)

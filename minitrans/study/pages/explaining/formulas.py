@@ -1,0 +1,188 @@
+"""Labelled arrays, and formulas that say which numbers each number of an array came from.
+
+A formula is one line in index notation: `y[t,o] = sum(i, x[t,i] * W[i,o]) + b[o]`. An index is a
+letter, a letter plus or minus a number, or a lookup such as `id[t]`. Outside an array lie zeros.
+The page spells a formula out for the number under the pointer. It is not given a whole large
+array, so the terms of a sum that it cannot see are added up here, as that sum's "rest".
+"""
+
+import ast
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from .... import ops
+from ....backend import Array, Ids
+
+WHOLE, WINDOW = 12, 8  # an axis is shown whole up to the first size, and past it cut to the second
+_LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+_CHUNK = 1024  # terms of a sum at a time
+
+_OPERATORS: dict[type, tuple[str, Any]] = {
+    ast.Add: ("+", operator.add),
+    ast.Sub: ("-", operator.sub),
+    ast.Mult: ("*", operator.mul),
+    ast.Div: ("/", operator.truediv),
+    ast.Pow: ("^", operator.pow),
+}
+_FUNCTIONS: dict[str, Any] = {
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "sigmoid": ops.sigmoid,
+    "tanh": np.tanh,
+    "relu": lambda x: np.maximum(x, 0),
+    "positive": lambda x: (x > 0).astype(float),
+}
+
+Role = Literal["value", "weight", "gradient"]
+
+
+@dataclass(frozen=True)
+class Axis:
+    size: int
+    shown: tuple[int, ...]
+    labels: tuple[str, ...]  # of those that are shown
+    words: bool = False  # whether the labels are tokens
+
+    @classmethod
+    def numbered(cls, size: int, shown: Iterable[int] | None = None, first: int = 0) -> "Axis":
+        kept = tuple(range(size if size <= WHOLE else WINDOW) if shown is None else shown)
+        return cls(size, kept, tuple(str(first + i) for i in kept))
+
+    @classmethod
+    def of_tokens(cls, names: list[str]) -> "Axis":
+        """A token that comes twice is told apart by its position."""
+        labels = (
+            name + str(i).translate(_LOWERED) * (names.count(name) > 1)
+            for i, name in enumerate(names)
+        )
+        return cls(len(names), tuple(range(len(names))), tuple(labels), words=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """An array of up to two axes."""
+
+    values: Array
+    axes: tuple[Axis, ...]
+    role: Role = "value"
+    about: str = ""
+
+    def columns(self, first: int, width: int, shown: Iterable[int]) -> "Grid":
+        """One head's columns, under the numbers that they have in the whole."""
+        axes = self.axes[0], Axis.numbered(width, shown, first)
+        return replace(self, values=self.values[:, first : first + width], axes=axes)
+
+    def window(self) -> Array:
+        return np.asarray(self.values)[np.ix_(*(axis.shown for axis in self.axes))]
+
+
+class Formula:
+    """One line, over named grids. If it defines a new name, that grid is worked out and added."""
+
+    def __init__(self, line: str, grids: dict[str, Grid], lookups: Mapping[str, Ids]) -> None:
+        statement: Any = ast.parse(line.strip()).body[0]
+        self.grids, self.lookups = grids, lookups
+        target, self.right = statement.targets[0], statement.value
+        self.name = _name(target)
+        self.letters = [index.id for index in _indices(target)]
+        self.axes: dict[str, Axis] = {}
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Subscript) and _name(node) in grids:
+                for index, axis in zip(_indices(node), grids[_name(node)].axes, strict=True):
+                    if isinstance(index, ast.Name):
+                        self.axes.setdefault(index.id, axis)
+        self.own_axes = tuple(self.axes[letter] for letter in self.letters)
+        if self.name not in grids:
+            grids[self.name] = Grid(self.evaluate(), self.own_axes)
+
+    def evaluate(self) -> Array:
+        everywhere = self._places([range(axis.size) for axis in self.own_axes])
+        return self._value(self.right, everywhere)[..., 0]
+
+    def tree(self, node: Any = None) -> list[Any]:
+        """The right side as nested lists, each led by its kind."""
+        match self.right if node is None else node:
+            case ast.Constant(value):
+                return ["number", value]
+            case ast.UnaryOp(ast.USub(), operand):
+                return ["negative", self.tree(operand)]
+            case ast.BinOp(left, sign, right):
+                return [_OPERATORS[type(sign)][0], self.tree(left), self.tree(right)]
+            case ast.Call(ast.Name("sum"), [ast.Name(letter), term]):
+                return ["sum", letter, self.axes[letter], self.tree(term), self._rest(letter, term)]
+            case ast.Call(ast.Name(function), [argument]):
+                return ["call", function, self.tree(argument)]
+            case cell:
+                return ["cell", _name(cell), [self._index(index) for index in _indices(cell)]]
+
+    def _index(self, index: Any) -> list[Any]:
+        """[letter, the offset to add to it or the list to look it up in]"""
+        if isinstance(index, ast.Subscript):
+            return [_indices(index)[0].id, self.lookups[_name(index)].tolist()]
+        if isinstance(index, ast.BinOp):
+            return [_name(index.left), int(self._place(index, {_name(index.left): 0}))]
+        return [index.id, 0]
+
+    def _rest(self, letter: str, term: Any) -> Array | None:
+        axis = self.axes[letter]
+        hidden = np.setdiff1d(np.arange(axis.size), axis.shown)
+        if not len(hidden):
+            return None
+        shown = [axis.shown for axis in self.own_axes]
+        rest = self._sum(letter, hidden, term, self._places(shown))[..., 0]
+        return np.broadcast_to(rest, [len(places) for places in shown])
+
+    def _places(self, ranges: list[Any]) -> dict[str, Ids]:
+        """Each letter's places along an axis of its own. One more axis is left for a sum."""
+        return dict(zip(self.letters, np.ix_(*ranges, [0]), strict=False))
+
+    def _place(self, index: Any, places: Mapping[str, Ids]) -> Ids:
+        if isinstance(index, ast.Subscript):
+            return self.lookups[_name(index)][places[_indices(index)[0].id]]
+        if isinstance(index, ast.BinOp):
+            move = _OPERATORS[type(index.op)][1]
+            return move(places[_name(index.left)], ast.literal_eval(index.right))
+        return places[index.id]
+
+    def _sum(self, letter: str, over: Ids, term: Any, places: Mapping[str, Ids]) -> Array:
+        chunks = (over[first : first + _CHUNK] for first in range(0, len(over), _CHUNK))
+        terms = (self._value(term, {**places, letter: chunk}) for chunk in chunks)
+        return sum(values.sum(axis=-1, keepdims=True) for values in terms)
+
+    def _value(self, node: Any, places: Mapping[str, Ids]) -> Array:
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.UnaryOp(ast.USub(), operand):
+                return -self._value(operand, places)
+            case ast.BinOp(left, sign, right):
+                combine = _OPERATORS[type(sign)][1]
+                return combine(self._value(left, places), self._value(right, places))
+            case ast.Call(ast.Name("sum"), [ast.Name(letter), term]):
+                return self._sum(letter, np.arange(self.axes[letter].size), term, places)
+            case ast.Call(ast.Name(function), [argument]):
+                return _FUNCTIONS[function](self._value(argument, places))
+        values = self.grids[_name(node)].values
+        wanted = [self._place(index, places) for index in _indices(node)]
+        nearest = [
+            place.clip(0, size - 1) for place, size in zip(wanted, values.shape, strict=True)
+        ]
+        found = values[tuple(nearest)].astype(np.float64)
+        for place, kept in zip(wanted, nearest, strict=True):
+            found = np.where(place == kept, found, 0)
+        return found
+
+
+def _name(node: Any) -> str:
+    return str(node.value.id if isinstance(node, ast.Subscript) else node.id)
+
+
+def _indices(node: Any) -> list[Any]:
+    if not isinstance(node, ast.Subscript):
+        return []
+    return list(node.slice.elts) if isinstance(node.slice, ast.Tuple) else [node.slice]

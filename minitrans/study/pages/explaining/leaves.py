@@ -1,0 +1,347 @@
+"""The rules of the layers that call no others. Their formulas are tested against the trace."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .... import layers, ops
+from ....layers import Run
+from ....methods.copying import OpenEmbedding
+from ...fields import receptive_field
+from .agreement import layer_agreement
+from .calls import Call
+from .formulas import Axis, Grid
+from .steps import Part, Rule, Scene, Subject, weight_grids
+
+_MAX_TAPS = 7  # a wider convolution shows only its inputs and outputs
+
+# A linear map's title and letters, by its name in an attention layer.
+_PROJECTIONS = {
+    "query": ("Queries", {"y": "Q", "W": "W_Q", "b": "b_Q"}),
+    "key": ("Keys", {"y": "K", "W": "W_K", "b": "b_K"}),
+    "value": ("Values", {"y": "V", "W": "W_V", "b": "b_V"}),
+    "out": ("Output projection", {"x": "M", "W": "W_O", "b": "b_O"}),
+}
+
+
+def subject(title: str, call: Call, scene: Scene) -> Subject:
+    grids = scene.entering(call) | scene.leaving(call)
+    return Subject(title, call.layer.path, grids, layer_agreement(call))
+
+
+def _linear(call: Call, scene: Scene) -> Part | None:
+    layer: Any = call.layer
+    name = layer.path.removesuffix(".linear").rpartition(".")[2]
+    title, renamed = _PROJECTIONS.get(name, ("Linear map", {}))
+    s = replace(subject(title, call, scene), renamed=renamed)
+    inputs, outputs = s.grids["x"].axes[1], s.grids["y"].axes[1]
+    s.grids |= weight_grids(call, "W", layer.weight, (inputs, outputs))
+    s.grids |= weight_grids(call, "b", layer.bias, (outputs,))
+    biased = layer.bias is not None
+    forward = Rule(
+        "y = x W" + " + b" * biased,
+        "Each output is a token's row of the input against a column of the weights.",
+        ops.linear,
+        "y[t,o] = sum(i, x[t,i] * W[i,o])" + " + b[o]" * biased,
+    )
+    backward = Rule(
+        "dx = dy W^T; dW += x^T dy" + "; db += Σ_t dy" * biased,
+        "The gradient returns through the same weights, transposed. Every token used them, so "
+        "every token adds to their gradient."
+        + " This dx goes back to the encoder."
+        * call.reads_memory,
+        ops.linear_backward,
+        """dx[t,i] = sum(o, dy[t,o] * W[i,o])
+        dW[i,o] = sum(t, x[t,i] * dy[t,o])
+        db[o] = sum(t, dy[t,o])""",
+    )
+    return s.part(name if name.isidentifier() else "linear", forward, backward)
+
+
+def _vocabulary(call: Call, scene: Scene, size: int) -> Axis:
+    side = scene.side(call)
+    if side:
+        return side.vocabulary(size)
+    ids = call.record.input
+    return Axis.numbered(size, np.unique(ids).tolist() if ids.dtype.kind in "iu" else None)
+
+
+def _embedding(call: Call, scene: Scene) -> Part | None:
+    layer: Any = call.layer
+    s = subject("Embedding", call, scene)
+    tokens, features = s.grids["y"].axes
+    words = _vocabulary(call, scene, layer.table.shape[0])
+    ids = call.record.input.clip(max=words.size - 1)
+    s.lookups = {"id": ids}
+    s.grids["id"] = Grid(ids, (tokens,))
+    s.grids["onehot"] = Grid(ids[:, None] == np.arange(words.size), (tokens, words))
+    s.grids |= weight_grids(call, "E", layer.table, (words, features))
+    scale = f"{layer.scale!r} * " * (layer.scale != 1)
+    factor = f"{layer.scale:.3g} " * (layer.scale != 1)
+    forward = Rule(
+        f"y = {factor}E[id]",
+        "Each token looks up its row of the table.",
+        ops.gather_rows,
+        f"y[t,i] = {scale}E[id[t],i]",
+    )
+    backward = Rule(
+        f"dE += {factor}onehot^T dy",
+        "The gradient ends in the rows that were read. A token that came twice collects twice.",
+        ops.gather_rows_backward,
+        f"dE[v,i] = {scale}sum(t, onehot[t,v] * dy[t,i])",
+    )
+    return s.part("embed", forward, backward)
+
+
+def _unembedding(call: Call, scene: Scene) -> Part | None:
+    layer: Any = call.layer
+    call.output_columns = words = _vocabulary(call, scene, layer.table.shape[0])
+    s = replace(subject("A score for every token", call, scene), renamed={"y": "logits"})
+    s.grids |= weight_grids(call, "E", layer.table, (words, s.grids["x"].axes[1]))
+    forward = Rule(
+        "y = x E^T",
+        "Each position scores every token of the vocabulary as the one to come next.",
+        ops.dot_rows,
+        "y[t,v] = sum(i, x[t,i] * E[v,i])",
+    )
+    backward = Rule(
+        "dx = dy E; dE += dy^T x",
+        "A step against dx moves a position towards the right token's row, and from the others.",
+        ops.dot_rows_backward,
+        """dx[t,i] = sum(v, dy[t,v] * E[v,i])
+        dE[v,i] = sum(t, dy[t,v] * x[t,i])""",
+    )
+    return s.part("logits", forward, backward)
+
+
+def _positions(call: Call, scene: Scene) -> Part | None:
+    s = subject("Positions", call, scene)
+    x, y, table = s.grids["x"], s.grids["y"], getattr(call.layer, "table", None)
+    s.grids["P"] = Grid(y.values - x.values, x.axes, about="sines and cosines")
+    s.grids |= weight_grids(call, "P", table, x.axes, slice(len(x.values)))
+    forward = Rule(
+        "y = x + P",
+        "Attention is blind to order, so each position adds a pattern of its own.",
+        type(call.layer).forward,
+        "y[t,i] = x[t,i] + P[t,i]",
+    )
+    backward = Rule(
+        "dx = dy" + "; dP += dy" * (table is not None),
+        "A sum hands its gradient on unchanged.",
+        type(call.layer).forward,
+        "dx[t,i] = dy[t,i]\ndP[t,i] = dy[t,i]",
+    )
+    return s.part("positions", forward, backward)
+
+
+def _rotary(call: Call, scene: Scene) -> Part | None:
+    layer: Any = call.layer
+    s = subject("Rotary positions", call, scene)
+    x, half = s.grids["x"], layer.head_width // 2
+    features = np.arange(x.values.shape[1])
+    first = features % layer.head_width < half
+    pair = np.where(first, features + half, features - half)
+    turned = layer.forward(np.ones_like(x.values) * first, Run(None, call.run.packing))[0]
+    s.lookups = {"pair": pair}  # (1, 0) turns into (cos, sin)
+    s.grids["cos"] = Grid(np.where(first, turned, turned[:, pair]), x.axes)
+    s.grids["sin"] = Grid(np.where(first, -turned[:, pair], turned), x.axes, about="with its sign")
+    forward = Rule(
+        "y = x ⊙ cos + pair(x) ⊙ sin",
+        "Features pair up, and each pair turns by an angle that grows with the position.",
+        ops.rotate,
+        "y[t,i] = x[t,i] * cos[t,i] + x[t,pair[i]] * sin[t,i]",
+    )
+    backward = Rule(
+        "dx = dy ⊙ cos − pair(dy) ⊙ sin",
+        "The transpose of a rotation turns by the opposite angle.",
+        ops.rotate_backward,
+        "dx[t,i] = dy[t,i] * cos[t,i] - dy[t,pair[i]] * sin[t,i]",
+    )
+    return s.part("rotary", forward, backward)
+
+
+def _repeat(call: Call, scene: Scene) -> Part | None:
+    layer: Any = call.layer
+    s, width = subject("One head for a group", call, scene), layer.head_width
+    shown = sorted({column % width for column in s.grids["y"].axes[1].shown})
+    group = scene.head // layer.times % (s.grids["x"].values.shape[1] // width)
+    heads = range(group * layer.times, (group + 1) * layer.times)
+    for d in ("", "d"):
+        s.grids[f"{d}x"] = s.grids[f"{d}x"].columns(group * width, width, shown)
+        for head in heads:
+            s.grids[f"{d}y_{head}"] = s.grids[f"{d}y"].columns(head * width, width, shown)
+    forward = Rule(
+        " = ".join(f"y_{head}" for head in heads) + " = x",
+        f"In grouped-query attention, {layer.times} heads share one head of keys and of values.",
+        ops.repeat_heads,
+        "\n".join(f"y_{head}[t,i] = x[t,i]" for head in heads),
+    )
+    backward = Rule(
+        "dx = " + " + ".join(f"dy_{head}" for head in heads),
+        "What was copied on the way forward is added up on the way back.",
+        ops.repeat_heads_backward,
+        "dx[t,i] = " + " + ".join(f"dy_{head}[t,i]" for head in heads),
+    )
+    return s.part("repeat", forward, backward)
+
+
+def _norm(call: Call, scene: Scene) -> Part | None:
+    layer: Any = call.layer
+    centres, bias = isinstance(layer, layers.LayerNorm), getattr(layer, "bias", None)
+    s = subject(type(layer).__name__, call, scene)
+    features = s.grids["x"].axes[1]
+    if layer.gain.size != features.size:
+        return None
+    s.grids |= weight_grids(call, "γ", layer.gain, (features,))
+    s.grids |= weight_grids(call, "β", bias, (features,))
+    n, centred = features.size, "(x[t,i] - μ[t])" if centres else "x[t,i]"
+    normalise = f"""{f"μ[t] = sum(i, x[t,i]) / {n}" * centres}
+        σ[t] = sqrt(sum(i, {centred} ** 2) / {n} + {layer.eps!r})
+        z[t,i] = {centred} / σ[t]"""
+    shifts = bias is not None
+    forward = Rule(
+        f"z = {'(x − μ)' if centres else 'x'} / σ; y = γ ⊙ z" + " + β" * shifts,
+        f"Each token's row is {'centred and ' * centres}scaled to a mean square of 1.",
+        ops.layer_norm if centres else ops.rms_norm,
+        f"{normalise}\ny[t,i] = γ[i] * z[t,i]" + " + β[i]" * shifts,
+    )
+    ahead = s.step(forward)
+    s.grids |= {name: ahead.grids[name] for name in ("z", "σ")}
+    shift = f"mean_g[t] = sum(i, g[t,i]) / {n}" * centres
+    backward = Rule(
+        f"g = γ ⊙ dy; dx = (g{' − mean(g)' * centres} − z mean(g ⊙ z)) / σ",
+        f"{'Shifting or stretching' if centres else 'Stretching'} a row of x does not change z, "
+        "so that part of the gradient is taken out.",
+        ops.layer_norm_backward if centres else ops.rms_norm_backward,
+        f"""g[t,i] = γ[i] * dy[t,i]
+        {shift}
+        mean_gz[t] = sum(i, g[t,i] * z[t,i]) / {n}
+        dx[t,i] = (g[t,i]{" - mean_g[t]" * centres} - z[t,i] * mean_gz[t]) / σ[t]
+        dγ[i] = sum(t, dy[t,i] * z[t,i])
+        dβ[i] = sum(t, dy[t,i])""",
+    )
+    back = s.step(backward)
+    for name in back.working:
+        back.grids[name] = replace(back.grids[name], role="gradient")
+    return Part("norm", "box", ahead, back)
+
+
+_GELU = "u[t,i] = 1.5957691216057308 * (x[t,i] + 0.044715 * x[t,i] ** 3)"
+_SQUASHED = "s[t,i] + x[t,i] * s[t,i] * (1 - s[t,i])"
+
+# By op: its equation and formulas, and the same of its slope.
+_ACTIVATIONS = {
+    "relu": ("max(x, 0)", "y[t,i] = relu(x[t,i])", "[x > 0]", "slope[t,i] = positive(x[t,i])"),
+    "tanh": ("tanh(x)", "y[t,i] = tanh(x[t,i])", "(1 − y^2)", "slope[t,i] = 1 - y[t,i] ** 2"),
+    "sigmoid": (
+        "1 / (1 + exp(−x))",
+        "y[t,i] = 1 / (1 + exp(-x[t,i]))",
+        "y ⊙ (1 − y)",
+        "slope[t,i] = y[t,i] * (1 - y[t,i])",
+    ),
+    "silu": (
+        "x ⊙ sigmoid(x)",
+        "y[t,i] = x[t,i] * sigmoid(x[t,i])",
+        "slope",
+        f"s[t,i] = sigmoid(x[t,i])\nslope[t,i] = {_SQUASHED}",
+    ),
+    "gelu": (
+        "x ⊙ sigmoid(u); u = 1.596 (x + 0.0447 x^3)",
+        f"{_GELU}\ny[t,i] = x[t,i] * sigmoid(u[t,i])",
+        "slope",
+        f"""{_GELU}\ns[t,i] = sigmoid(u[t,i])
+        slope[t,i] = {_SQUASHED} * 1.5957691216057308 * (1 + 0.134145 * x[t,i] ** 2)""",
+    ),
+}
+
+
+def _activation(call: Call, scene: Scene) -> Part | None:
+    name = type(call.layer).__name__
+    op = name.lower()
+    equation, formulas, slope, slope_formulas = _ACTIVATIONS[op]
+    forward = Rule(f"y = {equation}", "Each number is bent on its own.", getattr(ops, op), formulas)
+    backward = Rule(
+        f"dx = dy ⊙ {slope}",
+        "Each gradient is scaled by the slope that its number met on the way forward.",
+        getattr(ops, f"{op}_backward"),
+        f"{slope_formulas}\ndx[t,i] = dy[t,i] * slope[t,i]",
+    )
+    return subject(name, call, scene).part(name, forward, backward)
+
+
+def _convolution(call: Call, scene: Scene) -> Part | None:
+    layer: Any = call.layer
+    window = layer.window
+    if window.padding == "none" or window.kernel > _MAX_TAPS:
+        return None
+    kind = "Masked convolution" if window.padding == "causal" and window.reach else "Convolution"
+    s = subject(kind + f", dilation {window.dilation}" * bool(window.reach), call, scene)
+    inputs, outputs = s.grids["x"].axes[1], s.grids["y"].axes[1]
+    taps = list(enumerate(window.offsets.tolist()))
+    for j, _ in taps:
+        s.grids |= weight_grids(call, f"W_{j}", layer.weight, (inputs, outputs), j)
+    s.grids |= weight_grids(call, "b", layer.bias, (outputs,))
+
+    def at(offset: int) -> str:
+        return f"t{offset:+}" if offset else "t"
+
+    def each(term: str, between: str = " + ") -> str:
+        return between.join(term.format(j=j, read=at(d), reader=at(-d)) for j, d in taps)
+
+    biased = layer.bias is not None
+    forward = Rule(
+        "y[t] = " + each("x[{read}] W_{j}").replace("-", "−") + " + b" * biased,
+        "Each tap is a linear map of one neighbour. Outside the sentence, x is 0.",
+        ops.convolve,
+        "y[t,o] = " + each("sum(i, x[{read},i] * W_{j}[i,o])") + " + b[o]" * biased,
+    )
+    backward = Rule(
+        "dx[t] = " + each("dy[{reader}] W_{j}^T").replace("-", "−"),
+        "Each input collects from every output that read it, so the taps point the other way.",
+        ops.convolve_backward,
+        "dx[t,i] = "
+        + each("sum(o, dy[{reader},o] * W_{j}[i,o])")
+        + each("\ndW_{j}[i,o] = sum(t, x[{read},i] * dy[t,o])", "")
+        + "\ndb[o] = sum(t, dy[t,o])",
+    )
+    part = s.part("convolution", forward, backward)
+    for step in filter(None, (part.forward, part.backward)):
+        step.cone = _cone(call, scene, s.grids["x"].axes[0])
+    return part
+
+
+def _cone(call: Call, scene: Scene, tokens: Axis) -> dict[str, Any] | None:
+    """The taps of each level of this convolution's stack, and which level it is."""
+    top = call.layer.path.partition(".")[0]
+    stack = scene.root.layers()[top] if top in ("encoder", "decoder") else scene.root
+    found = receptive_field(stack)
+    own = getattr(call.layer, "window", None)
+    levels = [window for window in found.windows if window.reach]
+    places = [i for i, window in enumerate(levels) if window is own]
+    if not places or any(window.padding == "none" for window in levels):
+        return None
+    taps = [{"dilation": w.dilation, "offsets": w.offsets.tolist()} for w in levels]
+    return {"tokens": tokens, "levels": taps, "level": places[0]}
+
+
+# By exact class, since a subclass may compute something else. None means "no formula after all".
+LEAVES: dict[type, Callable[[Call, Scene], Part | None]] = {
+    layers.Linear: _linear,
+    layers.Embedding: _embedding,
+    OpenEmbedding: _embedding,
+    layers.Unembedding: _unembedding,
+    layers.SinusoidalPositions: _positions,
+    layers.LearnedPositions: _positions,
+    layers.RotaryPositions: _rotary,
+    layers.RepeatHeads: _repeat,
+    layers.LayerNorm: _norm,
+    layers.RMSNorm: _norm,
+    layers.ReLU: _activation,
+    layers.GELU: _activation,
+    layers.SiLU: _activation,
+    layers.Tanh: _activation,
+    layers.Sigmoid: _activation,
+    layers.Convolution: _convolution,
+}

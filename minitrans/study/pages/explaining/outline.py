@@ -1,0 +1,252 @@
+"""From the tree of calls to the parts of the diagram: chains, forks, joins and closed boxes."""
+
+import inspect
+import re
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from ....layers import (
+    Attention,
+    CrossAttention,
+    Dropout,
+    FeedForward,
+    GatedFeedForward,
+    Identity,
+    PostNormResidual,
+    PreNormResidual,
+    SelfAttention,
+)
+from ....methods.wiring import ViewAttention
+from .agreement import agreement, layer_agreement
+from .attention import Head
+from .calls import Call, own_parameters
+from .formulas import Axis, Grid
+from .leaves import LEAVES, subject
+from .steps import Part, Rule, Scene, Subject, weight_grids
+
+_ATTENTION = {
+    SelfAttention: "self-attention",
+    CrossAttention: "cross-attention",
+    ViewAttention: "cross-attention",
+}
+
+
+def parts_of(calls: list[Call], scene: Scene) -> list[Part]:
+    """A run of closed blocks makes one part. Dropout is off, and makes none."""
+    parts: list[Part] = []
+    calls = [call for call in calls if type(call.layer) not in (Dropout, Identity)]
+    for closed, group in groupby(calls, lambda call: call.layer in scene.closed):
+        run = list(group)
+        parts += [_closed(run, scene)] if closed else [_part(call, scene) for call in run]
+    return parts
+
+
+def _part(call: Call, scene: Scene) -> Part:
+    kind, record = type(call.layer), call.record
+    flows = record.doutput is not None and np.ndim(record.output) == 2
+    if flows and kind in LEAVES and (leaf := LEAVES[kind](call, scene)):
+        return leaf
+    recurs = len({inner.layer for inner in call.inside}) < len(call.inside)
+    pattern = call.child("pattern")
+    if flows and kind in _ATTENTION and len(pattern.record.output) == 1:
+        return _attention(call, scene)
+    if not call.inside or recurs or (pattern and not isinstance(call.layer, Attention)):
+        return _whole(call, scene)
+    if flows and kind is GatedFeedForward:
+        return _gated(call, scene)
+    if flows and kind.forward in (PreNormResidual.forward, PostNormResidual.forward):
+        return _residual(call, scene)
+    return _parent(call, scene)
+
+
+def _label(call: Call) -> str:
+    if call.name.isdigit() and ".blocks." in f".{call.layer.path}":
+        return f"block {call.name}"
+    if call.name == "branch" and isinstance(call.layer, FeedForward):
+        return "feed-forward"
+    named = call.name not in ("", "branch") and not call.name.isdigit()
+    return call.name.replace("_", " ") if named else type(call.layer).__name__
+
+
+def _equation(call: Call) -> str:
+    """The first line of the layer's docstring, if that is an equation."""
+    line = inspect.cleandoc(type(call.layer).__doc__ or "").partition("\n")[0]
+    return line if " = " in line else f"y = {type(call.layer).__name__}(x)"
+
+
+def _with_weights(s: Subject, call: Call) -> tuple[list[str], list[str]]:
+    """Add the layer's own parameters. Their names, and their gradients'."""
+    names = []
+    for name, parameter in own_parameters(call.layer).items():
+        shape = parameter.shape
+        sizes = shape if len(shape) < 2 else (parameter.size // shape[-1], shape[-1])
+        names.append(name + "′" * (name in s.grids))
+        s.grids |= weight_grids(call, names[-1], parameter, tuple(map(Axis.numbered, sizes)))
+    return names, [f"d{name}" for name in names]
+
+
+def _whole(call: Call, scene: Scene) -> Part:
+    """A layer without a rule: what goes in and what comes out."""
+    s, source = subject(type(call.layer).__name__, call, scene), type(call.layer).forward
+    weights, grads = _with_weights(s, call)
+    if (pattern := call.child("pattern")) and scene.source and scene.target:
+        square = scene.target.tokens, scene.source.tokens
+        if np.shape(pattern.record.output)[2:] == (square[0].size, square[1].size):
+            s.grids["A"] = Grid(pattern.record.output[0, 0], square, about="attention")
+    forward = Rule(_equation(call), "", source, reads=["x", *weights], writes=["A", "y"])
+    backward = Rule("dx = backward(dy)", "", source, reads=["dy"], writes=["dx", *grads])
+    return s.part(_label(call), forward, backward)
+
+
+def _closed(run: list[Call], scene: Scene) -> Part:
+    first, last = run[0], run[-1]
+    label = f"block {first.name}" if first is last else f"blocks {first.name} to {last.name}"
+    grids = scene.entering(first) | scene.leaving(last)
+    found = layer_agreement(first) if first is last else None
+    note = "Only one block is shown step by step. The option --block chooses it."
+    source = type(first.layer).forward
+    forward = Rule("y = block(x)", note, source, reads=["x"], writes=["y"])
+    backward = Rule("dx = backward(dy)", note, source, reads=["dy"], writes=["dx"])
+    return Subject(label.capitalize(), first.layer.path, grids, found).part(
+        label, forward, backward
+    )
+
+
+def _fork(call: Call, scene: Scene, title: str, roads: dict[str, Grid], note: str) -> Part:
+    """Where x went several ways, its gradient is the sum of what comes back."""
+    s = Subject(title, call.layer.path, scene.entering(call) | roads, layer_agreement(call))
+    formula = "dx[t,i] = " + " + ".join(f"{name}[t,i]" for name in roads)
+    rule = Rule("dx = " + " + ".join(roads), note, type(call.layer).forward, formula)
+    return s.part("fork", None, rule, "fork")
+
+
+def _returns(readers: list[Call], scene: Scene) -> dict[str, Grid]:
+    names = [re.sub(r"\W", "_", f"dx_{call.name}") for call in readers]
+    return {name: scene.entering(call)["dx"] for name, call in zip(names, readers, strict=True)}
+
+
+_SUM_OF_READERS = (
+    "x was read more than once, so its gradient is the sum of what each reader returns."
+)
+
+
+def _attention(call: Call, scene: Scene) -> Part:
+    head = Head(call, scene)
+    readers = [call.child(name) for name in ("query", "key", "value")]
+    inside = [Part("", "row", inside=[_plain(_part(reader, scene)) for reader in readers])]
+    if type(call.layer) is SelfAttention:
+        roads = _returns(readers, scene)
+        inside.insert(0, _fork(call, scene, "Three readers", roads, _SUM_OF_READERS))
+    inside += [*head.parts(), _part(call.child("out"), scene)]
+    return Part(_ATTENTION[type(call.layer)], "group", inside=inside)
+
+
+def _gated(call: Call, scene: Scene) -> Part:
+    gate, up, activation, down = map(call.child, ("gate", "up", "activation", "down"))
+    grids = scene.leaving(activation, "g") | scene.leaving(up, "u") | scene.entering(down, "h")
+    g, u, dg, du, dh = (grids[name].values for name in ("g", "u", "dg", "du", "dh"))
+    s = Subject("Gating", call.layer.path, grids, agreement(np.multiply, [g, u], [dg, du], dh))
+    source = type(call.layer).forward
+    note = "The gate says how much of each number passes."
+    forward = Rule("h = g ⊙ u", note, source, "h[t,i] = g[t,i] * u[t,i]")
+    backward = Rule(
+        "dg = dh ⊙ u; du = dh ⊙ g",
+        "Each factor's gradient is made of the other factor.",
+        source,
+        "dg[t,i] = dh[t,i] * u[t,i]\ndu[t,i] = dh[t,i] * g[t,i]",
+    )
+    roads = [Part("", "plain", inside=parts_of(road, scene)) for road in ([gate, activation], [up])]
+    inside = [
+        _fork(call, scene, "Two readers", _returns([gate, up], scene), _SUM_OF_READERS),
+        Part("", "row", inside=roads),
+        s.part("⊙", forward, backward, "join"),
+        _part(down, scene),
+    ]
+    return Part("SwiGLU", "group", inside=inside)
+
+
+def _plain(part: Part) -> Part:
+    return Part("", "plain", inside=part.inside) if part.shape == "group" else part
+
+
+def _residual(call: Call, scene: Scene) -> Part:
+    norm, branch = call.child("norm"), call.child("branch")
+    before = type(call.layer).forward is PreNormResidual.forward
+    road = [norm, branch] if before else [branch]
+    summed = scene.leaving(call) if before else scene.entering(norm, "y")
+    grids = scene.entering(call) | summed | scene.leaving(branch, "update")
+    s = Subject("Residual sum", call.layer.path, grids, layer_agreement(call))
+    source = type(call.layer).forward
+    adding = Rule(
+        "y = x + update",
+        "The branch does not replace the stream. It adds to it.",
+        source,
+        "y[t,i] = x[t,i] + update[t,i]",
+    )
+    copying = Rule(
+        "dupdate = dy",
+        "A sum hands its gradient to both terms. One copy enters the branch. The other takes the "
+        "skip road, and waits at the fork.",
+        source,
+        "dupdate[t,i] = dy[t,i]",
+    )
+    roads = {"dx_skip": summed["dy"], "dx_branch": scene.entering(road[0])["dx"]}
+    note = "The two roads meet, and their gradients add. That of the skip road is dy, untouched."
+    inside = [
+        _fork(call, scene, "Residual fork", roads, note),
+        *parts_of(road, scene),
+        s.part("+", adding, copying, "join"),
+    ]
+    parts = [Part("", "residual", inside=inside), *parts_of([] if before else [norm], scene)]
+    return Part(*((_label(call), "group") if call.name.isdigit() else ("", "plain")), inside=parts)
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (isinstance(a, np.ndarray) and np.array_equal(a, b))
+
+
+def _parent(call: Call, scene: Scene) -> Part:
+    """Its children's parts, and a step for what the numbers show that it did itself."""
+    record, first, last = call.record, call.inside[0].record, call.inside[-1].record
+    inside = parts_of(call.inside, scene)
+    source = type(call.layer).forward
+    opens = bool(call.grads) or not _same(record.dinput, first.dinput)
+    if not (_same(record.output, last.output) and _same(record.doutput, last.doutput)):
+        s = subject(type(call.layer).__name__, call, scene)
+        weights, _ = _with_weights(s, call)
+        opened = [inner for inner in call.inside if inner.layer not in scene.closed]
+        names = [f"y_{inner.name}" for inner in opened]
+        for name, inner in zip(names, opened, strict=True):
+            s.grids |= scene.leaving(inner, name)
+        note = "The layer puts its parts together."
+        forward = Rule(_equation(call), note, source, reads=["x", *names, *weights], writes=["y"])
+        note = "The layer hands each of its parts a gradient."
+        grads = [f"d{name}" for name in names]
+        backward = Rule("", note, source, reads=["dy"], writes=grads)
+        inside.append(s.part("combine", forward, backward))
+    if opens:
+        inside.insert(0, _gathering(call, scene))
+    if len(inside) == 1 or call.name == "blocks" or not call.layer.path:
+        return Part("", "plain", inside=inside)
+    return Part(_label(call), "group", inside=inside)
+
+
+def _gathering(call: Call, scene: Scene) -> Part:
+    """The end of a parent's backward pass."""
+    record, title = call.record, type(call.layer).__name__
+    readers = [inner for inner in call.inside if _same(inner.record.input, record.input)]
+    readers = [inner for inner in readers if inner.record.dinput is not None]
+    roads = _returns(readers, scene)
+    if len(readers) > 1 and not call.grads and np.ndim(record.dinput) == 2:
+        total = sum(inner.record.dinput for inner in readers)
+        if np.allclose(total, record.dinput, 1e-6, 1e-6 * np.abs(total).max()):
+            return _fork(call, scene, title, roads, _SUM_OF_READERS)
+    s = subject(title, call, scene)
+    s.grids |= roads
+    _, grads = _with_weights(s, call)
+    note = "The layer gathers what its parts return."
+    source = type(call.layer).forward
+    rule = Rule("dx = backward(dy)", note, source, reads=["dy", *roads], writes=["dx", *grads])
+    return s.part("fork", None, rule, "fork")

@@ -1,0 +1,69 @@
+"""What the pages share: one file that needs nothing else, and text that stays text."""
+
+import re
+from dataclasses import dataclass
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+
+_VISIBLE = str.maketrans({" ": "␣", "\n": "↵", "\t": "⇥"})
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff]")
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
+
+
+def printable(value: object) -> str:
+    return _UNPRINTABLE.sub("\ufffd", str(value))
+
+
+def visible(token: str) -> str:
+    """A token with its white space made visible."""
+    return printable(token.translate(_VISIBLE))
+
+
+def text(value: object) -> str:
+    """Any value as inert markup."""
+    return escape(printable(value))
+
+
+def label(token: str) -> str:
+    return text(visible(token))
+
+
+def assets(*names: str) -> str:
+    return "\n".join((files(__package__) / "assets" / name).read_text("utf-8") for name in names)
+
+
+def document(body: str) -> str:
+    """A whole page. Its policy forbids the browser to fetch anything."""
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        f"<title>minitrans</title>{body}\n"
+    )
+
+
+def write(path: str | Path, page: str) -> None:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(page, encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class View:
+    """A page without scripts, or a piece of one. A notebook shows it as it is."""
+
+    markup: str
+
+    def _repr_html_(self) -> str:
+        style = assets("colours.css", "report.css")
+        return f'<style>{style}</style><div class="minitrans">{self.markup}</div>'
+
+    def __repr__(self) -> str:
+        return f"<a view of {len(self.markup):,} characters: save it, or show it in a notebook>"
+
+    def save(self, path: str | Path) -> None:
+        write(path, document(self._repr_html_()))
+
+
+def section(title: str, note: str, body: str) -> View:
+    return View(f'<h2>{text(title)}</h2><p class="note">{text(note)}</p>{body}')

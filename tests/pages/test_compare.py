@@ -1,0 +1,49 @@
+import json
+
+import pytest
+
+from minitrans import InputError, compare, train
+from tests.support.toys import PAIRS, TINY
+
+
+@pytest.fixture(scope="module")
+def two(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compared")
+    fixed = TINY | {"dropout": 0.1, "steps": 6}
+    return [
+        train(PAIRS, folder / name / "run", **fixed, lr=lr)
+        for name, lr in [("a", 0.01), ("b", 0.002)]
+    ]
+
+
+def test_the_table_has_what_differs_and_the_kept_weights_scores(two):
+    found = compare(*two)
+    assert found.settings == {"lr": {"a/run": 0.01, "b/run": 0.002}}
+    assert found.warnings == []
+    for name, trained in zip(["a/run", "b/run"], two, strict=True):
+        log = trained.folder.metrics()
+        losses = [v for r in log for k, v in r.items() if k in ("valid_loss", "averaged_loss")]
+        assert found.results["valid loss"][name] == min(losses)
+        assert found.results["weights"][name] == trained.model.parameter_count()
+        assert found.results["steps taken"][name] == 6
+    assert [line.split() for line in str(found).splitlines()[:2]] == [
+        ["a/run", "b/run"],
+        ["lr", "0.01", "0.002"],
+    ]
+
+
+def test_the_command_prints_the_table_and_writes_overlaid_curves(cli, two, runs, tmp_path):
+    paths, page = [trained.folder.path for trained in two], tmp_path / "page.html"
+    assert cli("compare", *paths, "--out", page) == (0, f"{compare(paths)}\n", "")
+    first_chart = page.read_text("utf-8").split("<figure>")[1].split("</svg>")[0]
+    assert first_chart.count("<polyline") == 2
+    _, out, err = cli("compare", paths[0], runs("lm").folder.path, "--json")
+    assert "differ in their data" in err
+    assert set(json.loads(out)["settings"]["task"].values()) == {"translate", "lm"}
+
+
+def test_what_is_no_run_is_named(tmp_path):
+    with pytest.raises(InputError, match="not a run folder"):
+        compare(tmp_path)
+    with pytest.raises(InputError, match="give the runs"):
+        compare([])

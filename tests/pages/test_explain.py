@@ -1,0 +1,132 @@
+import html
+
+import numpy as np
+import pytest
+
+from minitrans import Batch, InputError, Sequences, explain, trace, train
+from minitrans.layers import Convolution, Layer, Linear, SelfAttention, Sequential
+from minitrans.models import ModelConfig, Transformer, Vocabulary
+from tests.pages.subjects import CASES, Highway, X, explained
+from tests.support.toys import PAIRS, TINY
+
+
+def require_true_steps(explanation):
+    for step in explanation.steps:
+        assert step.writes, step.title
+        assert step.agreement is None or step.agreement.passed, (step.path, step.agreement)
+        for formula in step.formulas:
+            found, shown = formula.evaluate(), step.grids[formula.name].values
+            np.testing.assert_allclose(
+                found, shown, 1e-9, 1e-12, err_msg=f"{step.path} {formula.name}"
+            )
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_formula_gives_the_traces_numbers_and_the_complex_step_agrees(name):
+    require_true_steps(explained(name))
+
+
+@pytest.mark.parametrize("name", ["tiny", "post-norm pair"])
+def test_every_number_of_a_tiny_transformer_is_shown_explained_and_checked(name):
+    for step in explained(name).steps:
+        assert {formula.name for formula in step.formulas} >= set(step.writes)
+        assert step.agreement.method == "complex step"
+        assert all(grid.window().shape == grid.values.shape for grid in step.grids.values())
+
+
+def test_the_numbers_are_the_traces_for_the_chosen_block_and_head():
+    model = Transformer(ModelConfig(width=8, heads=2, layers=3), Vocabulary(9)).initialize(0, float)
+    batch = Batch.of_text(Sequences.of([[3, 4, 3, 5, 6]]))
+    steps, record = explain(model, batch, block=1, head=1).steps, trace(model, batch)
+    shown = {(step.path, name): step.grids[name].values for step in steps for name in step.writes}
+    path = "decoder.blocks.1.attention.branch"
+    assert np.array_equal(shown[path, "dS"], record[path].dscores[0, 1])
+    assert np.array_equal(shown[path, "dA"], record[path].dweights[0, 1])
+    assert np.array_equal(shown["decoder.embed", "dE"], record.grads["decoder.embed.table"])
+    assert shown["", "L"] == record.loss
+    assert [step.title for step in steps if "lock" in step.title] == [f"Block {i}" for i in "0220"]
+
+
+@pytest.mark.parametrize("name", ["transformer", "bytenet", "nat", "rnn", "lm", "lm-bytenet"])
+def test_a_run_of_each_architecture(runs, name):
+    require_true_steps(explain(runs(name), "abc"))
+
+
+@pytest.mark.parametrize("settings", [{"copy": True}, {"freeze": "encoder,*.attention"}])
+def test_a_run_with_a_method(tmp_path, settings):
+    trained = train(PAIRS, tmp_path / "run", **TINY, **settings, branch_gain=1)
+    require_true_steps(explain(trained, "abc", "CBA"))
+
+
+def test_a_users_layer_shows_its_own_source_and_its_mistake():
+    right = explain(Highway(4), X)
+    require_true_steps(right)
+    assert right.steps[-1].writes == ["dx", "dstrength"]
+    assert "self.mistake * dy" in right.html
+    wrong = explain(Highway(4, mistake=1.001), X).steps
+    assert {step.title for step in wrong if not step.agreement.passed} == {"Highway"}
+
+
+def test_right_code_that_is_not_complex_safe_still_agrees():
+    class Magnitude(Layer):
+        def forward(self, x, run):
+            return np.abs(x), lambda dy: dy * np.sign(x)
+
+    found = explain(Magnitude(), X.reshape(3, 2, 2)).steps[0].agreement
+    assert (found.passed, found.method) == (True, "central differences")
+
+
+def test_a_users_model_and_pattern():
+    class Squared(Layer):
+        def forward(self, x, run):
+            x = np.where(np.isfinite(x), x, 0)
+            return x * x, lambda dy: 2 * x * dy
+
+    class Mine(Transformer):
+        def __init__(self, config, vocabulary):
+            super().__init__(config, vocabulary)
+            self.decoder.blocks[0].feed_forward.branch = Highway(config.width)
+            self.decoder.blocks[0].attention.branch.pattern = Squared()
+
+    explanation = explain(model=Mine)
+    require_true_steps(explanation)
+    assert {"Highway", "Squared"} <= {step.title for step in explanation.steps}
+
+
+def test_stock_layers_alone_and_the_layer_is_left_as_it_was():
+    layer = Sequential(Convolution(4, 6, 3, 2, "centred"), SelfAttention(6, 2), Linear(6, 2))
+    before = layer.initialize().weights.flat.copy()
+    require_true_steps(explain(layer, X, np.ones((3, 2))))
+    assert np.array_equal(layer.weights.flat, before)
+
+
+def test_a_notebook_gets_the_whole_page_in_a_frame():
+    explanation = explained("tiny")
+    assert f'srcdoc="{html.escape(explanation.html)}"' in explanation._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"source": " "}, "empty"),
+        ({"source": "a"}, "two tokens"),
+        ({"source": "a " * 129}, "limit is 128"),
+        ({"block": 1}, "no block 1"),
+        ({"head": -1}, "no head -1"),
+        ({"settings": {"widht": 3}}, "is it width"),
+        ({"subject": Linear(4, 2), "source": X, "target": X}, "dy has shape"),
+        ({"subject": Linear(4, 2)}, "a layer and x"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises(InputError, match=message):
+        explain(**arguments)
+
+
+def test_the_command(cli, runs, tmp_path):
+    page, run = tmp_path / "new" / "page.html", runs("transformer").folder.path
+    assert cli("explain", "--set", "arch=bytenet", "--out", page)[:2] == (0, f"{page}\n")
+    assert "Masked convolution, dilation 4" in page.read_text("utf-8")
+    assert cli("explain", run, "--source", "abc", "--block", 0, "--head", 1, "--out", page)[0] == 0
+    assert "Softmax, head 1" in page.read_text("utf-8")
+    assert "--source" in cli("explain", run, "--out", page)[2]
