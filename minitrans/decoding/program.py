@@ -1,222 +1,227 @@
-"""A model's layers, written out as a flat list of steps for the CPU to run in one call.
+"""From a record of a model's whole pass to steps that the CPU runs, a few tokens at a time.
 
-This is for decoding alone: it has no backward pass and no dropout. Each case mirrors a layer's
-`forward`, and a test holds the two together.
+The calls on the source's rows run once. Of the rest, causal attention and convolution keep their
+inputs for later tokens, and the last matrix product is taken for each sequence's last token alone.
 """
 
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from minitrans_kernels.cpu.program import ACTIVATIONS, STEP, Do
+from minitrans_kernels.cpu.program_steps import ACTIVATIONS, STEP, Do, Function, Room
 
-from .. import layers as nn
-from ..models import ByteNet, Model, Transformer, bytenet, transformer
+from ..backend import Array
+from ..recording import ELEMENTWISE, Call, Record, Value, expect
+from .tables import PositionTables
 
-_PRE_NORM = (nn.PreNormResidual,)
-_ACTIVATIONS = nn.ReLU, nn.GELU, nn.Tanh, nn.Sigmoid
-
-
-class _UnwritableError(Exception):
-    """The model has something that only its layers can run."""
-
-
-def _expect(condition: object) -> None:
-    if not condition:
-        raise _UnwritableError
+_BY_PLACE = "attention", "convolve", "gather_rows"
+_INDEXES = "ids", "aligned_rows"  # the steps that gather by them work them out
 
 
 @dataclass(eq=False)
-class Value:
-    """A (tokens, width) array that one step writes and later ones read."""
+class Place:
+    """Where an array lies. Its column in the work space is chosen when all the steps are known."""
 
+    room: Room
     width: int
-    last_read: int = -1
-    column: int = 0  # its place in the work space
+    column: int = -1
+    rows: int = 0  # of a constant
+    last_use: int = -1
 
 
 class Program:
-    """The steps of `root`, and the sizes that running them takes.
+    """The steps of the `encoder` and the `decoder`, and the sizes that running them takes."""
 
-    An encoder is given what its decoder `wants` from the source, and keeps that. A decoder keeps
-    its own past.
-    """
-
-    def __init__(self, model: Model, root: nn.Layer, wanted: list[nn.Layer] | None = None) -> None:
-        self.weights, self.decodes = model.weights, wanted is None
-        self.wants: list[nn.Layer] = []
-        self.slots = self.kept_width = self.heads = self.sinusoid_width = self.symbols = 0
+    def __init__(self, record: Record) -> None:
+        (output,) = record.outputs
+        expect(output.rows == "target" and output.dtype == np.float32, "not float32 logits")
+        self.logits = output.width
+        self.most_positions = record.most_positions
+        self.tables = PositionTables(record)
+        self.kept: list[Place] = []
         self.reach: float = 0  # how far back a step reads
-        self.most_positions: float = np.inf
-        self.logits = self.wanted_width = 0
-        self._written: list[tuple[dict[str, Value], dict[str, Any]]] = []
-        self._angles: tuple[Value, ...] = ()
-        y = self._write(root, Value(0))
-        _expect(bool(self.logits) == self.decodes and y.width * self.decodes == 0)
-        for layer in wanted or []:
-            self._keep(self._write(layer, y))
-        self.steps, self.columns = self._place_values()
-        do, inputs = self.steps["do"], self.steps["x"][:, 1]
-        outputs = np.select(
-            [do == Do.LINEAR, do == Do.LOGITS], [self.steps["y"][:, 1], self.logits]
-        )
-        self.products = inputs * outputs  # the size of each step's matrix, or 0
+        self.heads = 0
+        self.constants: list[Array] = []  # the steps hold only their addresses
+        self.encoder = Listing()
+        self.decoder = Listing()
+        self._calls = {call.result: call for call in record.calls}
+        self._places: dict[tuple[Value, Room], Place] = {}
 
-    def _write(self, layer: Any, x: Value) -> Value:
-        kind, write, step = type(layer), self._write, self._step
-        _expect("forward" not in vars(layer))
-        if kind in (nn.Sequential, nn.FeedForward, transformer.Block, bytenet.ReluBranch):
-            for inner in [m for _, m in layer.members() if isinstance(m, nn.Layer)]:
-                x = write(inner, x)
-            return x
-        if kind is nn.Embedding:
-            _expect(not (x.width or self._written))
-            self.symbols, width = layer.table.shape
-            table = self._place(layer.table)
-            return step(Do.EMBED, width, weight=table, size=self.symbols, number=layer.scale)
-        _expect(x.width)
-        if kind is nn.Dropout:
-            return x
-        if kind in _PRE_NORM:
-            update = write(layer.branch, write(layer.norm, x))
-            return self._pair(Do.ADD, x, write(layer.dropout, update))
-        if kind is nn.PostNormResidual:
-            update = write(layer.dropout, write(layer.branch, x))
-            return write(layer.norm, self._pair(Do.ADD, x, update))
-        if kind is nn.Linear:
-            return self._linear(layer, x)
-        if kind in _ACTIVATIONS:
-            return step(Do.ACTIVATE, x.width, x, size=ACTIVATIONS[kind.__name__.lower()])
-        if kind in (nn.LayerNorm, nn.RMSNorm):
-            gain = self._place(layer.gain, x.width)
-            bias = self._place(layer.bias, x.width) if kind is nn.LayerNorm else -1
-            return step(Do.NORM, x.width, x, weight=gain, bias=bias, number=layer.eps)
-        if kind in (nn.SelfAttention, nn.CrossAttention):
-            return write(layer.out, self._attention(layer, x))
-        if kind is nn.Convolution:
-            return self._linear(layer, self._taps(layer.window, x))
-        if kind is bytenet.MultiplicativeUnit:
-            g1, g2, g3, u = (write(gate, x) for gate in layer.gates)
-            terms = self._pair(Do.MULTIPLY, g2, x), self._pair(Do.MULTIPLY, g3, u)
-            return self._pair(Do.MULTIPLY, g1, write(nn.Tanh(), self._pair(Do.ADD, *terms)))
-        if kind is nn.Unembedding:
-            self.logits, table = layer.table.shape[0], self._place(layer.table, x.width)
-            return step(Do.LOGITS, 0, x, weight=table, size=self.logits)
-        return self._by_position(layer, x)
+        calls = [c for c in record.calls if c.op not in _INDEXES and c.result not in self.tables]
+        self._last = {call.result for call in _tail(calls)}
+        for call in calls:
+            expect(call.result.rows != "sequences" and call.result.dtype != float, call)
+            self._lower(call, call.result is output)
+        if self._places.get((output, Room.LAST), Place(Room.LAST, 0)).room != Room.OUT:
+            self._copy_out(output)
+        self.encoder.finish()
+        self.decoder.finish()
 
-    def _by_position(self, layer: Any, x: Value) -> Value:
-        kind, step = type(layer), self._step
-        if kind is bytenet.StackOnEncoder:
-            return step(Do.STACK, 2 * x.width, x, slot=self._want(x.width, nn.Sequential()))
-        if kind is nn.SinusoidalPositions:
-            return self._pair(Do.ADD, x, self._sinusoids(x.width, 0, 1))
-        if kind is nn.LearnedPositions:
-            size, table = layer.table.shape[0], self._place(layer.table, x.width)
-            self.most_positions = min(self.most_positions, size)
-            return self._pair(Do.ADD, x, step(Do.POSITIONS, x.width, weight=table, size=size))
-        _expect(kind is nn.RotaryPositions and x.width % layer.head_width == 0)
-        _expect(layer.base == 10_000)
-        self._angles = self._angles or tuple(
-            self._sinusoids(layer.head_width, i, 2) for i in (1, 0)
-        )
-        _expect(self.sinusoid_width == layer.head_width)
-        return step(Do.ROTATE, x.width, x, *self._angles)
+    def _copy_out(self, output: Value) -> None:
+        x = self._place(output, Room.LAST)
+        self.decoder.add(Do.PLACE, Place(Room.OUT, x.width, 0), x)
 
-    def _attention(self, layer: Any, x: Value) -> Value:
-        q, heads = self._write(layer.query, x), layer.heads
-        _expect(heads > 0 and q.width % heads == 0)
+    def _lower(self, call: Call, final: bool) -> None:
+        op, arguments, result = call
+        room = Room.LAST if result in self._last else Room.WORK
+        if op == "cast":  # the steps hold truths and whole numbers as float32 too
+            expect(np.can_cast(arguments[0].dtype, result.dtype, "same_kind"), call)
+            self._places[result, room] = self._place(arguments[0], room)
+            return
+        y = Place(room, result.width)
+        if final and room == Room.LAST:
+            y = Place(Room.OUT, result.width, 0)
+        self._places[result, room] = y
+        steps = self._steps(result)
+
+        def step(do: Do, *inputs: Any, **fields: Any) -> None:
+            steps.add(do, y, *(self._place(x, room) for x in inputs), **fields)
+
+        match op, *arguments:
+            case "linear", x, weight, bias:
+                step(Do.LINEAR, x, weight, bias)
+            case "dot_rows", x, table:
+                step(Do.DOT_ROWS, x, table)
+            case "layer_norm" | "rms_norm", *arrays, eps:
+                step(Do.NORM, *arrays, number=eps)
+            case "rotate", x, cos, sin:
+                step(Do.ROTATE, x, cos, sin)
+            case "sum" | "max", x, size:
+                step(Do[op.upper()], x, size=size)
+            case "columns", x, index:
+                step(Do.COLUMNS, x, index)
+            case "repeat_heads", x, head_width, times:
+                index = np.arange(x.width).reshape(-1, head_width).repeat(times, axis=0)
+                step(Do.COLUMNS, x, index.ravel())
+            case "concatenate" | "constant", *parts:
+                first = 0
+                for part in (self._place(part, room) for part in parts):
+                    step(Do.PLACE, part, first=first)
+                    first += part.width
+            case "gather_rows", table, index:
+                self._gather(table, self._calls[index].op, step)
+            case "attention", q, k, v, queries, keys, heads, causal:
+                expect(k.rows == v.rows == keys and q.rows == queries, call)
+                self._attend(q, k, v, heads, causal, step)
+            case "convolve", x, weight, bias, _, window:
+                step(Do.LINEAR, self._taps(x, window), weight.reshape(-1, result.width), bias)
+            case _ if op in ACTIVATIONS:
+                step(Do.ACTIVATE, *arguments, size=ACTIVATIONS[op])
+            case _:
+                expect(op in ELEMENTWISE, call)
+                step(Do.ELEMENTWISE, *arguments, size=Function[op])
+
+    def _gather(self, table: Any, by: str, step: Any) -> None:
+        expect(by in ("ids", "positions", "aligned_rows"), f"gather_rows by {by}")
+        if by == "aligned_rows":
+            step(Do.ALIGNED, None, self._of_source(table))
+        else:
+            step(Do.BY_ID if by == "ids" else Do.BY_POSITION, None, table)
+
+    def _attend(self, q: Value, k: Value, v: Value, heads: int, causal: bool, step: Any) -> None:
         self.heads = max(self.heads, heads)
-        if type(layer) is nn.CrossAttention:
-            _expect(not layer.causal)
-            slot = self._want(q.width, layer.key, layer.value)
-            return self._step(Do.ATTEND_SOURCE, q.width, q, slot=slot, size=heads)
-        k, v, slot = self._write(layer.key, x), self._write(layer.value, x), self.slots
-        _expect(q.width == k.width == v.width)
-        if self.decodes:
-            _expect(layer.causal)
-            self._keep(k, v, reach=np.inf)
-        return self._step(Do.ATTEND, q.width, q, k, v, slot=slot, size=heads, causal=layer.causal)
+        if k.rows != q.rows:
+            expect(k.rows == "source", "a source that reads the target")
+            step(Do.ATTEND_SOURCE, q, self._of_source(k), self._of_source(v), size=heads)
+            return
+        if q.rows == "target":
+            expect(causal, "attention to later tokens")
+            step(Do.ATTEND_KEPT, q, self._keep(k, np.inf), self._keep(v, np.inf), size=heads)
+        step(Do.ATTEND, q, k, v, size=heads, first=causal)
 
-    def _taps(self, window: Any, x: Value) -> Value:
-        _expect(window.padding == "causal" or (window.padding == "centred" and not self.decodes))
+    def _taps(self, x: Value, window: Any) -> Place:
+        """The inputs of each output, side by side."""
         if not window.reach:
-            return x
-        places = {"slot": self.slots, "first": window.offsets[0], "size": window.dilation}
-        if self.decodes:
-            self._keep(x, reach=window.reach)
-        return self._step(Do.TAPS, window.kernel * x.width, x, **places)
+            return self._place(x)
+        decodes = x.rows == "target"
+        expect(window.padding == "causal" or not decodes, "a convolution over later tokens")
+        taps = Place(Room.WORK, window.kernel * x.width)
+        kept = self._keep(x, window.reach) if decodes else self._place(None)
+        spacing = {"first": window.offsets[0], "size": window.dilation}
+        self._steps(x).add(Do.TAPS, taps, self._place(x), kept, **spacing)
+        return taps
 
-    def _linear(self, layer: Any, x: Value) -> Value:
-        width = layer.weight.shape[-1]
-        _expect(layer.weight.size == x.width * width and layer.bias)
-        weight, bias = self._place(layer.weight, width), self._place(layer.bias, width)
-        return self._step(Do.LINEAR, width, x, weight=weight, bias=bias)
-
-    def _pair(self, do: Do, x: Value, a: Value) -> Value:
-        _expect(x.width == a.width)
-        return self._step(do, x.width, x, a)
-
-    def _sinusoids(self, width: int, first: int, every: int) -> Value:
-        _expect(self.sinusoid_width in (0, width))
-        self.sinusoid_width = width
-        return self._step(Do.SINUSOIDS, width // every, first=first, size=every)
-
-    def _keep(self, *values: Value, reach: float = 0) -> None:
-        for x in values:
-            _expect(self.kept_width in (0, x.width))
-            self._step(Do.KEEP, 0, x, slot=self.slots)
-            self.slots, self.kept_width = self.slots + 1, x.width
+    def _keep(self, x: Value, reach: float) -> Place:
         self.reach = max(self.reach, reach)
+        if (x, Room.KEPT) not in self._places:
+            kept = Place(Room.KEPT, x.width, sum(place.width for place in self.kept))
+            self.decoder.add(Do.KEEP, kept, self._place(x))
+            self.kept.append(kept)
+            self._places[x, Room.KEPT] = kept
+        return self._places[x, Room.KEPT]
 
-    def _want(self, width: int, *layers: nn.Layer) -> int:
-        """The slot where the encoder will keep the first of these layers' results."""
-        _expect(self.decodes and self.wanted_width in (0, width))
-        self.wants += layers
-        self.wanted_width = width
-        return len(self.wants) - len(layers)
+    def _of_source(self, x: Value) -> Place:
+        place = self._place(x)
+        place.room = Room.SOURCE  # the encoder's work space too, but never used again
+        return place
 
-    def _place(self, parameter: nn.Parameter, width: int | None = None) -> int:
-        """Where a parameter starts in the flat weights."""
-        _expect(parameter.value is self.weights.get(parameter.name, ()))
-        _expect(width in (None, parameter.shape[-1]))
-        return self.weights.spans[parameter.name].start  # type: ignore[no-any-return]
+    def _steps(self, x: Value) -> "Listing":
+        return self.encoder if x.rows == "source" else self.decoder
 
-    def _step(self, do: Do, width: int, *inputs: Value, **fields: Any) -> Value:
-        for value in inputs:
-            value.last_read = len(self._written)
-        y = Value(width)
-        self._written.append((dict(zip("xab", inputs, strict=False), y=y), fields | {"do": do}))
-        return y
+    def _place(self, x: Any, room: Room = Room.WORK) -> Place:
+        """Where a step finds this argument."""
+        if isinstance(x, Place):
+            return x
+        if not isinstance(x, Value):
+            constant = np.ascontiguousarray(np.empty((0, 0)) if x is None else x, np.float32)
+            self.constants.append(constant)
+            rows, width = np.atleast_2d(constant).shape
+            return Place(Room.FIXED, width, constant.ctypes.data, rows)
+        if (x, room) not in self._places:
+            y = Place(room, x.width)
+            if room == Room.LAST:
+                self.decoder.add(Do.LAST, y, self._place(x))
+            else:
+                expect(x in self.tables, "arithmetic on an index")
+                table = Place(Room.TABLE, x.width, self.tables.column(x))
+                self._steps(x).add(Do.BY_POSITION, y, self._place(None), table)
+            self._places[x, room] = y
+        return self._places[x, room]
 
-    def _place_values(self) -> tuple[Any, int]:
-        """The steps, and the columns of work space. A value's room is used again after it."""
-        steps, columns = np.zeros(len(self._written), STEP), 0
+
+def _tail(calls: list[Call]) -> list[Call]:
+    """The calls from the last matrix product on, if they treat each token on its own."""
+    tail = []
+    for call in reversed([call for call in calls if call.result.rows == "target"]):
+        if call.op in _BY_PLACE:
+            break
+        tail.append(call)
+        if call.op in ("linear", "dot_rows"):
+            break
+    return tail
+
+
+class Listing:
+    """An `array` of steps, which need so many `columns` of work space."""
+
+    def __init__(self) -> None:
+        self.array = np.zeros(0, STEP)
+        self.columns = 0
+        self._written: list[tuple[dict[str, Place], dict[str, Any]]] = []
+
+    def add(self, do: Do, y: Place, *inputs: Place, **fields: Any) -> None:
+        places = dict(zip("xab", inputs, strict=False), y=y)
+        for place in places.values():
+            place.last_use = len(self._written)
+        self._written.append((places, fields | {"do": do}))
+
+    def finish(self) -> None:
+        """Give each array its columns. They are used again after its last step."""
+        self.array = np.zeros(len(self._written), STEP)
         free: dict[int, list[int]] = defaultdict(list)  # columns, by width
-        for i, (values, fields) in enumerate(self._written):
-            y = values["y"]
-            if not free[y.width]:
-                free[y.width].append(columns)
-                columns += y.width
-            y.column = free[y.width].pop()
-            for value in dict.fromkeys(values.values()):
-                if value.last_read == i:
-                    free[value.width].append(value.column)
-            places = {name: (value.column, value.width) for name, value in values.items()}
-            for name, field in (fields | places).items():
-                steps[name][i] = field
-        return steps, columns
-
-
-def write_programs(model: Model) -> tuple[Program | None, Program] | None:
-    """The encoder's and the decoder's, or None if some part of the model has no steps."""
-    with suppress(_UnwritableError):
-        _expect(type(model) in (Transformer, ByteNet))
-        _expect(not vars(model).keys() & {"encode", "decode"})
-        decoder = Program(model, model.decoder)
-        encoder = Program(model, model.encoder, decoder.wants) if model.encoder else None
-        _expect(decoder.wanted_width == (encoder.kept_width if encoder else 0))
-        return encoder, decoder
-    return None
+        for i, (places, fields) in enumerate(self._written):
+            y = places["y"]
+            if y.column < 0 and free[y.width]:
+                y.column = free[y.width].pop()
+            elif y.column < 0:
+                y.column = self.columns
+                self.columns += y.width
+            for place in dict.fromkeys(places.values()):
+                if place.last_use == i and place.room in (Room.WORK, Room.LAST):
+                    free[place.width].append(place.column)
+            fields |= {name: (p.room, p.column, p.rows, p.width) for name, p in places.items()}
+            for name, field in fields.items():
+                self.array[name][i] = field
+        self._written.clear()

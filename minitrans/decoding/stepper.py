@@ -3,10 +3,13 @@
 import numpy as np
 
 from ..backend import Array, Ids
-from ..layers import Cache, Run
+from ..layers import Backward, Cache, Layer, Run
 from ..models import Model
 from ..ops.dropout import mix_keys
-from ..packing import Packing, Sequences
+from ..packing import Batch, Sequences
+from .steps import Steps
+
+_USUAL_FORWARD = Model.forward
 
 
 class Feeder:
@@ -51,10 +54,25 @@ class Feeder:
         raise NotImplementedError
 
 
+class _Decoder(Layer):
+    """A model's way from ids to logits, as a layer."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.own_forward = getattr(model.forward, "__func__", None) is not _USUAL_FORWARD
+
+    def forward(self, ids: Ids, run: Run) -> tuple[Array, Backward]:
+        inputs, memory = Sequences(ids, run.packing_of(ids)), run.memory
+        if not self.own_forward:
+            return self.model.decode(inputs, memory, run)
+        source = memory and Sequences(memory.ids, memory.packing, unfolded=True)
+        return self.model(Batch(source, inputs, ids), run)
+
+
 class Stepper(Feeder):
     """Runs any model's layers, which keep the past in a cache.
 
-    With `noise`, a key, dropout stays on.
+    With `noise`, a key, dropout stays on. With `whole`, every step is a pass over the whole prefix.
     """
 
     def __init__(
@@ -63,29 +81,32 @@ class Stepper(Feeder):
         source: Sequences | None = None,
         window: int | None = None,
         noise: int | None = None,
+        whole: bool = False,
     ) -> None:
         super().__init__(window)
-        self.model, self.noise, self.cache = model, noise, Cache()
-        self.memory, _ = model.encode(source, self._run(None))
+        self.noise = noise
+        self.memory, _ = model.encode(source, self._run())
+        self.decoder = _Decoder(model)
+        self.whole: set[Layer] = {self.decoder} if whole or self.decoder.own_forward else set()
+        self._restart()
 
-    def _run(self, cache: Cache | None) -> Run:
+    @property
+    def cache(self) -> Cache:
+        return self.steps.cache
+
+    def _run(self) -> Run:
         if self.noise is None:
-            return Run(cache=cache)
+            return Run()
         self.noise = mix_keys(self.noise, 0)
-        return Run(cache=cache, training=True, key=self.noise)
+        return Run(training=True, key=self.noise)
 
     def _restart(self) -> None:
-        self.cache = Cache()
+        self.steps = Steps(self.decoder, self.memory, self._run, self.whole)
 
     def _advance(self, tokens: Ids) -> Array:
-        rows, count = tokens.shape
-        packing = Packing(np.full(rows, count), first_position=self.position)
-        inputs = Sequences(tokens.ravel(), packing)
-        logits, _ = self.model.decode(inputs, self.memory, self._run(self.cache))
+        logits, count = self.steps.feed(tokens), tokens.shape[1]
         return logits if count == 1 else logits[count - 1 :: count].copy()
 
     def select(self, rows: Ids) -> None:
         super().select(rows)
-        self.cache.select(rows)
-        if self.memory is not None:
-            self.memory.packing = self.memory.packing.select(rows)
+        self.steps.select(rows)

@@ -23,24 +23,24 @@ def op(check: Callable[..., None] | None = None, **shapes: str) -> Callable[[Fun
     a starred letter is a tuple of arrays, and that size may differ from one to the next. The arrays
     must share a dtype and a device. `check` is given all the arguments, and tests the others.
 
-    If an array's class has a `record_op`, that is called in the op's place.
+    If the class of an array or of the `index` has a `record_op`, that is called in the op's place.
     """
 
     def decorate(function: Function) -> Function:
         name, signature = function.__name__, inspect.signature(function)
         count = len(signature.parameters)
         places = [list(signature.parameters).index(argument) for argument in shapes]
-
+        index = list(signature.parameters).index("index") if "index" in signature.parameters else 0
         tuples = any("*" in declared for declared in shapes.values())
 
         @lru_cache(maxsize=1024)
         def choose(kernels: bool, *arrays: Any) -> Callable[..., Any]:
             found = list(_spelt_out(name, shapes, arrays))
             given = [array for _, _, array in found if array]
+            _check_arrays(name, found)
             for _, _, kind, _ in given:
                 if hasattr(kind, "record_op"):
                     return partial(kind.record_op, name)
-            _check_arrays(name, found)
             _, dtype, kind, _ = given[0]
             if kernels and dtype == np.float32 and all(contiguous for *_, contiguous in given):
                 xp = load_device("cpu" if issubclass(kind, np.ndarray) else "cuda")
@@ -65,6 +65,8 @@ def op(check: Callable[..., None] | None = None, **shapes: str) -> Callable[[Fun
             chosen = choose(kernels_on.get(), *arrays)
             if check:
                 check(*arguments)
+            if index and hasattr(arguments[index], "record_op"):
+                return arguments[index].record_op(name, *arguments)
             return chosen(*arguments)
 
         OPS[name] = checked
@@ -102,7 +104,7 @@ def _check_arrays(name: str, arrays: list[tuple[str, str, Any]]) -> None:
                 continue
             raise InputError(f"{name}: {argument} is None; a layer needs initialize() first")
         shape, dtype, kind, _ = array
-        on_host = issubclass(kind, np.ndarray)
+        on_host = issubclass(kind, np.ndarray) or hasattr(kind, "record_op")
         first = first or (argument, dtype, on_host)
         if dtype not in _DTYPES:
             raise InputError(f"{name}: {argument} is {dtype}, but must be float32 or float64")
@@ -123,6 +125,8 @@ def _check_arrays(name: str, arrays: list[tuple[str, str, Any]]) -> None:
 
 def check_ids(ids: Ids, size: int, count: int | None = None, lowest: int = 0) -> None:
     """`ids` is a host vector of `count` integers from `lowest` to `size` - 1."""
+    if hasattr(ids, "record_op"):  # they are checked when the record is run
+        return
     if not isinstance(ids, np.ndarray) or ids.dtype.kind not in "iu" or ids.ndim != 1:
         raise InputError("ids must be a one-dimensional NumPy array of integers")
     if count is not None and len(ids) != count:

@@ -6,22 +6,21 @@ import weakref
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from minitrans import InputError, Sequences, use_kernels
-from minitrans.decoding import Stepper, fused
-from minitrans.decoding.decode import stepper_for
+from minitrans.decoding import Stepper
+from minitrans.decoding.choose import stepper_for
 from minitrans.decoding.fused import FusedStepper
 from minitrans.layers import Linear, ReLU, Tanh
 from minitrans.models import ModelConfig, Vocabulary, build_model
-from minitrans.workers import Workers
 from tests.support.toys import draws
 
 SOURCE, START = Sequences.of([[3, 4, 5, 1], [6, 1]]), np.array([[0], [0]])
 
 
 def build(pairs=True, symbols=9, seed=0, **config):
-    vocabulary = Vocabulary(symbols, symbols if pairs else None)
+    vocabulary = Vocabulary(symbols, symbols if pairs else None, "copy" in config)
     model = build_model(ModelConfig(**{"width": 8, "layers": 2} | config), vocabulary)
     flat = model.initialize(seed).weights.flat
     flat += 0.1 * np.random.default_rng(seed).standard_normal(len(flat), np.float32)
@@ -35,12 +34,14 @@ def drawn_config(d, arch):
         return shape | {"block": block, "kernel": d.size(1, 4), "max_dilation": d.choice([1, 4])}
     return shape | {
         "heads": d.choice([1, 3, 34]),
+        "kv_heads": d.choice([None, 1]),
+        "bias": d.flag(),
         "head_width": d.choice([2, 6, 18, 32]),
         "ff_width": d.choice([5, 70]),
-        "activation": d.choice(["relu", "gelu"]),
-        "norm": d.choice(["layer", "rms"]),
+        "activation": d.choice(["relu", "gelu", "swiglu"]),
+        "norm": d.choice(["layer", "rms", "power"]),
         "norm_position": d.choice(["pre", "post"]),
-        "positions": d.choice(["sinusoidal", "learned", "rotary"]),
+        "positions": d.choice(["sinusoidal", "learned", "rotary", "none"]),
         "tie_embeddings": d.flag(),
         "scale_embeddings": d.flag(),
     }
@@ -112,7 +113,7 @@ def test_a_model_changed_after_decoding_decodes_as_it_now_is(change):
 
 
 def test_the_layers_run_whatever_has_no_steps():
-    for config in [{"arch": "rnn"}, {"wiring": "full"}, {"norm": "power"}]:
+    for config in [{"arch": "rnn"}, {"wiring": "full"}]:
         assert type(stepper_for(build(**config), SOURCE)) is Stepper
     assert type(stepper_for(build().copy(float), SOURCE)) is Stepper
     assert type(stepper_for(build(), SOURCE, noise=3)) is Stepper
@@ -137,18 +138,6 @@ def test_bad_input_is_refused(source, tokens, message):
         stepper_for(build(positions="learned", max_positions=6), source).feed(np.array(tokens))
 
 
-@pytest.mark.parametrize("rows", [1, 4, 9])
-def test_threads_that_share_the_products_change_nothing(rows, monkeypatch):
-    monkeypatch.setattr(fused, "_WORTH_SHARING", 2000)
-    model = build(False, symbols=150, width=36, ff_width=200)
-    with Workers(3) as workers:
-        alone, shared = stepper_for(model, None), stepper_for(model, None, idle=workers)
-        for count in (40, 1, 1):
-            tokens = np.random.default_rng(count).integers(0, 150, (rows, count))
-            assert_array_equal(shared.feed(tokens), alone.feed(tokens))
-            assert any(sharing for _, sharing in shared.stages)
-
-
 def test_tokens_for_rows_that_were_dropped_are_refused():
     stepper = stepper_for(build(), SOURCE)
     stepper.feed(START)
@@ -161,7 +150,7 @@ def test_bytenet_generates_in_constant_memory():
     stepper, sizes = stepper_for(build(False, arch="bytenet"), None), []
     for _ in range(200):
         stepper.feed(START)
-        sizes.append(stepper.kept.size + stepper.history.size)
+        sizes.append(stepper.capacity + stepper.history.size)
     assert max(sizes[100:]) == max(sizes[:100])
 
 

@@ -1,0 +1,94 @@
+"""The quickest stepper that gives what a model's `forward` gives."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..backend import kernels_for, kernels_on, like, to_host
+from ..layers import Run
+from ..models import Model
+from ..packing import Batch, Sequences
+from ..recording import Record, UnrecordableError, record
+from .snapshot import Snapshot, snapshot
+from .stepper import Feeder, Stepper
+
+if TYPE_CHECKING:
+    from .program import Program
+
+PROBE_TOKENS = 300
+
+
+def record_model(model: Model) -> Record:
+    """From the ids to the logits of every position. Raises `UnrecordableError` with the cause."""
+
+    def forward(source: Sequences, inputs: Sequences) -> list[object]:
+        batch = Batch(None if model.encoder is None else source, inputs, inputs.ids)
+        return [model(batch, Run())[0]]
+
+    return record(forward)
+
+
+def stepper_for(
+    model: Model, source: Sequences | None, window: int | None = None, noise: int | None = None
+) -> Feeder:
+    """One call a token wherever the CPU kernels apply and the model can be recorded."""
+    flat = model.weights.flat if hasattr(model, "weights") else None
+    if flat is None or bool(source) != (model.encoder is not None):
+        return Stepper(model, source, window, noise)  # the layers say what is wrong
+    known = snapshot(model)
+    on_cpu = isinstance(flat, np.ndarray) and flat.dtype == np.float32
+    if on_cpu and noise is None and kernels_on.get() and kernels_for(np):
+        from .fused import FusedStepper  # this loads Numba
+
+        if program := _program(model, known):
+            folded = source and not source.unfolded
+            return FusedStepper(program, model.unfold(source) if folded else source, window)
+    if known.foreign and "leaks" not in known.found:
+        known.found["leaks"] = _steps_differ(model)
+    return Stepper(model, source, window, noise, whole=known.found.get("leaks", False))
+
+
+def _program(model: Model, known: Snapshot) -> "Program | None":
+    """It reads the weights in place. One that holds numbers worked out from them is not kept."""
+    from .program import Program
+
+    if "program" not in known.found:
+        with suppress(UnrecordableError):
+            found = record_model(model)
+            program = Program(found)
+            flat = model.weights.flat
+            live = (
+                x.flags.c_contiguous and np.may_share_memory(x, flat) for x in found.constants()
+            )
+            if known.foreign or not all(live):
+                return program
+            known.found["program"] = program
+    return known.found.setdefault("program", None)  # type: ignore[no-any-return]
+
+
+def _steps_differ(model: Model) -> bool:
+    """Whether a trial shows steps that differ from the whole pass.
+
+    They do if a layer mixes rows without a look at the packing, as `x.cumsum(axis=0)` does, or
+    breaks the promise of `@incremental`.
+    """
+    twin, rng = model.copy(), np.random.default_rng(0)
+    for value in twin.weights.values():
+        if abs(to_host(value)).max(initial=0) < 0.1:  # a gate that is still shut would hide it
+            value += like(0.05 * rng.standard_normal(value.shape, np.float32), value)
+    length = min(PROBE_TOKENS, model.config.position_limit or PROBE_TOKENS)
+    ids = rng.integers(model.vocabulary.target, size=(2, length))
+    source = None
+    if model.encoder is not None:
+        source = Sequences.of(rng.integers(model.vocabulary.source or 1, size=n) for n in (3, 2))
+    stepper = Stepper(twin, source)
+    for tokens in np.split(ids[:, :-1], [1], axis=1):
+        stepper.feed(tokens) if tokens.size else None
+    stepper.select(np.array([1, 0]))
+    stepped = to_host(stepper.feed(ids[::-1, -1:]))[0]
+    inputs = Sequences.of(ids[1:])
+    batch = Batch(source and source.take(np.array([1])), inputs, inputs.ids)
+    wanted = to_host(twin(batch, Run())[0])[-1]
+    scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+    return not np.allclose(stepped[: len(wanted)], wanted, rtol=0, atol=3e-5 * scale)

@@ -1,0 +1,199 @@
+"""What NumPy's functions do to symbols: each becomes a few of the record's calls."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from .record import ELEMENTWISE, expect
+from .symbols import RULES, Symbol, layout_of
+
+
+def _first_symbol(arguments: Any) -> Symbol:
+    return next(argument for argument in arguments if isinstance(argument, Symbol))
+
+
+def _feature_axes(x: Symbol, axis: Any, what: str) -> list[int]:
+    axes = [0] if axis is None else [a % x.ndim for a in np.atleast_1d(axis).tolist()]
+    expect(0 not in axes, f"{what} along the tokens")
+    return axes
+
+
+# Elementwise functions
+
+
+def _operand(x: Any, features: tuple[int, ...], like: Symbol) -> Any:
+    """x as a call's argument: as wide as the features, or one wide."""
+    if type(x) in (int, float, bool):
+        return x
+    ndim = len(features) + 1
+    if isinstance(x, Symbol):
+        expect(x.ndim == ndim and x.rows == like.rows, "broadcasting one token against another")
+        single = math.prod(x.shape[1:]) == 1
+        return x if single or x.shape[1:] == features else _broadcast_to(x, (len(x), *features))
+    x = np.asarray(x)
+    expect(x.ndim < ndim or len(x) == 1, "an array with a row for each token, made by hand")
+    whole = x.size in (1, math.prod(features))
+    return (x if whole else np.broadcast_to(x, (1, *features))).reshape(-1)
+
+
+def _elementwise(name: str, *arguments: Any) -> Symbol:
+    like = _first_symbol(arguments)
+    features = np.broadcast_shapes(*(np.shape(x) for x in arguments))[1:]
+    operands = [_operand(x, features, like) for x in arguments]
+    samples = (np.empty(0, x.dtype) if hasattr(x, "dtype") else x for x in operands)
+    dtype = getattr(np, name)(*samples).dtype
+    if dtype.kind == "b":  # truths are 0 and 1, and True + True is True
+        name = {"add": "maximum"}.get(name, name)
+    return like.call(name, operands, features, dtype)
+
+
+def _broadcast_to(x: Any, shape: tuple[int, ...], like: Any = None) -> Symbol:
+    features = tuple(shape[1:])
+    if not isinstance(x, Symbol):
+        row = np.broadcast_to(_operand(x, features, like), math.prod(features))
+        constant: Symbol = like.call("constant", [row.astype(like.dtype)], features)
+        return constant
+    expect(x.ndim == len(shape) and len(x) == shape[0], "broadcasting one token against another")
+    return x.arranged(np.broadcast_to(x.layout, (2, *features)))
+
+
+def _full_like(x: Symbol, number: Any, dtype: Any = None) -> Symbol:
+    return _broadcast_to(number, x.shape, x.astype(dtype or x.dtype))
+
+
+def _clip(x: Any, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    for bound, keep in [
+        (low, np.maximum),
+        (min, np.maximum),
+        (high, np.minimum),
+        (max, np.minimum),
+    ]:
+        x = x if bound is None else keep(x, bound)
+    return x
+
+
+def _of_truths(function: Callable[..., Any], *arguments: Any) -> Any:
+    expect(
+        all(np.result_type(getattr(x, "dtype", x)).kind == "b" for x in arguments), "bit operations"
+    )
+    return function(*arguments)
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    return np.maximum(a, b) + np.log1p(np.exp(-abs(a - b)))
+
+
+# Sums and products over the features
+
+
+def _reduce(name: str, x: Symbol, axis: Any = None, *, keepdims: bool = False) -> Symbol:
+    axes = _feature_axes(x, axis, name)
+    x = x if x.dtype.kind != "b" or name == "max" else x.astype(np.int64)
+    others = [a for a in range(x.ndim) if a not in axes]
+    features = [1 if a in axes else x.shape[a] for a in range(x.ndim) if keepdims or a in others]
+    last = x.arranged(x.layout.transpose(*others, *axes))
+    return x.call(name, [last, math.prod(x.shape[a] for a in axes)], features[1:])
+
+
+def _mean(x: Symbol, axis: Any = None, *, keepdims: bool = False) -> Any:
+    count = math.prod(x.shape[a] for a in _feature_axes(x, axis, "mean"))
+    return _reduce("sum", x, axis, keepdims=keepdims) / count
+
+
+def _variance(x: Symbol, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _mean(np.square(x - _mean(x, axis, keepdims=True)), axis, keepdims=keepdims)
+
+
+def _norm(x: Symbol, *, axis: Any = None, keepdims: bool = False) -> Any:
+    return np.sqrt(_reduce("sum", x * x, axis, keepdims=keepdims))
+
+
+def _matmul(x: Any, weight: Any) -> Any:
+    simple = isinstance(x, Symbol) and x.ndim == 2 and isinstance(weight, np.ndarray)
+    expect(simple and weight.ndim <= 2, "a matrix product that is not (tokens, width) @ weights")
+    if weight.ndim == 1:
+        return _matmul(x, weight[:, None])[:, 0]
+    if weight.flags.c_contiguous or not weight.flags.f_contiguous:
+        return ops.linear(x, weight, None)
+    return ops.dot_rows(x, weight.T)
+
+
+# Moving the features about
+
+
+def _moved(function: Callable[..., Any], axis_at: int, default: Any = None) -> Callable[..., Any]:
+    """`function` has its axis at this place among the arguments after the array."""
+
+    def rule(x: Symbol, *arguments: Any, **named: Any) -> Any:
+        axis = arguments[axis_at] if len(arguments) > axis_at else named.get("axis", default)
+        _feature_axes(x, axis, function.__name__)
+        moved = function(x.layout, *arguments, **named)
+        return list(map(x.arranged, moved)) if isinstance(moved, list) else x.arranged(moved)
+
+    return rule
+
+
+def _joined(function: Callable[..., Any]) -> Callable[..., Any]:
+    def rule(parts: Any, *arguments: Any, **named: Any) -> Symbol:
+        like = _first_symbol(parts)
+        alike = (
+            isinstance(x, Symbol) and (x.rows, x.dtype) == (like.rows, like.dtype) for x in parts
+        )
+        expect(all(alike), "joining arrays of different kinds")
+        starts = np.cumsum([0, *(math.prod(x.shape[1:]) for x in parts)]).tolist()
+        layouts = [layout_of(x.shape[1:], first) for x, first in zip(parts, starts, strict=False)]
+        both = like.call("concatenate", parts, [starts[-1]])
+        return both.arranged(function(layouts, *arguments, **named))
+
+    return rule
+
+
+def _turned(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, *arguments, **named: x.arranged(function(x.layout, *arguments, **named))
+
+
+RULES |= {getattr(np, name): partial(_elementwise, name) for name in ELEMENTWISE}
+RULES |= {function: _moved(function, 1) for function in (np.repeat, np.roll, np.take)}
+RULES |= {function: _moved(function, 1, 0) for function in (np.split, np.array_split)}
+RULES |= {function: _joined(function) for function in (np.concatenate, np.stack, np.hstack)}
+RULES |= {f: _turned(f) for f in (np.swapaxes, np.moveaxis, np.expand_dims, np.squeeze, np.flip)}
+RULES |= {
+    np.transpose: _turned(lambda x, *axes: x.transpose(*axes)),
+    np.reshape: Symbol.reshape,
+    np.copy: Symbol.copy,
+    np.shape: lambda x: x.shape,
+    np.ndim: lambda x: x.ndim,
+    np.real: lambda x: x.real,
+    np.broadcast_to: _broadcast_to,
+    np.full_like: _full_like,
+    np.zeros_like: lambda x, dtype=None: _full_like(x, 0, dtype),
+    np.empty_like: lambda x, dtype=None: _full_like(x, 0, dtype),
+    np.ones_like: lambda x, dtype=None: _full_like(x, 1, dtype),
+    np.tanh: ops.tanh,
+    np.negative: lambda x: x * -1,
+    np.square: lambda x: x * x,
+    np.reciprocal: lambda x: 1 / x,
+    np.absolute: lambda x: np.maximum(x, -x),
+    np.sign: lambda x: (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype),
+    np.logaddexp: _logaddexp,
+    np.clip: _clip,
+    np.greater: lambda a, b: np.less(b, a),
+    np.greater_equal: lambda a, b: np.less_equal(b, a),
+    np.not_equal: lambda a, b: ~np.equal(a, b),
+    np.invert: partial(_of_truths, lambda x: np.equal(x, 0)),
+    np.bitwise_and: partial(_of_truths, np.minimum),
+    np.bitwise_or: partial(_of_truths, np.maximum),
+    np.sum: partial(_reduce, "sum"),
+    np.max: partial(_reduce, "max"),
+    np.min: lambda x, *arguments, **named: -_reduce("max", -x, *arguments, **named),
+    np.mean: _mean,
+    np.var: _variance,
+    np.std: lambda *arguments, **named: np.sqrt(_variance(*arguments, **named)),
+    np.linalg.norm: _norm,
+    np.matmul: _matmul,
+    np.dot: _matmul,
+}

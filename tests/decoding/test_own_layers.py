@@ -1,0 +1,275 @@
+"""Layers that the package has never seen decode as their whole pass says."""
+
+import functools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from minitrans import Batch, Sequences, ops, use_kernels
+from minitrans.decoding import Rules, Search, decode
+from minitrans.decoding.choose import stepper_for
+from minitrans.decoding.fused import FusedStepper
+from minitrans.decoding.steps import Steps
+from minitrans.layers import (
+    GRU,
+    Layer,
+    LayerNorm,
+    Linear,
+    Parameter,
+    Run,
+    SelfAttention,
+    Sequential,
+    incremental,
+)
+from minitrans.ops.attention import one_head
+from minitrans.packing import Packing
+from tests.decoding.test_fused import build
+
+W = 8
+SOURCE = Sequences.of([[3, 4, 5, 1], [6, 1], [7, 7, 1]])
+
+
+class Own(Layer):
+    """y = function(self, x, run)"""
+
+    def __init__(self, function):
+        self.function = function
+        self.gain = Parameter((W,), mean=1, std=0.3)
+        self.gate = Parameter((1,))
+        self.maps = [Linear(W, W) for _ in range(3)]
+
+    def forward(self, x, run):
+        return self.function(self, x, run), None
+
+    def each(self, x, run):
+        return [layer(x, run)[0] for layer in self.maps]
+
+
+def by_sequence(function, x, run):
+    return np.concatenate([function(part) for part in run.packing_of(x).split(x)])
+
+
+def shifted(x, lag=1):
+    return np.concatenate([np.zeros_like(x[:lag]), x[:-lag]])
+
+
+def hand_written_attention(self, x, run):
+    parts = zip(*map(run.packing_of(x).split, self.each(x, run)), strict=True)
+    return x + np.concatenate([one_head(*qkv, causal=True)[0] for qkv in parts])
+
+
+def hand_written_cross_attention(self, x, run):
+    sources = np.split(run.memory.states, run.memory.packing.offsets[1:-1])
+    parts = zip(run.packing_of(x).split(x), sources, strict=True)
+    return x + np.concatenate([one_head(q, source, source)[0] for q, source in parts])
+
+
+def attention_of_ops(self, x, run):
+    return x + ops.attention(*self.each(x, run), run.packing, run.packing, 2, True)
+
+
+def dense_experts(self, x, run):
+    shares = ops.softmax(x[:, :3].copy())
+    shares = np.where(shares == shares.max(axis=1, keepdims=True), shares, 0)
+    y = np.zeros_like(x)
+    for i, output in enumerate(self.each(x, run)):
+        y += shares[:, i, None] * output
+    return y
+
+
+def routed_experts(self, x, run):
+    y, choice = x.copy(), x[:, :3].argmax(axis=1)
+    for i, expert in enumerate(self.maps):
+        y[choice == i] = expert(x[choice == i], run)[0]
+    return y
+
+
+def own_positions(self, x, run):
+    angles = run.packing_of(x).positions[:, None] * 100.0 ** -np.linspace(0, 1, W)
+    return x + np.sin(angles).astype(x.dtype)
+
+
+def late_look(self, x, run):
+    """It reads the packing only once a value is large, long after the first token."""
+    if x[:, 0].max() < 50:
+        return x
+    return by_sequence(lambda own: own + (own[:, :1] >= 50) * shifted(own), x, run)
+
+
+class ShiftedAttention(SelfAttention):
+    def forward(self, x, run):
+        return super().forward(x + by_sequence(shifted, x, run), run)
+
+
+class LocalAttention(SelfAttention):
+    def attend(self, q, k, v, queries, keys, run):
+        return v + np.concatenate([shifted(own) for own in queries.split(k)]), None
+
+
+class RunningMean(Layer):
+    @incremental
+    def forward(self, x, run):
+        packing = run.packing_of(x)
+        if run.cache is None:
+            totals = by_sequence(lambda own: own.cumsum(axis=0), x, run)
+        else:
+            sums = x.reshape(len(packing), -1, W).cumsum(axis=1) + run.cache.states.get(self, 0)
+            run.cache.states[self] = sums[:, -1:].copy()
+            totals = sums.reshape(x.shape)
+        return totals / (packing.positions[:, None] + 1).astype(x.dtype), None
+
+
+class BrokenPromise(Layer):
+    @incremental
+    def forward(self, x, run):
+        return x + by_sequence(shifted, x, run), None
+
+
+def twice(layer):
+    return Sequential(layer, layer)
+
+
+RECORDED = {
+    "arithmetic": lambda: Own(lambda s, x, run: x * (1 + s.gain.value) - np.tanh(x) ** 2),
+    "attention of ops": lambda: Own(attention_of_ops),
+    "dense experts": lambda: Own(dense_experts),
+    "own positions": lambda: Own(own_positions),
+    "one attention twice": lambda: twice(SelfAttention(W, 2, causal=True)),
+}
+STEPPED = {"routed experts": lambda: Own(routed_experts), "its own cache": RunningMean}
+PREFIXED = {
+    "attention": lambda: Own(hand_written_attention),
+    "cross-attention": lambda: Own(hand_written_cross_attention),
+    "cumulative sum": lambda: Own(lambda s, x, run: by_sequence(lambda o: o.cumsum(0), x, run)),
+    "shift": lambda: Own(lambda s, x, run: x + by_sequence(shifted, x, run)),
+    "one shift twice": lambda: twice(Own(lambda s, x, run: x + by_sequence(shifted, x, run))),
+    "subclass": lambda: ShiftedAttention(W, 2, causal=True),
+    "overridden method": lambda: LocalAttention(W, 2, causal=True),
+}
+PROBED = {
+    "sum with no packing": lambda: Own(lambda s, x, run: x.cumsum(axis=0)),
+    "far shift with no packing": lambda: Own(lambda s, x, run: x + shifted(x, 7)),
+    "places with no packing": lambda: Own(lambda s, x, run: x + like_rows(x)),
+    "broken promise": BrokenPromise,
+    "one GRU twice": lambda: Sequential(twice(GRU(W, W)), Own(routed_experts)),
+}
+LAYERS = RECORDED | STEPPED | PREFIXED | PROBED
+
+
+def like_rows(x):
+    return np.sin(np.arange(len(x), dtype=x.dtype)[:, None] + np.arange(W, dtype=x.dtype))
+
+
+def holding(layer, **config):
+    model = build(**config)
+    (model.decoder.body if config.get("copy") else model.decoder).blocks.steps["own"] = layer
+    return model.repack()
+
+
+def assert_steps_equal_the_pass(model, stepper, source=SOURCE, length=10):
+    ids, rows = np.random.default_rng(0).integers(3, 9, (3, length)), np.arange(3)
+    whole = [
+        model(Batch(source.take(np.array([i])), Sequences.of([ids[i]]), ids[i]), Run())[0][:, :9]
+        for i in rows
+    ]
+    stepper.feed(ids[:, :2])
+    for t in range(2, length):
+        if t in (4, 6, 7):
+            chosen = np.array({4: [2, 0, 1], 6: [0, 0, 2, 1], 7: [3, 1]}[t])
+            stepper.select(chosen)
+            rows = rows[chosen]
+        logits = stepper.feed(ids[rows, t : t + 1])
+        assert_allclose(logits[:, :9], [whole[i][t] for i in rows], atol=1e-4)
+
+
+@pytest.mark.parametrize("kernels", [True, False], ids=["kernels", "plain"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_any_causal_layer_decodes_rightly_in_a_batch_that_is_reordered(name, kernels):
+    model = holding(LAYERS[name]())
+    with use_kernels(kernels):
+        stepper = stepper_for(model, SOURCE)
+        assert_steps_equal_the_pass(model, stepper)
+    assert isinstance(stepper, FusedStepper) == (kernels and name in RECORDED)
+    if name in STEPPED:
+        assert not stepper.whole
+    if name in PREFIXED:
+        assert [layer.path.split(".")[:3] for layer in stepper.whole] == [
+            ["decoder", "blocks", "own"]
+        ]
+
+
+@pytest.mark.parametrize("name", ["attention", "subclass", "sum with no packing", "dense experts"])
+def test_a_beam_s_score_is_the_score_of_its_pair(name):
+    model = holding(LAYERS[name]())
+    rules = Rules(
+        Search(beam=3, n_best=2, length_penalty=0, min_length=3), 1, np.array([0]), np.full(3, 6)
+    )
+    for i, found in enumerate(decode(model, SOURCE, np.zeros((3, 1), int), rules)):
+        for ids, score, _ in found:
+            pair = Batch.of_pairs(SOURCE.take(np.array([i])), Sequences.of([[*ids, 1]]))
+            assert score == pytest.approx(-model.surprise(pair)[0], abs=1e-3)
+
+
+def test_a_gate_that_opens_later_hides_nothing():
+    own = Own(lambda s, x, run: x + s.gate.value * x.cumsum(axis=0))
+    model = holding(own)
+    stepper_for(model, SOURCE)
+    own.gate.value[:] = 1
+    assert_steps_equal_the_pass(model, stepper_for(model, SOURCE))
+
+
+def test_a_layer_that_first_looks_at_the_packing_late_gets_the_whole_prefix():
+    layer, x = Own(late_look).initialize(), np.random.default_rng(0).random((2, 6, W), np.float32)
+    x[1, 4, 0] = 60
+    steps = Steps(layer)
+    steps.feed(x[:, :4])
+    steps.select(np.array([1]))
+    wanted = layer(x[1], Run(packing=Packing([6])))[0]
+    assert_allclose(steps.feed(x[1:, 4:]), wanted[4:])
+
+
+@pytest.mark.parametrize("config", [{"copy": True}, {"wiring": "full"}], ids=str)
+def test_a_block_that_needs_the_prefix_works_inside_a_method(config):
+    model = build(**config)
+    block = next(x for path, x in reversed(model.layers().items()) if path.endswith("blocks.1"))
+    own = Own(lambda s, x, run: s.block(x + by_sequence(shifted, x, run), run)[0])
+    own.block = block
+    model.replace({block: own})
+    source = Sequences.of([[3, 4, 9, 1], [6, 1], [9, 10, 1]]) if "copy" in config else SOURCE
+    assert_steps_equal_the_pass(model.repack(), stepper_for(model, source), source)
+
+
+@pytest.mark.parametrize("mixes", [False, True])
+def test_a_patched_class_is_obeyed_and_so_is_the_patch_s_removal(mixes, monkeypatch):
+    model, plain = build(), LayerNorm.forward
+    before = stepper_for(model, SOURCE).feed(np.zeros((3, 1), int))
+
+    @functools.wraps(plain)
+    def forward(self, x, run):
+        y = plain(self, x, run)[0]
+        return y + (by_sequence(shifted, y, run) if mixes else y * y), None
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LayerNorm, "forward", forward)
+        assert isinstance(stepper_for(model, SOURCE), FusedStepper) != mixes
+        assert_steps_equal_the_pass(model, stepper_for(model, SOURCE))
+    assert_allclose(stepper_for(model, SOURCE).feed(np.zeros((3, 1), int)), before)
+
+
+def test_a_layer_that_reads_a_variable_or_one_weight_decodes_with_its_present_value():
+    scale = [1.0]
+    own = Own(lambda s, x, run: x + scale[0] * float(s.gain.value[0]) * ops.relu(x))
+    model = holding(own)
+    for change in (lambda: None, lambda: scale.insert(0, 3.0), lambda: own.gain.value.fill(-2)):
+        change()
+        assert_steps_equal_the_pass(model, stepper_for(model, SOURCE))
+
+
+@pytest.mark.parametrize("kernels", [True, False], ids=["kernels", "plain"])
+def test_a_model_s_own_forward_is_obeyed(kernels):
+    model = build()
+    usual = model.forward
+    model.forward = lambda batch, run: (3 * np.tanh(usual(batch, run)[0]), None)
+    with use_kernels(kernels):
+        assert_steps_equal_the_pass(model, stepper_for(model, SOURCE))
