@@ -4,7 +4,7 @@ import numpy as np
 
 from .. import ops
 from ..backend import Array, Ids, to_host
-from .search import Hypothesis, Rules
+from .search import Hypothesis, Repeats, Rules
 from .stepper import Feeder
 
 
@@ -17,14 +17,22 @@ def beam_search(stepper: Feeder, start: Ids, rules: Rules) -> list[list[Hypothes
     totals = np.zeros((count, 1))  # (live, width) log-probabilities; a beam starts one wide
     written = np.zeros((count, 0), np.int64)  # (live * width, steps)
     most_penalty = search.penalty(rules.caps + 1)
+    repeats = Repeats()
     while len(live):
-        totals, parents, tokens = _extend(stepper.feed(tokens), totals, written, live, rules)
+        logits, before = stepper.feed(tokens), totals  # (live * width, vocabulary)
+        log_totals = ops.log_sum_exp(logits)
+        rules.apply(logits, live.repeat(totals.shape[1]), written, repeats)
+        totals, parents, tokens = _extend(logits, log_totals, totals, search.beam)
         ends = (tokens == rules.end).nonzero()
         if len(ends[0]):
-            scores = totals[ends] / search.penalty(written.shape[1] + 1)
-            for s, row, score in zip(live[ends[0]], parents[ends], scores.tolist(), strict=True):
-                if score > to_beat[s]:
-                    hypothesis = Hypothesis(written[row].tolist(), score)
+            length = written.shape[1]
+            penalty = search.penalty(length + 1)
+            for s, row, total in zip(
+                live[ends[0]], parents[ends], totals[ends].tolist(), strict=True
+            ):
+                if total / penalty > to_beat[s]:
+                    capped = rules.is_capped(s, length, total - before.flat[row])
+                    hypothesis = Hypothesis(written[row].tolist(), total / penalty, capped)
                     to_beat[s] = _admit(hypothesis, finished[s], search.n_best)
             totals[ends] = -np.inf
             order = np.arange(len(live))[:, None], (-totals).argsort(kind="stable")
@@ -48,19 +56,15 @@ def _admit(new: Hypothesis, best: list[Hypothesis], count: int) -> float:
     return best[-1].score if len(best) == count else -np.inf
 
 
-def _extend(
-    logits: Array, totals: Array, written: Ids, live: Ids, rules: Rules
-) -> tuple[Array, Ids, Ids]:
+def _extend(logits: Array, log_totals: Array, totals: Array, beam: int) -> tuple[Array, Ids, Ids]:
     """Each sentence's 2 * beam best extensions, best first. At most half of them can end it.
 
     Returns their log-probabilities, the rows that they extend, and their tokens.
     """
     sentences, width = totals.shape
-    k = min(2 * rules.search.beam, logits.shape[1])
-    log_totals = ops.log_sum_exp(logits)
-    rules.apply(logits, live.repeat(width), written)
+    k = min(2 * beam, logits.shape[1])
     values, ids = ops.top_k(logits, k)  # (sentences * width, k)
     extended = totals.reshape(-1, 1) + to_host(values - log_totals[:, None])
-    order = (-extended).reshape(sentences, -1).argsort(kind="stable")[:, : 2 * rules.search.beam]
+    order = (-extended).reshape(sentences, -1).argsort(kind="stable")[:, : 2 * beam]
     order = order + np.arange(0, extended.size, width * k)[:, None]
     return extended.take(order), order // k, to_host(ids).take(order)

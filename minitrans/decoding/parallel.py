@@ -58,8 +58,11 @@ def decode_parallel(model: NAT, source: Sequences, rules: Rules) -> list[list[Hy
         kept &= (ids != BLANK) & ((ids != np.roll(ids, 1)) | (slots.places == 0))
     texts = Sequences(ids[kept], Packing(np.bincount(slots.owners[kept], minlength=len(slots))))
     scores = (np.bincount(slots.owners, log_p) + length_log_p) / slots.lengths
-    found = list(map(Hypothesis, texts.tolist(), scores.tolist()))
     tries = len(slots) // len(source)
+    unended = np.bincount(slots.owners, ids == rules.end) == 0
+    full = slots.lengths > rules.caps.repeat(tries) if model.config.predicts_length else True
+    capped = unended & full & (method != "ctc")
+    found = list(map(Hypothesis, texts.tolist(), scores.tolist(), capped.tolist()))
     return [_best(found[i : i + tries], search.n_best) for i in range(0, len(found), tries)]
 
 

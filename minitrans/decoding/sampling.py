@@ -1,11 +1,13 @@
 """Greedy decoding and sampling: one hypothesis for each sentence."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from .. import ops
 from ..backend import Array, Ids, array_module, to_host
 from ..ops.dropout import mix_keys
-from .search import Hypothesis, Rules, Search
+from .search import Hypothesis, Repeats, Rules, Search
 from .stepper import Feeder
 
 
@@ -31,39 +33,64 @@ def draw(logits: Array, search: Search, uniform: list[float]) -> tuple[Array, Ar
     return values[rows, choice], choice if ids is None else ids[rows, choice]
 
 
-def sample(stepper: Feeder, start: Ids, rules: Rules, keys: list[int]) -> list[list[Hypothesis]]:
-    """Continue each row of `start` until the end symbol. A temperature of 0 is greedy.
+class Sampler:
+    """Continues each row of `start` until the end symbol. A temperature of 0 is greedy.
 
     Each sentence has its own random key, so its neighbours do not change what it draws.
     """
-    search, live, tokens = rules.search, np.arange(len(start)), start
-    found: list[list[Hypothesis]] = [[] for _ in live]
-    written = np.empty((len(live), rules.caps.max() + 1), np.int64)  # a row for each live sentence
-    totals = [0.0] * len(live)
-    for step in range(written.shape[1]):
-        logits = stepper.feed(tokens)  # (live, vocabulary)
-        log_totals = ops.log_sum_exp(logits)
-        rules.apply(logits, live, written[:, :step])
-        if search.temperature:
-            uniform = [(mix_keys(keys[s], step) + 0.5) / 2**32 for s in live.tolist()]
-            values, tokens = draw(logits, search, uniform)
-        else:
-            values, tokens = ops.top_k(logits, 1)
-        written[:, step : step + 1] = tokens = to_host(tokens)
-        going = []
-        log_ps = to_host(values[:, 0] - log_totals).tolist()
-        for i, ([token], log_p) in enumerate(zip(tokens.tolist(), log_ps, strict=True)):
-            allowed = log_p > -np.inf  # the rules may leave no token at all
-            totals[i] += log_p if allowed else 0
-            if allowed and token != rules.end:
-                going.append(i)
+
+    def __init__(self, stepper: Feeder, start: Ids, rules: Rules, keys: list[int]) -> None:
+        self.stepper = stepper
+        self.start = start
+        self.rules = rules
+        self.keys = keys
+        self.found: list[list[Hypothesis]] = [[] for _ in start]
+        self.stopped: set[int] = set()  # add a sentence here to end it after its latest token
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        """(sentence, token) as each is drawn, without the end symbols."""
+        rules, search, repeats = self.rules, self.rules.search, Repeats()
+        live, tokens = np.arange(len(self.start)), self.start
+        written = np.empty((len(live), rules.caps.max() + 1), np.int64)  # a row for each of `live`
+        totals = [0.0] * len(live)
+        for step in range(written.shape[1]):
+            logits = self.stepper.feed(tokens)  # (live, vocabulary)
+            log_totals = ops.log_sum_exp(logits)
+            rules.apply(logits, live, written[:, :step], repeats)
+            sentences = live.tolist()
+            if search.temperature:
+                uniform = [(mix_keys(self.keys[s], step) + 0.5) / 2**32 for s in sentences]
+                values, tokens = draw(logits, search, uniform)
             else:
-                score = totals[i] / search.penalty(step + 1)
-                found[live[i]].append(Hypothesis(written[i, :step].tolist(), score))
-        if not going:
-            break
-        if len(going) < len(live):
-            live, tokens, written = live[going], tokens[going], written[going]
-            totals = [totals[i] for i in going]
-            stepper.select(np.array(going))
-    return found
+                values, tokens = ops.top_k(logits, 1)
+            written[:, step : step + 1] = tokens = to_host(tokens)
+            log_ps = to_host(values[:, 0] - log_totals).tolist()
+            going = []
+            for i, (s, [token], log_p) in enumerate(
+                zip(sentences, tokens.tolist(), log_ps, strict=True)
+            ):
+                allowed = log_p > -np.inf  # the rules may leave no token at all
+                totals[s] += log_p if allowed else 0
+                ended = token == rules.end or not allowed
+                if not ended:
+                    yield s, token
+                if ended or s in self.stopped:
+                    ids = written[i, : step + (not ended)].tolist()
+                    capped = ended and rules.is_capped(s, step, log_p)
+                    self.found[s].append(
+                        Hypothesis(ids, totals[s] / search.penalty(step + 1), capped)
+                    )
+                else:
+                    going.append(i)
+            if not going:
+                break
+            if len(going) < len(live):
+                live, tokens, written = live[going], tokens[going], written[going]
+                self.stepper.select(np.array(going))
+
+
+def sample(stepper: Feeder, start: Ids, rules: Rules, keys: list[int]) -> list[list[Hypothesis]]:
+    sampler = Sampler(stepper, start, rules, keys)
+    for _ in sampler:
+        pass
+    return sampler.found

@@ -1,5 +1,8 @@
 """The options of decoding, and the rules that they put on each step's logits."""
 
+import math
+from array import array
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
@@ -50,6 +53,7 @@ class Search(Config):
 class Hypothesis(NamedTuple):
     ids: list[int]  # without the end symbol
     score: float  # the log-probability over the length penalty
+    capped: bool = False  # it was cut at its cap, where the model would have gone on
 
 
 @dataclass(frozen=True)
@@ -61,25 +65,34 @@ class Rules:
     unwritable: Ids
     caps: Ids  # (sentences,) the end symbol is forced after this many tokens
     prefixes: Ids = None  # (sentences, longest) forced first tokens, then -1
+    other_ends: tuple[int, ...] = ()  # these count as the end symbol
 
     @cached_property
     def _free_steps(self) -> range:
         """The steps at which no sentence has a token forced on it."""
         return range(0 if self.prefixes is None else self.prefixes.shape[1], self.caps.min())
 
-    def apply(self, logits: Array, sentences: Ids, written: Ids) -> None:
+    def is_capped(self, sentence: int, length: int, end_log_p: float) -> bool:
+        return bool(length >= self.caps[sentence] and end_log_p < math.log(0.5))
+
+    def apply(self, logits: Array, sentences: Ids, written: Ids, repeats: "Repeats") -> None:
         """Set forbidden logits to -inf. Row i continues `written[i]` in `sentences[i]`."""
-        xp, step, n = array_module(logits), written.shape[1], self.search.no_repeat
+        xp, step = array_module(logits), written.shape[1]
+        for other in self.other_ends:
+            logits[:, self.end] = xp.logaddexp(logits[:, self.end], logits[:, other])
+            logits[:, other] = -np.inf
         forced = None if step in self._free_steps else self._forced(xp, sentences, step)
         kept = forced and logits[forced]
+        ending = logits[:, self.end].copy() if self.search.no_repeat else None
 
         logits.T[xp.asarray(self.unwritable)] = -np.inf
         if step < self.search.min_length:
             logits[:, self.end] = -np.inf
-        if 0 < n <= step:
-            grams = np.lib.stride_tricks.sliding_window_view(written, n, axis=1)
-            row, at = np.nonzero((grams[..., :-1] == written[:, None, step - n + 1 :]).all(axis=2))
-            logits[xp.asarray(row), xp.asarray(grams[row, at, -1])] = -np.inf
+        if self.search.no_repeat:
+            rows, tokens = repeats.after(written, self.search.no_repeat)
+            logits[xp.asarray(rows), xp.asarray(tokens)] = -np.inf
+            stuck = logits.max(axis=1) == -np.inf  # every token would repeat, so the text ends
+            logits[:, self.end] = xp.where(stuck, ending, logits[:, self.end])
         if forced:
             logits[forced[0]] = -np.inf
             logits[forced] = kept
@@ -91,3 +104,27 @@ class Rules:
             tokens = np.where(tokens < 0, self.prefixes[sentences, step], tokens)
         (rows,) = (tokens >= 0).nonzero()
         return (xp.asarray(rows), xp.asarray(tokens[rows])) if len(rows) else None
+
+
+class Repeats:
+    """An index of one batch's output, so that a step does not search all that came before."""
+
+    def __init__(self) -> None:
+        self.steps: dict[int, array[int]] = defaultdict(lambda: array("q"))  # by what came before
+
+    def after(self, written: Ids, n: int) -> tuple[Ids, Ids]:
+        """The rows and tokens that would complete a run of n for the second time.
+
+        Call it at every step. The index is shared by the rows, so a beam may reorder them.
+        """
+        step = written.shape[1]
+        if step < n - 1:
+            return written[:0, :0].ravel(), written[:0, :0].ravel()
+        latest = written[:, step - n + 1 :]  # (rows, n - 1)
+        lists = [self.steps[key] for key in {hash(tuple(row)) for row in latest.tolist()}]
+        earlier = np.concatenate(lists) if len(lists) == 1 else np.unique(np.concatenate(lists))
+        for steps in lists:
+            steps.append(step)
+        before = written[:, earlier[:, None] + np.arange(1 - n, 0)]  # (rows, earlier, n - 1)
+        rows, which = (before == latest[:, None]).all(axis=2).nonzero()
+        return rows, written[rows, earlier[which]]

@@ -1,5 +1,6 @@
 """From sentences to translations: limits, batches and threads."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from ..text.codec import Codec
 from ..text.config import TextConfig
 from ..workers import Workers, even_cuts
 from .decode import decode
+from .labels import label_log_probabilities
+from .sampling import draw
 from .search import Rules, Search
 
 _BATCH_TOKENS = 32_768  # source tokens times the beam width; this bounds the cache
@@ -25,15 +28,24 @@ class Translation(NamedTuple):
     text: str
     score: float  # the log-probability over the length penalty
     ids: list[int]
+    capped: bool = False  # it was cut at its cap, where the model would have gone on
+
+    @property
+    def probability(self) -> float:
+        """Of a label, among the labels. Of other text, the geometric mean over its tokens."""
+        return math.exp(self.score)
 
 
 @dataclass(frozen=True)
 class Translator:
+    """With `labels`, every output is one of them."""
+
     model: Model
     codec: Codec
     text: TextConfig
     search: Search
     batch_size: int = 128
+    labels: Sequence[str] | None = None
 
     @property
     def limit(self) -> int:
@@ -64,6 +76,9 @@ class Translator:
         lengths = source.packing.lengths - 1
         forced = None
         if prefixes is not None:
+            if unknown := self.codec.unknown_targets(prefixes, lines):
+                shown = " ".join(map(repr, list(unknown.units)[:10]))
+                raise InputError(f"the prefix holds {shown}, which this model cannot write")
             forced = self.codec.pairs(list(zip(lines, prefixes, strict=True)))[1]
         results: list[list[Translation] | InputError] = [[] for _ in lines]
         for i in np.flatnonzero(lengths == 0):
@@ -72,14 +87,21 @@ class Translator:
             results[i] = too_long(f"line {first_line + i}", lengths[i], self.limit)
 
         def translate(chosen: Ids) -> None:
-            rules = self._rules(lengths[chosen] + 1, forced and forced.take(chosen))
-            start = np.full((len(chosen), 1), self.codec.target.start)
             numbers, random = chosen.tolist(), self.search.temperature or self.search.noise
             keys = [mix_keys(self.search.seed, first_line + i) for i in numbers if random]
+            if self.labels:
+                starts = [prefixes[i] if prefixes is not None else "" for i in numbers]
+                ranked = self._labelled(self.labels, source.take(chosen), starts, keys)
+                for i, best_labels in zip(numbers, ranked, strict=True):
+                    results[i] = best_labels
+                return
+            rules = self._rules(lengths[chosen] + 1, forced and forced.take(chosen))
+            start = np.full((len(chosen), 1), self.codec.target.start)
             found = decode(self.model, source.take(chosen), start, rules, keys)
             for i, best in zip(numbers, found, strict=True):
                 results[i] = [
-                    Translation(self.codec.text(h.ids, lines[i]), h.score, h.ids) for h in best
+                    Translation(self.codec.text(h.ids, lines[i]), h.score, h.ids, h.capped)
+                    for h in best
                 ]
 
         wanted = np.flatnonzero((lengths > 0) & (lengths <= self.limit))
@@ -87,9 +109,30 @@ class Translator:
         workers.map(translate, self._batches(wanted, lengths[wanted] + 1, workers.threads))
         return results
 
+    def _labelled(
+        self, labels: Sequence[str], source: Sequences, prefixes: list[str], keys: list[int]
+    ) -> list[list[Translation]]:
+        """Each sentence's `n_best` labels, of those that start with its prefix."""
+        tokenizer, search = self.codec.target, self.search
+        spelt = [tokenizer.encode(label.strip()).tolist() for label in labels]
+        log_p = label_log_probabilities(self.model, source, spelt, tokenizer.start, tokenizer.end)
+        found = []
+        for i, prefix in enumerate(prefixes):
+            allowed = np.flatnonzero([label.startswith(prefix) for label in labels])
+            if not len(allowed):
+                raise InputError(f"no label starts with the prefix {prefix!r}")
+            best = np.argsort(-log_p[i, allowed], kind="stable")[: search.n_best]
+            if search.temperature:
+                best = draw(log_p[i, allowed][None], search, [(keys[i] + 0.5) / 2**32])[1][0]
+            found.append(
+                [Translation(labels[j], log_p[i, j].item(), spelt[j]) for j in allowed[best]]
+            )
+        return found
+
     def _batches(self, wanted: Ids, lengths: Ids, threads: int) -> list[Ids]:
         size = 1 if self.search.noise else self.batch_size  # dropout's mask follows the row
-        shares = np.maximum(lengths * self.search.beam / _BATCH_TOKENS, 1 / size)
+        width = len(self.labels) if self.labels else self.search.beam
+        shares = np.maximum(lengths * width / _BATCH_TOKENS, 1 / size)
         count = threads * int(np.ceil(shares.sum() / threads - 1e-9))
         cuts = even_cuts(shares, count) if size > 1 else [(i, i + 1) for i in range(len(wanted))]
         return [wanted[first:stop] for first, stop in cuts]
