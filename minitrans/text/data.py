@@ -5,7 +5,7 @@ that a run's training data was read, which settles whatever the user leaves unsa
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -203,6 +203,8 @@ def as_sources(
         return list(chain(*stream_sources(data, columns, encoding, header=header, like=like)))
     if isinstance(data, list) and any(item is None for item in data):
         raise InputError("sentences must come as a list of strings, and one is None")
+    if isinstance(data, Sized) and not isinstance(data, str) and not len(data):
+        return []
     if not is_labelled(data):
         items = data.to_pylist() if hasattr(type(data), "to_pylist") else data
         data = list(items) if is_row(items) else [items]

@@ -104,7 +104,7 @@ def find_inputs(data: Any, encoding: str | None, like: Reading, is_text: bool) -
     return [
         Input(file, None, encoding or _remembered_encoding(file, like), file != Path(item))
         for item in items
-        for file in _files(Path(item))
+        for file in _files(item)
     ]
 
 
@@ -129,8 +129,11 @@ def _are_paths(items: list[Any], is_text: bool) -> bool:
     return 2 * files >= len(some) or files + others == len(some)
 
 
-def _files(path: Path) -> list[Path]:
+def _files(name: str | os.PathLike[str]) -> list[Path]:
     """A folder stands for its files at any depth, in order of name, but for hidden ones."""
+    if not name:  # as a path, it would be the working folder
+        raise InputError("there is no data: a file's name is empty")
+    path = Path(name)
     if not os.path.isdir(path):
         return [path]
     found = (file for file in sorted(path.rglob("*")) if file.is_file())

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from heapq import merge
+from operator import itemgetter
 
 from ..errors import InputError, notice
 from .columns import Columns, Layout, Need, find_layout, used_width
@@ -78,7 +79,7 @@ def _with_blank_rows(table: Table, layout: Layout, picked: list[list[str]]) -> l
     first = layout.header.line if layout.header else 0
     blank = [(line, None) for line in table.blank_lines if line > first]
     filled = zip((row.line for row in layout.rows), picked, strict=True)
-    rows: Iterable[tuple[int, Cells]] = merge(filled, blank, key=lambda row: row[0])
+    rows: Iterable[tuple[int, Cells]] = merge(filled, blank, key=itemgetter(0)) if blank else filled
     return [cells if cells and any(cells) else None for _, cells in rows]
 
 

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from ..errors import InputError
@@ -52,7 +53,7 @@ def text_table(name: str, text: str, suffix: str) -> Table:
 
 
 def first_lines(text: str) -> list[str]:
-    return [line for line in text.lstrip().split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if line.strip()]
+    return [found[0] for found in islice(re.finditer(r"\S.*", text), SAMPLE_ROWS)]
 
 
 def has_tabs(lines: list[str]) -> bool:

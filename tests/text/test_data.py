@@ -300,7 +300,7 @@ def test_sources_go_by_position():
     assert as_sources(FRAME.en) == as_sources(FRAME) == as_sources(iter(SOURCES)) == SOURCES
     assert as_sources(pd.Series([12, None, 3])) == ["12", "", "3"]
     assert as_sources("a.txt") == ["a.txt"]
-    assert as_sources([]) == []
+    assert as_sources([]) == as_sources(FRAME[:0]) == []
 
 
 def test_a_list_is_lines_or_one_column(file):
@@ -334,6 +334,8 @@ def test_running_text_comes_from_anywhere(file, pipe):
         assert text.characters == 8
     with pytest.raises(InputError, match=r"cannot read my notes\.txt"):
         load_corpus("my notes.txt")
+    with pytest.raises(InputError, match="no data"):
+        load_corpus("")
 
 
 def test_pairs_are_running_text_only_on_request(file):
