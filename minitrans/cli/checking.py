@@ -1,7 +1,7 @@
-"""Commands that check gradients."""
+"""Commands that check gradients, ours and a student's."""
 
 import math
-from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -21,7 +21,8 @@ def gradcheck(
     """Check every backward pass by complex step, and every kernel against its op."""
     checks = minitrans.gradcheck(names or (), seed, device, threads)
     if as_json:
-        rows = [asdict(check) | {"passed": check.passed} for check in checks]
+        fields = "name", "relative_error", "method", "tensor", "layer", "fault", "cause", "passed"
+        rows = [{field: getattr(check, field) for field in fields} for check in checks]
         unmeasured = {"relative_error": None}  # JSON has no infinity
         print_json(
             {"checks": [r if math.isfinite(r["relative_error"]) else r | unmeasured for r in rows]}
@@ -34,4 +35,12 @@ def gradcheck(
     raise Exit(not all(checks))
 
 
-COMMANDS = [gradcheck]
+def exercises(
+    folder: Annotated[Path, Argument(help="Where to write it. Files that exist are kept.")],
+) -> None:
+    """Write a course of ten backward passes to fill in, graded by pytest."""
+    folder = minitrans.exercises(folder)
+    print(f"The course is in {folder}. Read its README.md, and run `pytest -x` there.")
+
+
+COMMANDS = [gradcheck, exercises]

@@ -2,40 +2,40 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
-from ..backend import Array, array_module, to_host
-from ..layers import Backward, Layer, Memory, Run
+from ..backend import Array, load_device
+from ..errors import InputError
+from ..layers import Layer, Memory
 from ..packing import Packing
-from .differences import Check, Method, Named, compare
+from .checking import conduct
+from .checking.causes import table
+from .checking.sequences import PROPERTIES
+from .checking.settings import settings
+from .checking.subjects import Call, FunctionSubject, LayerSubject, Named, Subject
+from .checking.verdict import Check, Mistake
+from .differences import Method, Probe, compare, on_host, passes
 
 
 def check_function(
     function: Callable[..., tuple[Array, Callable[[Array], Any]]],
-    *inputs: Array,
+    *inputs: Any,
     method: Method = "auto",
     seed: int = 0,
     device: str = "cpu",
 ) -> Check:
-    """Check `y, backward = function(*inputs)`, where `backward(dy)` gives each input's gradient."""
-    names = [f"input {i + 1}" for i in range(len(inputs))]
+    """Check `y, backward = function(*inputs)`, where `backward(dy)` gives each input's gradient.
 
-    def named(tensors: Named) -> tuple[Array, Callable[[Array], Named]]:
-        y, backward = function(*tensors.values())
-
-        def named_backward(dy: Array) -> Named:
-            grads = backward(dy)
-            return dict(
-                zip(names, grads if isinstance(grads, tuple | list) else [grads], strict=False)
-            )
-
-        return y, named_backward
-
-    tensors = dict(zip(names, map(to_host, inputs), strict=True))
-    return compare(getattr(function, "__name__", "function"), named, tensors, method, seed, device)
+    Ids and settings among the inputs are passed on as they are, and need no gradient.
+    """
+    _check_method(method)
+    subject = FunctionSubject(function, inputs, load_device(device))
+    check = _check(getattr(function, "__name__", "function"), subject, method, seed)
+    return _with_note(check, subject, method, seed) if check else check
 
 
 def check_layer(
@@ -44,7 +44,10 @@ def check_layer(
     packing: Packing | None = None,
     memory: Memory | None = None,
     *,
-    training: bool = True,
+    training: bool | None = None,
+    causal: bool = False,
+    separate: bool = False,
+    cached: bool = False,
     method: Method = "auto",
     seed: int = 0,
     device: str = "cpu",
@@ -52,93 +55,111 @@ def check_layer(
     """Check the gradients of x, the memory and every parameter. x may also be ids or a `Batch`.
 
     It works on a float64 copy with noise added to the weights, since gains of 1 and biases of 0
-    hide mistakes. After a failure it checks each inner layer alone, to name the one at fault.
+    hide mistakes. It also tries several sequences and, unless `training` chooses, both modes.
+    After a failure it checks each inner layer alone, to name the one at fault.
+
+    `causal` also checks that no output reads a later token, `separate` that none reads another
+    sequence, and `cached` that decoding a token at a time gives what the full pass does.
     """
-    rng = np.random.default_rng([seed, 1])
-    ready = all(p.value is not None for p in layer.parameters().values())
-    root = (
-        layer.copy(np.float64, "cpu")
-        if ready
-        else copy.deepcopy(layer).initialize(seed, np.float64)
-    )
-    for p in root.parameters().values():
-        spread = (
-            {"matrix": 0.5 * (p.size // p.shape[-1]) ** -0.5, "statistic": 0} if p.shape else {}
-        )
-        p.value += spread.get(p.role, 0.2) * rng.standard_normal(p.shape)
-    weights = {name: value.copy() for name, value in root.weights.items()}
+    _check_method(method)
+    if not isinstance(layer, Layer):
+        raise InputError("check_layer needs a layer, such as Linear(4, 3): or use check_function")
+    modes = [True, False] if training is None else [training]
+    call = Call(np.asarray(x) if isinstance(x, list) else x, packing, memory, modes[0], seed)
+    given, name = _noisy_copy(layer, call, load_device(device)), type(layer).__name__
+    subjects = {words: replace(given, call=variant) for words, variant in settings(call, modes)}
+    subjects = {words: s for words, s in subjects.items() if s.call.x is call.x or _runs(s)}
 
-    def check(part: Layer, x: Any, run: Run) -> Check:
-        tensors = _inputs(x, run.memory)
-        tensors |= {
-            p.name: weights[p.name] for p in part.parameters().values() if p.role != "statistic"
-        }
-        function = _as_function(root, part, weights, x, run)
-        return compare(type(layer).__name__, function, tensors, method, seed, device)
+    checks = []
+    for words, subject in subjects.items():
+        check = _check(name, subject, method, seed, explain=False)
+        if not check:
+            return replace(_innermost(name, subject, method, seed), setting=words)
+        checks.append(check)
+    worst = max(checks, key=lambda check: check.relative_error)
 
-    run = Run(None, packing, memory, training, key=seed)
-    result = check(root, x, run)
-    if result.passed:
-        return result
-    for part, part_x, part_run in _calls(root, weights, x, run):  # innermost first
-        if not (inner := check(part, part_x, part_run)).passed:
-            return replace(inner, layer=f"{part.path} ({type(part).__name__})" if part.path else "")
-    return result
+    wanted = {"causal": causal, "separate": separate, "cached": cached}
+    for holds in (PROPERTIES[option] for option in wanted if wanted[option]):
+        for words, subject in subjects.items():
+            try:
+                holds(subject)
+            except Mistake as mistake:
+                return replace(worst, fault=mistake.fault, cause=mistake.cause, setting=words)
+    return _with_note(worst, given, method, seed)
 
 
-def _is_real(x: Any) -> bool:
-    return getattr(x, "dtype", np.dtype(int)).kind == "f"
+def _check_method(method: str) -> None:
+    if method not in get_args(Method):
+        raise InputError(f"unknown method {method!r}: choose auto, complex or central")
 
 
-def _inputs(x: Any, memory: Memory | None) -> dict[str, Array]:
-    tensors = {"the input": to_host(x)} if _is_real(x) else {}
-    return tensors | ({"the memory": to_host(memory.states)} if memory else {})
+def _noisy_copy(layer: Layer, call: Call, xp: Any) -> LayerSubject:
+    if all(p.value is not None for p in layer.parameters().values()):
+        root = layer.copy(np.float64, "cpu")
+    else:
+        root = copy.deepcopy(layer).initialize(call.key, np.float64)
+    rng = np.random.default_rng([call.key, 1])
+    added, scaled = {}, {}
+    for name, p in root.parameters().items():
+        noise = rng.standard_normal(p.shape) * (p.role != "statistic")
+        fan_in = p.size // p.shape[-1] if p.role == "matrix" and p.shape else 0
+        added[name] = np.asarray(p.value + noise * (0.5 * fan_in**-0.5 if fan_in else 0.2))
+        scaled[name] = np.asarray(p.value * np.exp(0.1 * noise))
+    subject = LayerSubject(root, added, root, call, xp)
+    return subject if _runs(subject) else replace(subject, weights=scaled)  # which keeps signs
 
 
-def _as_function(root: Layer, part: Layer, weights: Named, x: Any, like: Run) -> Any:
-    """`part` as a function of its input, memory and parameters."""
-
-    def function(tensors: Named) -> tuple[Array, Callable[[Array], Named]]:
-        sample = next(iter(tensors.values()), np.zeros(0))
-        xp = array_module(sample)
-        values = (
-            tensors[n] if n in tensors else xp.asarray(w.astype(sample.dtype))
-            for n, w in weights.items()
-        )
-        root.bind(xp.concatenate([sample.ravel()[:0], *(value.ravel() for value in values)]))
-        memory = like.memory and Memory(tensors["the memory"], like.memory.packing, like.memory.ids)
-        run = Run(
-            root.weights.zeros_like(),
-            like.packing,
-            memory,
-            like.training,
-            like.key,
-            trace=like.trace,
-        )
-        y, backward = part(tensors.get("the input", x), run)
-
-        def named_backward(dy: Array) -> Named:
-            dx = backward(dy)
-            return {
-                "the input": dx,
-                "the memory": memory and memory.take_grad(),
-                **run.require_grads(),
-            }
-
-        return y, named_backward
-
-    return function
+def _runs(subject: Subject, tensors: Named | None = None) -> bool:
+    """Whether the forward pass accepts what the check, and not the user, has made up."""
+    with suppress(Exception), np.errstate(all="ignore"):
+        return not np.isnan(on_host(subject(tensors or subject.tensors).y)).any()
+    return False
 
 
-def _calls(root: Layer, weights: Named, x: Any, run: Run) -> list[tuple[Layer, Any, Run]]:
-    """Each layer's first call, in the order in which they return."""
-    calls: dict[Layer, tuple[Layer, Any, Run]] = {}
+def _check(name: str, subject: Subject, method: Method, seed: int, explain: bool = True) -> Check:
+    """One call: its gradients' values, and then the rules of conduct."""
+    try:
+        first = Probe(subject, subject.tensors, seed)
+        conduct.repeats_itself(first)
+        probe, used, errors = compare(first, method)
+    except Mistake as mistake:
+        return Check(name, np.inf, "complex", mistake.tensor, "", mistake.fault, mistake.cause)
+    worst = max(errors, key=lambda n: (errors[n], probe.grads.get(n) is None), default="")
+    check = Check(name, errors.get(worst, 0.0), used, worst)
+    try:
+        if passes(used, errors):
+            conduct.behaves(probe)
+        else:
+            conduct.changes_nothing(probe)  # which would explain the values
+    except Mistake as mistake:
+        check = replace(check, fault=mistake.fault, cause=mistake.cause, tensor=mistake.tensor)
+    if check or not explain:
+        return check
+    rows = table(probe, used, errors)
+    causes = [row.cause for row in rows if row.tensor == worst]
+    return replace(check, rows=rows, cause=check.cause or "".join(causes))
 
-    def note(layer: Layer, x: Any, run: Run) -> tuple[Array, Backward]:
-        result = layer.forward(x, run)
-        calls.setdefault(layer, (layer, x, replace(run, trace=None)))
-        return result
 
-    tensors = {name: value.astype(float) for name, value in _inputs(x, run.memory).items()}
-    _as_function(root, root, weights, x, replace(run, trace=note))(tensors)
-    return list(calls.values())
+def _innermost(name: str, subject: LayerSubject, method: Method, seed: int) -> Check:
+    """The failure, explained at the first inner layer that fails on its own."""
+    with suppress(Mistake):
+        for inner in subject.inner_calls():
+            if not _check(name, inner, method, seed, explain=False):
+                place = f"{inner.part.path} ({type(inner.part).__name__})"
+                return replace(_check(name, inner, method, seed), layer=place)
+    return _check(name, subject, method, seed)
+
+
+def _with_note(check: Check, subject: Subject, method: Method, seed: int) -> Check:
+    """Add what may be a mistake or may be meant, and so fails nothing."""
+    rng = np.random.default_rng(seed)
+    positive = [name for name in subject.inputs if (subject.tensors[name] >= 0).all()]
+    signed = {n: x * rng.choice([-1, 1], x.shape) for n in positive for x in [subject.tensors[n]]}
+    with suppress(Mistake):
+        if signed and _runs(subject, tensors := {**subject.tensors, **signed}):
+            with np.errstate(all="ignore"):
+                if not passes(*compare(Probe(subject, tensors, seed), method)[1:]):
+                    return replace(
+                        check, note="it is wrong for negative inputs, and yours has none"
+                    )
+    return check

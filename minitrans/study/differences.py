@@ -2,114 +2,211 @@
 
 For a random direction v and a random dy, the backward pass claims that the slope of <dy, f(x)>
 along v is <backward(dy), v>. The complex step measures that slope as Im f(x + i h v) / h. Nothing
-is subtracted, so h can be tiny and the result is exact up to rounding.
+is subtracted, so h can be tiny and the result is exact up to rounding (Martins et al., 2003).
 """
 
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ..backend import Array, load_device, to_host
-from ..errors import InputError
+from ..backend import Array, to_host
+from .checking.subjects import Named, Pass, Subject, raised
+from .checking.verdict import TOLERANCES, Mistake
+from .checking.verdict import Check as Check
 
-Named: TypeAlias = Mapping[str, Array]
-Function: TypeAlias = Callable[[Named], tuple[Array, Callable[[Array], Named]]]
 Method: TypeAlias = Literal["auto", "complex", "central"]
+Errors: TypeAlias = Mapping[str, float]
 
-TOLERANCES = {"complex": 1e-11, "central": 1e-6, "kernel": 3e-5}
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    relative_error: float  # of the worst tensor
-    method: str
-    tensor: str = ""
-    layer: str = ""  # after a failure, the innermost layer that fails on its own
-
-    @property
-    def passed(self) -> bool:
-        return self.relative_error <= TOLERANCES[self.method]
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    def __str__(self) -> str:
-        measured = f"relative error {self.relative_error:.1e}, {self.method}"
-        if self.passed:
-            return f"{self.name} passed ({measured})"
-        place = f" in {self.layer}" if self.layer else ""
-        return f"{self.name} FAILED{place}: the gradient of {self.tensor} is wrong ({measured})"
+# Rounding spoils a step that is too short, and a bend or a kink one that is too long.
+_STEPS = {
+    "complex": (1e-30,),
+    "central": (1e-6, 1e-7, 1e-5, 1e-8, 1e-9, 1e-4, 1e-3, 1e-2),
+    "float32": (1e-3, 1e-2, 3e-4, 3e-3),
+}
 
 
-def compare(
-    name: str, function: Function, tensors: Named, method: Method, seed: int, device: str
-) -> Check:
-    """Check the gradient of each of the host `tensors`, in float64.
+def on_host(x: Any) -> Array:
+    """A NumPy copy, which later passes cannot change."""
+    return None if x is None else np.array(to_host(x) if hasattr(x, "dtype") else x)
 
-    "auto" uses the complex step, unless central differences show that the code is not safe for it.
-    """
-    if method not in ("auto", "complex", "central"):
-        raise InputError(f"unknown method {method!r}: choose auto, complex or central")
-    xp, rng = load_device(device), np.random.default_rng(seed)
-    directions = {key: rng.standard_normal(np.shape(x)) for key, x in tensors.items()}
 
-    def at(key: str | None, step: complex) -> tuple[Array, Callable[[Array], Named]]:
-        dtype = complex if step.imag else float
-        moved = {k: x + step * directions[k] if k == key else x for k, x in tensors.items()}
-        return function({k: xp.asarray(np.array(x, dtype)) for k, x in moved.items()})
+def alike(a: Array, b: Array, tolerance: float = 1e-9) -> bool:
+    """Equal, to that share of the largest entry."""
+    if a is None or b is None or a.shape != b.shape:
+        return a is b
+    scale = np.abs(b[np.isfinite(b)]).max(initial=0)
+    return bool(np.allclose(a, b, rtol=0, atol=tolerance * scale, equal_nan=True))
 
-    y, backward = at(None, 0.0)
-    dy = rng.standard_normal(np.shape(y))
-    grads = {
-        key: np.asarray(to_host(g))
-        for key, g in backward(xp.asarray(dy.copy())).items()
-        if g is not None
-    }
-    for key, x in tensors.items():
-        if key not in grads or grads[key].shape != np.shape(x):
-            return Check(name, np.inf, "complex", key)
-    claimed = {key: float((grads[key] * directions[key]).sum()) for key in tensors}
-    sizes = {key: float(np.linalg.norm(grads[key].ravel())) for key in tensors}
-    # A gradient that is truly 0 is rounding noise: measure it against the others.
-    floor = 1e-3 * max([size for size in sizes.values() if np.isfinite(size)] + [1e-2])
 
-    def slope(key: str, how: str) -> float:
-        if how == "complex":
-            return float((to_host(at(key, 1e-30j)[0]).imag * dy).sum() * 1e30)
-        ahead, behind = (to_host(at(key, h)[0]) for h in (1e-6, -1e-6))
-        return float(((ahead - behind) * dy).sum() / 2e-6)
+class Probe:
+    """One forward and backward pass at a point, and the ways to measure the truth there."""
 
-    def verdict(found: Mapping[str, float], against: Mapping[str, float], how: str) -> Check:
-        least = floor * (100 if how == "central" else 1)
-        errors = {
-            k: abs(found[k] - against[k]) / max(abs(found[k]), sizes[k], least) for k in tensors
+    def __init__(self, subject: Subject, tensors: Named, seed: int) -> None:
+        self.subject, self.tensors, self.seed = subject, tensors, seed
+        rng = np.random.default_rng([seed, 2])
+        self.directions = {name: rng.standard_normal(x.shape) for name, x in tensors.items()}
+        self.first = subject(tensors)
+        self.y = on_host(self.first.y)
+        if np.isnan(self.y).any():
+            raise Mistake("the forward pass gives NaN", "an overflow, or a root or log below 0")
+        self.finite = np.isfinite(self.y)  # a hidden score is -inf, and has no gradient
+        self.dy = np.asarray(rng.standard_normal(self.y.shape) * self.finite)
+        self.handed = subject.xp.asarray(self.dy.copy())
+        self.grads = self.backward(self.first, self.handed)
+        self.usable = {
+            name: grad
+            for name, grad in self.grads.items()
+            if grad is not None and grad.shape == tensors[name].shape and np.isfinite(grad).all()
         }
-        errors = {k: float(np.inf if np.isnan(error) else error) for k, error in errors.items()}
-        worst = max(errors, key=errors.__getitem__, default="")
-        return Check(name, errors.get(worst, 0.0), how, worst)
+        self.sizes = {name: float(np.linalg.norm(g.ravel())) for name, g in self.usable.items()}
 
-    def slopes(how: str) -> dict[str, float]:
-        return {key: slope(key, how) for key in tensors}
+    def backward(self, forward: Pass, dy: Array = None) -> dict[str, Array]:
+        """The claimed gradient of each tensor, or None."""
+        try:
+            grads = forward.backward(self.subject.xp.asarray(self.dy.copy()) if dy is None else dy)
+            return {name: _numbers(name, grads.get(name)) for name in self.tensors}
+        except Mistake:
+            raise
+        except Exception as error:
+            raise Mistake("the backward pass raises an error", raised(error)) from error
 
-    if method != "auto":
-        return verdict(slopes(method), claimed, method)
-    exact = _attempt(lambda: slopes("complex"))
-    if exact is not None and (check := verdict(exact, claimed, "complex")):
-        return check
-    rough = slopes("central")
-    if exact is not None and verdict(rough, exact, "central"):
-        return check  # the code is complex-safe, so its failure stands
-    return verdict(rough, claimed, "central")
+    def moved(self, direction: Named, step: complex) -> Array:
+        """y at x + step * direction"""
+        tensors = {**self.tensors, **{n: self.tensors[n] + step * v for n, v in direction.items()}}
+        with np.errstate(all="ignore"):
+            y = on_host(self.subject(tensors, complex if step.imag else float).y)
+        return np.where(self.finite, y, 0).astype(type(step))
+
+    def steps(self, direction: Named, method: str) -> list[float]:
+        """The steps to try. Those for a huge or a tiny tensor are first scaled to suit it."""
+        size = max((float(np.abs(self.tensors[n]).max(initial=0)) for n in direction), default=0)
+        usual = method == "complex" or size == 0 or 1e-2 < size < 1e2
+        return [unit * step for unit in ([1] if usual else [size, 1]) for step in _STEPS[method]]
+
+    def change(self, direction: Named, method: str, step: float | None = None) -> Array:
+        """The rate at which y changes along a direction."""
+        step = step or self.steps(direction, method)[0]
+        if method == "complex":
+            return self.moved(direction, step * 1j).imag / step
+        return (self.moved(direction, step) - self.moved(direction, -step)) / (2 * step)
+
+    def scale(self, name: str, method: str) -> float:
+        """What an error is relative to. A gradient that is truly 0 is measured by the others."""
+        floor = max([*self.sizes.values(), 1e-2]) * (1e-3 if method == "complex" else 0.1)
+        return max(self.sizes.get(name, 0.0), floor)
+
+    def claim(self, direction: Named) -> float:
+        return sum(float((self.usable.get(name, 0) * v).sum()) for name, v in direction.items())
+
+    def slope(self, direction: Named, method: str, near: float, within: float) -> float:
+        """The slope of <dy, y>. Differences try further steps until one gives about `near`."""
+        found: list[float] = []
+        for step in self.steps(direction, method):
+            found.append(float((self.change(direction, method, step) * self.dy).sum()))
+            if abs(found[-1] - near) <= within:
+                return found[-1]
+        return found[0]
+
+    def joint(self, method: str) -> tuple[Named, float]:
+        """A direction in all the tensors at once, and the unit of its slope.
+
+        Each tensor is weighted so that the slope's error is the signed sum of their relative ones.
+        """
+        scales = {name: self.scale(name, method) for name in self.tensors}
+        least = min(scales.values(), default=1.0)
+        return {name: v * (least / scales[name]) for name, v in self.directions.items()}, least
+
+    def joint_error(self, method: str) -> float:
+        if len(self.usable) < len(self.tensors):
+            return np.inf
+        direction, unit = self.joint(method)
+        claim = self.claim(direction)
+        return abs(self.slope(direction, method, claim, TOLERANCES[method] * unit) - claim) / unit
+
+    def errors(self, method: str) -> Errors:
+        """Each tensor's relative error. A gradient may be missing where it is truly 0."""
+        errors = {}
+        for name, v in self.directions.items():
+            claim, scale = self.claim({name: v}), self.scale(name, method)
+            slope = self.slope({name: v}, method, claim, TOLERANCES[method] * scale)
+            error = abs(slope - claim) / max(abs(slope), scale)
+            needless = self.grads[name] is None and error <= TOLERANCES[method]
+            measured = (name in self.usable or needless) and not np.isnan(error)
+            errors[name] = error if measured else np.inf
+        return errors
+
+    def complex_safe(self) -> bool:
+        """Whether differences bear out the complex step. `abs` and `var` hide a path from it."""
+        direction, unit = self.joint("central")
+        exact = self.slope(direction, "complex", 0, np.inf)
+        within = TOLERANCES["central"] * max(abs(exact), unit)
+        return abs(self.slope(direction, "central", exact, within) - exact) <= within
+
+    def rough(self) -> bool:
+        """Whether y has a kink here, or is rounded to float32: y(+h) + y(-h) is not 2 y."""
+        ahead, behind = (self.moved(self.directions, step) for step in (1e-7, -1e-7))
+        y = np.where(self.finite, self.y, 0)
+        bend = np.abs(ahead + behind - 2 * y).max(initial=0)
+        straight = 1e-3 * np.abs(ahead - behind).max(initial=0)
+        return bool(bend > straight + 1e-13 * np.abs(y).max(initial=0))
+
+    def rounded(self) -> bool:
+        """Whether the code cast y or a gradient to float32."""
+        return any(x.dtype == np.float32 for x in [self.y, *self.usable.values()])
 
 
-def _attempt(compute: Callable[[], Any]) -> Any:
+def _numbers(name: str, grad: Any) -> Array:
+    if isinstance(grad, tuple | dict) or callable(grad):
+        raise Mistake(
+            f"the gradient of {name} is a {type(grad).__name__}, not an array",
+            "a layer's backward pass returns dx alone, and adds the rest to run.grad(parameter)",
+            name,
+        )
+    return on_host(grad)
+
+
+def passes(method: str, errors: Errors) -> bool:
+    return all(error <= TOLERANCES[method] for error in errors.values())
+
+
+def measure(probe: Probe, method: Method) -> tuple[str, Errors]:
+    """The method that suits the code, and each tensor's error. A joint pass has just one, ""."""
+    used = method if method != "auto" else "complex" if _takes_complex(probe) else "central"
+    joint = {"": probe.joint_error(used)}
+    return used, joint if passes(used, joint) else probe.errors(used)
+
+
+def _takes_complex(probe: Probe) -> bool:
     with warnings.catch_warnings():
         warnings.simplefilter("error", np.exceptions.ComplexWarning)
         try:
-            return compute()
-        except (TypeError, ValueError, np.exceptions.ComplexWarning):
-            return None
+            return probe.complex_safe()
+        except Exception:  # the code has run on real numbers, so it is these that it refuses
+            return False
+
+
+def nudged(probe: Probe) -> Probe:
+    """Nearby, off any kink or tie. Signs stay and zeros rise, so roots and logs stay real."""
+    rng, tensors = np.random.default_rng([probe.seed, 3]), dict(probe.tensors)
+    for name in probe.subject.inputs:
+        noise = rng.uniform(0.01, 0.1, tensors[name].shape)
+        tensors[name] = np.where(tensors[name] == 0, noise, tensors[name] * (1 - noise))
+    return Probe(probe.subject, tensors, probe.seed + 1)
+
+
+def compare(probe: Probe, method: Method) -> tuple[Probe, str, Errors]:
+    """`measure`, moved to a nearby point if this one has no derivative or could hide a mistake."""
+    used, errors = measure(probe, method)
+    if passes(used, errors):
+        inputs = [probe.tensors[name] for name in probe.subject.inputs]
+        if all(len(np.unique(x)) == x.size for x in inputs):  # unlike np.ones
+            return probe, used, errors
+    elif np.inf in errors.values() or not (probe.rounded() or probe.rough()):
+        return probe, used, errors
+    probe = nudged(probe)
+    used, errors = measure(probe, method)
+    if not passes(used, errors) and method != "complex" and (probe.rounded() or probe.rough()):
+        return probe, "float32", probe.errors("float32")
+    return probe, used, errors

@@ -1,0 +1,197 @@
+"""A function or a layer as one kind of thing: named real tensors in, y and their gradients out."""
+
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ...backend import Array, Ids, to_host
+from ...errors import InputError
+from ...layers import Layer, Memory, Run
+from ...packing import Batch, Packing, Sequences
+from .verdict import Mistake
+
+Named: TypeAlias = Mapping[str, Array]
+
+INPUT, MEMORY = "the input", "the memory"
+
+
+class Pass(NamedTuple):
+    y: Array
+    backward: Callable[[Array], Named]
+    given: Named  # the very arrays that the code was handed
+
+
+class Subject:
+    """The code under a check."""
+
+    xp: Any
+    tensors: Named  # on the host; each has a gradient
+    inputs: list[str]  # those of the tensors that are not weights
+    ids: list[Ids]  # integer arguments
+    single = True  # whether the code must keep float32
+
+    def __call__(self, tensors: Named, dtype: Any = float) -> Pass:
+        """A forward pass, on copies."""
+        raise NotImplementedError
+
+
+def kind(x: Any) -> str:
+    """NumPy's letter for an array's dtype: "f" is real. Anything else gives "O"."""
+    return str(getattr(x, "dtype", np.dtype(object)).kind)
+
+
+def raised(error: Exception) -> str:
+    """The error, and the last line on the way to it that is not the package's or NumPy's."""
+    ours = Path(__file__).parents[2], Path(np.__file__).parent
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [f for f in frames if not any(map(Path(f.filename).is_relative_to, ours))]
+    last = (theirs or frames)[-1]
+    where = f"{Path(last.filename).name}, line {last.lineno}: {last.line}"
+    return f"{type(error).__name__}: {str(error).strip()}\n  at {where}"
+
+
+def _unpacked(result: Any) -> tuple[Array, Callable[[Array], Any]]:
+    if not (isinstance(result, tuple | list) and len(result) == 2 and callable(result[1])):
+        raise Mistake(
+            "the forward pass does not return (y, backward)",
+            "a missing return: end with `return y, backward`, and do not call backward",
+        )
+    y, backward = result
+    if isinstance(y, tuple | list | dict):
+        raise InputError("y must be one array: check each output on its own, or concatenate them")
+    return y if hasattr(y, "dtype") else np.asarray(y), backward
+
+
+class FunctionSubject(Subject):
+    """`y, backward = function(*arguments)`. What is not a real array is passed on."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Sequence[Any], xp: Any) -> None:
+        self.function, self.arguments, self.xp = function, arguments, xp
+        self.single = all(a.dtype == np.float32 for a in arguments if kind(a) == "f")
+        integers = [i for i, a in enumerate(arguments) if kind(a) in "iu"]
+        numbers = [i for i, a in enumerate(arguments) if i in integers or isinstance(a, float)]
+        self._choose([i for i, a in enumerate(arguments) if kind(a) == "f"] or numbers[:1])
+        if not self.tensors:
+            raise InputError("check_function needs at least one NumPy array of real numbers")
+        self.single &= kind(arguments[self.places[0]]) == "f"
+        if doubtful := [i for i in numbers if i not in self.places]:
+            self._choose(sorted(self.places + self._with_gradients(doubtful)))
+        self.ids = [to_host(arguments[i]) for i in integers if i not in self.places]
+
+    def _choose(self, places: list[int]) -> None:
+        self.places, self.inputs = places, [f"input {i + 1}" for i in places]
+        values = [self.arguments[i] for i in places]
+        hosts = [np.array(to_host(v) if hasattr(v, "dtype") else v, float) for v in values]
+        self.tensors = dict(zip(self.inputs, hosts, strict=True))
+
+    def _with_gradients(self, places: list[int]) -> list[int]:
+        """`np.arange(6)` may be ids or data. It is data if the backward pass has its gradient."""
+        try:
+            y, backward, _ = self(self.tensors)
+            grads = backward(self.xp.asarray(np.random.default_rng(0).standard_normal(y.shape)))
+        except Exception:  # the check itself will meet this again, and report it
+            return []
+        found = {i: grads.get(f"input {i + 1}") for i in places}
+        return [i for i, grad in found.items() if kind(grad) == "f" and to_host(grad).any()]
+
+    def __call__(self, tensors: Named, dtype: Any = float) -> Pass:
+        given = {name: self.xp.asarray(np.array(x, dtype)) for name, x in tensors.items()}
+        everyone = [f"input {i + 1}" for i in range(len(self.arguments))]
+        others = [a.copy() if isinstance(a, np.ndarray) else a for a in self.arguments]
+        y, backward = _unpacked(self.function(*map(given.get, everyone, others)))
+
+        def named_backward(dy: Array) -> Named:
+            grads = backward(dy)
+            grads = grads if isinstance(grads, tuple | list) else [grads]
+            names = self.inputs if len(grads) <= len(self.inputs) else everyone
+            return dict(zip(names, grads, strict=False))
+
+        return Pass(y, named_backward, given)
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a layer is called with."""
+
+    x: Any
+    packing: Packing | None
+    memory: Memory | None
+    training: bool
+    key: int
+
+    def another(self) -> "Call":
+        """Other values of the same shapes."""
+        x = self.x
+        if isinstance(x, Batch):
+            x = replace(x, inputs=Sequences(np.roll(x.inputs.ids, 1), x.inputs.packing))
+        elif kind(x) == "f":
+            x = to_host(x) * np.random.default_rng(0).uniform(0.5, 0.9, x.shape)
+        elif kind(x) in "iu":
+            x = np.roll(x, 1)
+        return replace(self, x=x, key=self.key + 1)
+
+
+@dataclass
+class LayerSubject(Subject):
+    """`part` of `root` as a function of its input, its memory and the weights that it learns."""
+
+    root: Layer
+    weights: Named  # all of the root's, on the host
+    part: Layer
+    call: Call
+    xp: Any
+    start: float = 0.0  # what the gradients hold before the backward pass adds to them
+    options: dict[str, Any] = field(default_factory=dict)  # for the `Run`
+
+    def __post_init__(self) -> None:
+        x, memory = self.call.x, self.call.memory
+        inputs = {INPUT: to_host(x).astype(float)} if kind(x) == "f" else {}
+        if memory is not None:
+            inputs[MEMORY] = to_host(memory.states).astype(float)
+        parameters = self.part.parameters().values()
+        learnt = [p.name for p in parameters if p.role != "statistic" and not p.frozen]
+        self.tensors = inputs | {name: self.weights[name] for name in learnt}
+        self.inputs = list(inputs)
+        self.ids = [x.inputs.ids] if isinstance(x, Batch) else [x] if kind(x) in "iu" else []
+
+    def bind(self, tensors: Named, dtype: Any) -> None:
+        values = [tensors.get(name, value).ravel() for name, value in self.weights.items()]
+        self.root.bind(self.xp.asarray(np.concatenate([np.zeros(0), *values], dtype=dtype)))
+
+    def __call__(self, tensors: Named, dtype: Any = float) -> Pass:
+        call = self.call
+        self.bind(tensors, dtype)
+        given = {name: self.xp.asarray(np.array(tensors[name], dtype)) for name in self.inputs}
+        given |= {name: value for name, value in self.root.weights.items() if name in tensors}
+        memory = call.memory and Memory(given[MEMORY], call.memory.packing, call.memory.ids)
+        grads = self.root.zero_grads()
+        run = Run(grads, call.packing, memory, call.training, call.key, **self.options)
+        x = given.get(INPUT, call.x.copy() if isinstance(call.x, np.ndarray) else call.x)
+        y, backward = _unpacked(self.part(x, run))
+
+        def named_backward(dy: Array) -> Named:
+            grads.flat[...] = self.start
+            if memory is not None:
+                memory.grad()[...] = self.start
+            dx = backward(dy)
+            return {INPUT: dx, MEMORY: memory and memory.take_grad(), **grads}
+
+        return Pass(y, named_backward, given)
+
+    def inner_calls(self) -> list["LayerSubject"]:
+        """Each inner layer's first call, in the order in which they return."""
+        calls: dict[Layer, Call] = {}
+
+        def note(layer: Layer, x: Any, run: Run) -> Any:
+            kept = x.copy() if kind(x) == "f" else x
+            result = layer.forward(x, run)
+            calls.setdefault(layer, Call(kept, run.packing, run.memory, run.training, run.key))
+            return result
+
+        replace(self, options={"trace": note})(self.tensors)
+        known = set(self.part.layers().values()) - {self.part}
+        return [replace(self, part=p, call=call) for p, call in calls.items() if p in known]
