@@ -51,7 +51,7 @@ def run(options):
     if not folder.exists():
         minitrans.import_llama(MODEL, folder)
     for name, side in {"minitrans": ours, "transformers with peft": theirs}.items():
-        seconds, peak = in_new_process(side, folder, thread_count(options.threads))
+        seconds, peak = in_new_process(side, str(folder), thread_count(options.threads))
         rows.append({"engine": name, "seconds a step": seconds, "peak MB": peak})
     print_table(rows)
     return rows
