@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .packing import Packing as Packing
     from .packing import Sequences as Sequences
     from .runs.demos import demo as demo
+    from .runs.exporting import export as export
     from .runs.importing import import_gpt2 as import_gpt2
     from .runs.importing import import_llama as import_llama
     from .runs.train import train as train
@@ -37,6 +38,7 @@ _HOMES = {
     "compare": "study",
     "explain": "study",
     "exercises": "study.exercises",
+    "export": "runs.exporting",
     "gradcheck": "study",
     "import_gpt2": "runs.importing",
     "import_llama": "runs.importing",
