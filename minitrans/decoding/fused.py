@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from minitrans_kernels.cpu.program import run
+from minitrans_kernels.cpu.program import MOST_HALVED_ROWS, run
 from minitrans_kernels.cpu.program_steps import Room
 from minitrans_kernels.cpu.scratch import scratch_for
+from minitrans_kernels.cpu.sharing import own
 
 from ..backend import Array, Ids, aligned_empty
 from ..ops.contract import check_ids, require
@@ -12,6 +13,7 @@ from ..packing import Packing, Sequences
 from .program import Program
 from .stepper import Feeder
 
+GRAIN = 1 << 15  # multiply-adds that repay a thread which is spinning already
 _NO_LOGITS = np.empty((0, 0), np.float32)
 _NO_ROWS: Ids = np.empty((0, 0), np.int64)
 
@@ -26,6 +28,8 @@ class FusedStepper(Feeder):
         # Beside what attention keeps, a whole prompt's activations are small.
         super().__init__(window, 2**62 if program.reach == np.inf else 512)
         self.program = program
+        self.steps = program.decoder.array
+        self.may_halve = program.halves.large
         self.rows = len(source) if source else None
         self.spans = _NO_ROWS  # (rows, 2) where each one's source lies
         self.longest = 0  # of the sources
@@ -43,7 +47,8 @@ class FusedStepper(Feeder):
     def _cover(self, positions: int, keys: int) -> None:
         rows, tables = self.program.tables.covering(positions)
         self._furnish(Room.TABLE, tables, rows)
-        self.scratch = scratch_for(keys, self.program.heads)
+        size = scratch_for(keys, self.program.heads).size
+        self.scratch = np.empty((len(own.board), size), np.float32)
 
     def _encode(self, source: Sequences) -> None:
         packing, encoder = source.packing, self.program.encoder
@@ -60,10 +65,11 @@ class FusedStepper(Feeder):
         self.rooms[Room.WORK] = self.rooms[Room.SOURCE]
         self._cover(self.longest, self.longest)
         ids = np.ascontiguousarray(source.ids, np.int64)
-        past = 0, 0, _NO_ROWS, 0, _NO_ROWS
-        if size := run(
-            encoder.array, self.rooms, ids, packing.offsets, *past, self.scratch, _NO_LOGITS
-        ):
+        size = run(
+            encoder.array, self.rooms, own.board, GRAIN, ids, packing.offsets, 0,
+            0, _NO_ROWS, 0, _NO_ROWS, self.scratch, _NO_LOGITS,
+        )  # fmt: skip
+        if size:
             check_ids(ids, size)
 
     def _restart(self) -> None:
@@ -79,10 +85,13 @@ class FusedStepper(Feeder):
             self._make_room(rows, count)
         if self.position + count > self.most_positions:
             Packing([self.position + count]).positions_below(self.most_positions)
+        if self.may_halve and self.position and tokens.size <= MOST_HALVED_ROWS:
+            self.steps = program.halves.steps()  # it takes as long as a token or two
+            self.may_halve = False
         ids = np.ascontiguousarray(tokens, np.int64).ravel()
         logits = np.empty((rows, program.logits), np.float32)
         size = run(
-            program.decoder.array, self.rooms, ids, self.offsets, self.position,
+            self.steps, self.rooms, own.board, GRAIN, ids, self.offsets, self.position,
             self.used, self.history, self.remembered, self.spans, self.scratch, logits,
         )  # fmt: skip
         if size:

@@ -14,7 +14,7 @@ from ..limits import MAX_BEAM_TOKENS, MAX_GENERATED_TOKENS, MAX_SAMPLES
 from ..models import Model
 from ..ops.dropout import mix_keys
 from ..text.codec import Codec
-from ..text.tokenizers import Tokenizer
+from ..text.tokenizers import OWN_KINDS, Tokenizer
 from ..workers import Workers
 from .beam import beam_search
 from .choose import stepper_for
@@ -69,17 +69,20 @@ class Generator:
         """The text after the prompt and before `stop`, in pieces as it is written."""
         task = self._task(prompt, max_tokens, stop, options)
         if task.search.beam > 1:  # its first token is not known until its last is
-            yield self._batch(task, range(1))[0].text
+            with workers.team():
+                (best,) = self._batch(task, range(1))
+            yield best.text
             return
-        sampler, pieces = self._sampler(task, range(sample, sample + 1)), self._pieces(task)
-        tokens, ended = iter(sampler), False
+        tokens, pieces = iter(self._sampler(task, range(sample, sample + 1))), self._pieces(task)
+        ended = False
         while not (ended or pieces.stopped):
             due, ended = time.monotonic() + _PAUSE, True
-            for _, token in tokens:
-                pieces.pending.append(token)
-                if time.monotonic() > due:
-                    ended = False
-                    break
+            with workers.team():  # not across a yield, where the helpers would spin for nothing
+                for _, token in tokens:
+                    pieces.pending.append(token)
+                    if time.monotonic() > due:
+                        ended = False
+                        break
             if text := pieces.finish() if ended else pieces.take():
                 yield text
 
@@ -114,17 +117,21 @@ class Generator:
         ends: Sequence[int] = (),
         first_line: int = 1,
     ) -> list[list[Translation]]:
-        """The `n_best` texts after each prompt's ids, up to the end symbol or one of `ends`."""
+        """The `n_best` texts after each prompt's ids, up to the end symbol or one of `ends`.
+
+        An empty prompt gives an empty text.
+        """
         cap = self._cap(max_tokens if search.max_length is None else search.max_length, search)
         by_length = defaultdict(list)  # the sequences of a batch advance together
         for i, prompt in enumerate(prompts):
-            by_length[len(prompt)].append(i)
+            if len(prompt):
+                by_length[len(prompt)].append(i)
         batches = []
         for length, alike in sorted(by_length.items()):
             size = self._batch_size(length + cap, search)
             size = min(size, -(-len(prompts) // workers.threads))
             batches += [alike[first : first + size] for first in range(0, len(alike), size)]
-        results: list[list[Translation]] = [[] for _ in prompts]
+        results: list[list[Translation]] = [[Translation("", 0.0, [])] for _ in prompts]
 
         def answer(chosen: list[int]) -> None:
             start = np.array([prompts[i] for i in chosen], np.int64)
@@ -132,10 +139,11 @@ class Generator:
             keys = [mix_keys(search.seed, first_line + i) for i in chosen]
             found = decode(self.model, None, start, rules, keys, self._window)
             for i, best in zip(chosen, found, strict=True):
-                for ids, score, capped in best:
-                    pieces = Pieces(self.tokenizer, [])
-                    pieces.pending += ids
-                    results[i].append(Translation(pieces.finish().strip(), score, ids, capped))
+                texts = (Pieces(self.tokenizer, []).finish(h.ids).strip() for h in best)
+                results[i] = [
+                    Translation(text, h.score, h.ids, h.capped)
+                    for text, h in zip(texts, best, strict=True)
+                ]
 
         workers.map(answer, batches)
         return results
@@ -157,10 +165,11 @@ class Generator:
 
         # A word's token starts with the space before it, so that space is the model's to write.
         space = " " if prompt.endswith(" ") and Codec(tokenizer).in_words else ""
-        ids = tokenizer.encode(prompt.removesuffix(space))
+        prompt = prompt.removesuffix(space)
+        ids = tokenizer.encode(prompt)
         if self.lines:
-            ids = np.append(self._bounds[0], ids)
-        elif tokenizer.start != tokenizer.end:  # its text had no end symbol to learn from
+            ids = np.append(self._bounds[0], tokenizer.encode_all([prompt])[0])
+        elif tokenizer.kind in OWN_KINDS:  # its text had no end symbol to learn from
             search = search.changed(min_length=max_tokens, max_length=None)
         ids = ids if len(ids) else tokenizer.encode("\n")
         return _Task(ids.astype(np.int64), search, max_tokens, stops, space)
@@ -192,7 +201,7 @@ class Generator:
         return 1 if search.noise else max(1, min(fits, 128))  # dropout's mask follows the row
 
     def _rules(self, search: Search, cap: int, count: int, ends: Sequence[int] = ()) -> Rules:
-        end = self._bounds[1]
+        end, ends = self._bounds[1], [*ends, *getattr(self.tokenizer, "ends", ())]
         unwritable = np.array([i for i in self.tokenizer.unwritable if i not in ends], int)
         others = tuple(set(ends) - {end})
         return Rules(search, end, unwritable, np.full(count, cap), other_ends=others)
@@ -228,7 +237,6 @@ class Generator:
         written = []
         for ids, score, capped in found:
             pieces = self._pieces(task)
-            pieces.pending += ids
-            text = pieces.finish()
+            text = pieces.finish(ids)
             written.append(Translation(text, score, ids, capped and not pieces.stopped))
         return written

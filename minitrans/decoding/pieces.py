@@ -40,8 +40,9 @@ class Pieces:
         del self.pending[:-waiting]
         return self._until_stop(text)
 
-    def finish(self) -> str:
+    def finish(self, more: Sequence[int] = ()) -> str:
         """The rest, without a character that was left unfinished."""
+        self.pending += more
         text = self._until_stop(self._after_context(self.pending).rstrip(_BROKEN))
         return text + self.held
 

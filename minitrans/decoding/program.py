@@ -14,6 +14,7 @@ from minitrans_kernels.cpu.program_steps import ACTIVATIONS, STEP, Do, Function,
 
 from ..backend import Array
 from ..recording import ELEMENTWISE, Call, Record, Value, expect
+from .halves import Halves
 from .tables import PositionTables
 
 _BY_PLACE = "attention", "convolve", "gather_rows"
@@ -58,6 +59,7 @@ class Program:
             self._copy_out(output)
         self.encoder.finish()
         self.decoder.finish()
+        self.halves = Halves(self.decoder.array, self.constants)
 
     def _copy_out(self, output: Value) -> None:
         x = self._place(output, Room.LAST)
@@ -128,8 +130,18 @@ class Program:
             return
         if q.rows == "target":
             expect(causal, "attention to later tokens")
-            step(Do.ATTEND_KEPT, q, self._keep(k, np.inf), self._keep(v, np.inf), size=heads)
+            kept = (self._keep(x, np.inf) for x in self._before_repeats(k, v, heads))
+            step(Do.ATTEND_KEPT, q, *kept, size=heads)
         step(Do.ATTEND, q, k, v, size=heads, first=causal)
+
+    def _before_repeats(self, k: Value, v: Value, heads: int) -> list[Value]:
+        """Where groups of heads share their keys and values, one of each is kept."""
+        calls = self._calls[k], self._calls[v]
+        layouts = [call.arguments[1:] for call in calls if call.op == "repeat_heads"]
+        grouped = (
+            len(layouts) == 2 and layouts[0] == layouts[1] and layouts[0][0] * heads == k.width
+        )
+        return [call.arguments[0] for call in calls] if grouped else [k, v]
 
     def _taps(self, x: Value, window: Any) -> Place:
         """The inputs of each output, side by side."""

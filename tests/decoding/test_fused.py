@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from numpy.testing import assert_allclose
 
 from minitrans import InputError, Sequences, use_kernels
-from minitrans.decoding import Stepper
+from minitrans.decoding import Stepper, fused, halves
 from minitrans.decoding.choose import stepper_for
 from minitrans.decoding.fused import FusedStepper
 from minitrans.layers import Linear, ReLU, Tanh
 from minitrans.models import ModelConfig, Vocabulary, build_model
+from minitrans.workers import Workers
 from tests.support.toys import draws
 
 SOURCE, START = Sequences.of([[3, 4, 5, 1], [6, 1]]), np.array([[0], [0]])
@@ -136,6 +137,35 @@ def test_the_layers_run_whatever_has_no_steps():
 def test_bad_input_is_refused(source, tokens, message):
     with pytest.raises(InputError, match=message):
         stepper_for(build(positions="learned", max_positions=6), source).feed(np.array(tokens))
+
+
+@pytest.mark.parametrize("rows", [1, 4, 13])
+def test_a_team_of_threads_changes_nothing(rows, monkeypatch):
+    monkeypatch.setattr(fused, "GRAIN", 1)
+    model = build(symbols=150, width=36, ff_width=200, heads=6, kv_heads=3)
+    source = Sequences.of([range(3, 9 + i) for i in range(rows)])
+    feeds = [np.random.default_rng(n).integers(0, 150, (rows, n)) for n in (40, 1, 1)]
+    alone = stepper_for(model, source)
+    wanted = [alone.feed(tokens) for tokens in feeds]
+    with Workers(3) as workers, workers.team():
+        shared = stepper_for(model, source)
+        for tokens, logits in zip(feeds, wanted, strict=True):
+            assert_allclose(shared.feed(tokens), logits, atol=1e-5)
+
+
+@pytest.mark.parametrize("width", [6, 40, 136])
+def test_bfloat16_weights_are_read_in_two_bytes_and_edits_to_them_are_obeyed(width, monkeypatch):
+    monkeypatch.setattr(halves, "LEAST_WEIGHTS", 0)
+    model = build(False, symbols=37, width=width, heads=1, layers=1)
+    model.weights.flat.view(np.uint32)[:] &= 0xFFFF0000
+    up = model.decoder.blocks[0].feed_forward.branch.up.weight.value
+    for halved, edit in [(7, 0.5), (7, 2.0), (6, 1.001)]:
+        up[-1, -1] = edit
+        quick, plain = stepper_for(model, None), Stepper(model.copy(float))
+        for count in (3, 1, 2):
+            tokens = np.arange(2 * count).reshape(2, count)
+            assert_allclose(quick.feed(tokens), plain.feed(tokens), atol=1e-4)
+        assert np.count_nonzero(quick.steps["halves"][:, 1]) == halved
 
 
 def test_tokens_for_rows_that_were_dropped_are_refused():

@@ -6,52 +6,59 @@ from typing import Any
 import numba
 import numpy as np
 
-from .attention import attend, attend_one
 from .elementwise import activate, turn
-from .jit import INDEX, INDEX_OUT, INT, ROWS_OUT, Array, helper, kernel
+from .jit import BOARD, BOOL, INDEX, INDEX_OUT, INT, ROWS, ROWS_OUT, Array, helper, kernel
 from .linear import against_rows
 from .norm import normalise
-from .product import product
+from .product import product_part
 from .program_arithmetic import copy_row, elementwise, reduce_groups
+from .program_attention import attention_step
+from .program_halves import dot_rows_of_halves, linear_of_halves
 from .program_steps import STEP, Do, Room, array_at, locate
+from .sharing import shared, span
 from .views import matrix
+
+MOST_HALVED_ROWS = 4  # with more, arithmetic takes longer than reading float32 weights
+
+
+@shared(BOOL, ROWS, ROWS, ROWS, ROWS_OUT)
+def _product(
+    part: int, parts: int, transposed: bool, x: Array, weight: Array, bias: Array, y: Array
+) -> None:
+    if transposed:
+        some = span(len(weight), 16, part, parts)
+        against_rows(x, weight[some], y[:, some])
+    else:
+        product_part(part, parts, x, weight, y, bias)
 
 
 @helper()
-def _in_sequence(
-    step: Any, x: Array, a: Array, b: Array, y: Array,
-    position: int, past: Array, remembered: int, scratch: Array,
-) -> None:  # fmt: skip
-    """The steps that treat each token of a sequence by its place."""
-    do, inputs = step.do, x.shape[1]
+def _taps(step: Any, x: Array, kept: Array, past: Array, remembered: int, y: Array) -> None:
+    """For one sequence."""
+    inputs = x.shape[1]
     for t in range(len(y)):
-        if do == Do.ATTEND_KEPT:
-            rows = past[:, : remembered + t + 1]
-            attend_one(x[t : t + 1], a, b, rows, step.size, y[t : t + 1], scratch)
-        elif do == Do.TAPS:
-            for tap in range(y.shape[1] // inputs):
-                at, into = t + step.first + tap * step.size, y[:, tap * inputs : (tap + 1) * inputs]
-                if -remembered <= at < 0:
-                    copy_row(a, past[0, remembered + at], into, t)
-                else:
-                    copy_row(x, at, into, t)
-        else:
-            copy_row(a, position + t, y, t)
+        for tap in range(y.shape[1] // inputs):
+            at, into = t + step.first + tap * step.size, y[:, tap * inputs : (tap + 1) * inputs]
+            if -remembered <= at < 0:
+                copy_row(kept, past[0, remembered + at], into, t)
+            else:
+                copy_row(x, at, into, t)
 
 
 @kernel(
-    numba.from_dtype(STEP)[::1], INDEX_OUT, INDEX, INDEX, INT,
+    numba.from_dtype(STEP)[::1], INDEX_OUT, BOARD, INT, INDEX, INDEX, INT,
     INT, INDEX_OUT, INT, INDEX_OUT, ROWS_OUT, ROWS_OUT,
 )  # fmt: skip
 def run(
-    steps: Array, rooms: Array, ids: Array, offsets: Array, position: int,
+    steps: Array, rooms: Array, board: Array, grain: int, ids: Array, offsets: Array, position: int,
     used: int, history: Array, remembered: int, spans: Array, scratch: Array, out: Array,
 ) -> int:  # fmt: skip
     """Feed `ids`, whose sequences all start at `position`. Returns 0, or the size of a table
     that an id lies outside.
 
     `used` of the kept rows are filled. history[s, :remembered] are the kept rows of sequence s's
-    latest positions, and spans[s] is (start, stop) of its source's rows.
+    latest positions, and spans[s] is (start, stop) of its source's rows. A step takes a thread of
+    the team for each `grain` multiply-adds, and `scratch` has a row for each thread.
     """
     sequences = len(offsets) - 1
     rooms[Room.OUT.value, 0] = out.ctypes.data
@@ -62,10 +69,15 @@ def run(
         do = step.do
         x, y = array_at(locate(step.x, rooms)), array_at(locate(step.y, rooms))
         a, b = array_at(locate(step.a, rooms)), array_at(locate(step.b, rooms))
-        if do == Do.LINEAR:
-            product(x, a, y, b)
-        elif do == Do.DOT_ROWS:
-            against_rows(x, a, y)
+        if do == Do.LINEAR or do == Do.DOT_ROWS:
+            most = max(len(x), 4) * a.size // grain  # a few rows wait for the weights
+            halves = array_at(locate(step.halves, rooms))
+            if not len(halves) or len(x) > MOST_HALVED_ROWS:
+                _product(board, most, do == Do.DOT_ROWS, x, a, b, y)
+            elif do == Do.LINEAR:
+                linear_of_halves(board, most, x, halves, b, y)
+            else:
+                dot_rows_of_halves(board, most, x, halves, y)
         elif do == Do.NORM:
             normalise(x, a, b, step.number, y)
         elif do == Do.ACTIVATE:
@@ -94,14 +106,20 @@ def run(
         elif do == Do.LAST:
             for s in range(sequences):
                 copy_row(x, offsets[s + 1] - 1, y, s)
-        elif do != (Do.ATTEND if position else Do.ATTEND_KEPT):
+        elif do == Do.TAPS:
             for s in range(sequences):
                 own = slice(offsets[s], offsets[s + 1])
-                of_source = do == Do.ATTEND_SOURCE or do == Do.ALIGNED
-                keys = slice(spans[s, 0], spans[s, 1]) if of_source else own
-                if do == Do.ATTEND or do == Do.ATTEND_SOURCE:
-                    attend(x[own], a[keys], b[keys], step.size, step.first > 0, y[own], scratch)
-                else:
-                    rows, past = a[keys] if of_source else a, history[s : s + 1]
-                    _in_sequence(step, x[own], rows, b, y[own], position, past, remembered, scratch)
+                _taps(step, x[own], a, history[s : s + 1], remembered, y[own])
+        elif do == Do.BY_POSITION or do == Do.ALIGNED:
+            for s in range(sequences):
+                rows = a[spans[s, 0] : spans[s, 1]] if do == Do.ALIGNED else a
+                for t in range(offsets[s], offsets[s + 1]):
+                    copy_row(rows, position + t - offsets[s], y, t)
+        elif do != (Do.ATTEND if position else Do.ATTEND_KEPT):
+            keys = spans[0, 1] - spans[0, 0] if do == Do.ATTEND_SOURCE else position + offsets[1]
+            most = min(16 * keys * x.size // grain, len(scratch))  # each takes 8 times as long
+            attention_step(
+                board, most, do, x, a, b, step.size, step.first > 0, y,
+                offsets, spans, history, remembered, scratch,
+            )  # fmt: skip
     return 0

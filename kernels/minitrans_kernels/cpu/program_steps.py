@@ -53,8 +53,9 @@ Function = IntEnum(
 )
 
 # x, a, b and y are (room, column, rows, width). A constant has its address for a column.
+# `halves` may be a product's weights in bfloat16.
 STEP = np.dtype(
-    [(name, np.int64, 4) for name in "xaby"]
+    [(name, np.int64, 4) for name in ("x", "a", "b", "y", "halves")]
     + [(name, np.int64) for name in ("do", "size", "first")]
     + [("number", np.float32)],
     align=True,

@@ -1,0 +1,56 @@
+"""The attention steps of a program, shared among a team by sequences or by heads."""
+
+from numba import types
+
+from .attention import _attend_head, attend_one
+from .jit import BOOL, INDEX, INDEX_OUT, INT, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper
+from .program_steps import Do
+from .scratch import TILE
+from .sharing import shared, span
+from .views import matrix
+
+
+@helper(VIEW, ROWS, ROWS, types.int64[:, :], INT, INT, INT, VIEW_OUT, ROWS_OUT)
+def _one_query(
+    q: Array, k: Array, v: Array, rows: Array, heads: int, first: int, stop: int, y: Array, p: Array
+) -> None:
+    """Heads `first` to `stop`, over those `rows` of k and v, or all if there are none.
+
+    If k is narrower than q, a group of neighbouring heads shares each of its own.
+    """
+    width, group = q.shape[1] // heads, q.shape[1] // k.shape[1]
+    count = stop - first if group == 1 else 1
+    for h in range(first, stop, max(count, 1)):
+        own = slice(h * width, (h + count) * width)
+        theirs = slice(h // group * width, (h // group + count) * width)
+        if len(rows):
+            attend_one(q[:, own], k[:, theirs], v[:, theirs], rows, count, y[:, own], p)
+        else:
+            attend_one(q[:, own], k[:, theirs], v[:, theirs], None, count, y[:, own], p)
+
+
+@shared(INT, ROWS, ROWS, ROWS, INT, BOOL, ROWS_OUT, INDEX, INDEX_OUT, INDEX_OUT, INT, ROWS_OUT)
+def attention_step(
+    part: int, parts: int, do: int, q: Array, k: Array, v: Array, heads: int, causal: bool,
+    y: Array, offsets: Array, spans: Array, history: Array, remembered: int, scratch: Array,
+) -> None:  # fmt: skip
+    """`scratch` has a row for each part."""
+    p = matrix(scratch, part * scratch.shape[1], scratch.shape[1] // TILE, TILE)
+    sequences = len(offsets) - 1
+    by_heads = sequences < 4 * parts and heads >= parts
+    some = span(sequences, 1, 0, 1) if by_heads else span(sequences, 1, part, parts)
+    own = span(heads, 1, part, parts) if by_heads else span(heads, 1, 0, 1)
+    for s in range(some.start, some.stop):
+        first, stop = offsets[s], offsets[s + 1]
+        if do == Do.ATTEND_KEPT.value:
+            for t in range(first, stop):
+                rows, one = history[s : s + 1, : remembered + t - first + 1], slice(t, t + 1)
+                _one_query(q[one], k, v, rows, heads, own.start, own.stop, y[one], p)
+            continue
+        keys = slice(first, stop) if do == Do.ATTEND.value else slice(spans[s, 0], spans[s, 1])
+        qs, ks, vs, ys = q[first:stop], k[keys], v[keys], y[first:stop]
+        if len(qs) == 1:
+            _one_query(qs, ks, vs, history[:0], heads, own.start, own.stop, ys, p)
+        else:
+            for h in range(own.start, own.stop):
+                _attend_head(qs, ks, vs, h, heads, causal, ys, ys[:0], p)
