@@ -5,6 +5,7 @@ import ctypes
 import math
 import os
 import platform
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -27,8 +28,25 @@ Result = TypeVar("Result")
 _in_team = contextvars.ContextVar("in_team", default=False)  # then no thread is free
 
 
+def _performance_cores() -> int:
+    """On Apple silicon, every step would wait for an efficiency core. It is 0 on an older Mac."""
+    count = ctypes.c_int(0)
+    size = ctypes.c_size_t(ctypes.sizeof(count))
+    ask = ctypes.CDLL(None).sysctlbyname
+    ask(
+        b"hw.perflevel0.logicalcpu",
+        ctypes.byref(count),
+        ctypes.byref(size),
+        None,
+        ctypes.c_size_t(0),
+    )
+    return count.value
+
+
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that this process may use, within a container's quota."""
+    if sys.platform == "darwin" and (fast := _performance_cores()):
+        return fast
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # no such control group, or a quota of "max"
@@ -39,7 +57,7 @@ def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 def thread_count(threads: int | None, device: str = "cpu") -> int:
-    """By default the available cores, up to 8: past that, small models wait on the GIL."""
+    """By default the available cores, up to 8: past that, a small model's shards are too small."""
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise InputError(f"threads must lie between 1 and {MAX_THREADS}, not {threads}")
     return 1 if device != "cpu" else threads or min(available_cores(), 8)
@@ -51,16 +69,19 @@ class Workers:
     def __init__(self, threads: int | None = None, device: str = "cpu") -> None:
         self.threads = thread_count(threads, device)
         self._pool = ThreadPoolExecutor(max(1, self.threads - 1))
+        self._stack = ExitStack()
 
     def __enter__(self) -> Self:
         _keep_freed_memory()
-        self._stack = ExitStack()
         self._stack.enter_context(_one_blas_thread)
         self._stack.enter_context(self._pool)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    def at_exit(self, function: Callable[[], object]) -> None:
+        self._stack.callback(function)
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """The results in order. With t threads, each takes every t-th item.

@@ -3,6 +3,7 @@
 from .. import public_functions
 from . import (
     attention,
+    blas,
     convolution,
     ctc,
     elementwise,
@@ -10,6 +11,7 @@ from . import (
     linear,
     logits,
     monotonic,
+    muon,
     norm,
     optimizer,
     program,
@@ -20,3 +22,5 @@ __all__ = ["KERNELS", "program"]
 KERNELS = public_functions(
     attention, convolution, ctc, elementwise, gru, linear, logits, monotonic, norm, optimizer
 )
+if not blas.TAKES_LARGE:  # otherwise the op's own products are faster
+    KERNELS |= public_functions(muon)

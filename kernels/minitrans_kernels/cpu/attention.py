@@ -232,7 +232,7 @@ def _backward(
 
 def _plan(q: Array, keys: Any, tiles: int) -> tuple[int, Array]:
     """How many threads to use, and for each of them room for that many tiles of weights."""
-    threads = max(1, min(len(own.board), q.size * keys.longest * 4 // GRAIN))
+    threads = max(1, min(own.threads, q.size * keys.longest * 4 // GRAIN))
     return threads, np.empty((threads, tiles * keys.longest * TILE), np.float32)
 
 

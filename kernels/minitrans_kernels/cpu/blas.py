@@ -20,7 +20,7 @@ _LIBRARY = np.show_config("dicts").get("Build Dependencies", {}).get("blas", {})
 def suits(a: Array, b: Array) -> bool:
     """BLAS is held to one thread, so only Accelerate is a match for a team."""
     large = len(a) * b.size >= _LARGE and min(len(a), *b.shape) >= _THIN
-    return bool(large and (len(own.board) == 1 or _LIBRARY == "accelerate"))
+    return bool(large and (own.threads == 1 or _LIBRARY == "accelerate"))
 
 
 def product(a: Array, b: Array, c: Array, start: Array) -> None:

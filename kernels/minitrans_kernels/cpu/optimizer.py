@@ -40,3 +40,28 @@ def adamw(
     if scale[0] > 0:
         rates = 1 - lr * decay, lr / (1 - beta1**step), 1 - beta1, 1 - beta2, 1 / (1 - beta2**step)
         _adamw(weights, grads, mean, square, scale[0], *rates, eps)
+
+
+@kernel(ROW, ROW_OUT, FLOAT, FLOAT, ROW_OUT)
+def _nesterov(grads: Array, velocity: Array, scale: float, momentum: float, out: Array) -> None:
+    for i in range(len(grads)):
+        g = grads[i] * scale if scale > 0 else np.float32(0)
+        velocity[i] = momentum * velocity[i] + g
+        out[i] = g + momentum * velocity[i]
+
+
+def nesterov(grads: Array, velocity: Array, scale: Array, momentum: float) -> Array:
+    direction = np.empty_like(grads)
+    _nesterov(grads.ravel(), velocity.ravel(), scale[0], momentum, direction.ravel())
+    return direction
+
+
+@kernel(ROW_OUT, ROW, FLOAT, FLOAT)
+def _descend(weights: Array, direction: Array, lr: float, decay: float) -> None:
+    for i in range(len(weights)):
+        weights[i] -= lr * (direction[i] + decay * weights[i])
+
+
+def descend(weights: Array, direction: Array, scale: Array, lr: float, decay: float) -> None:
+    if scale[0] > 0:
+        _descend(weights.ravel(), direction.ravel(), lr, decay)

@@ -38,25 +38,38 @@ else:
 binding.add_symbol("minitrans_yield", ctypes.cast(_yield, ctypes.c_void_p).value)
 
 
-class _Own(threading.local):
-    board = np.zeros((1, _ROW), np.int64)  # a team of one
+_ALONE = np.zeros((1, _ROW), np.int64)
 
 
-own = _Own()  # `own.board` is what this thread gives to the kernels that it calls
+class _Team(threading.local):
+    """The team that this thread leads."""
+
+    threads = 1
+    start: Callable[..., object]
+    begun: Array = _ALONE  # its board, or None until the helpers are first needed
+
+    @property
+    def board(self) -> Array:
+        if self.begun is None:
+            self.begun = np.zeros((self.threads, _ROW), np.int64)
+            for row in range(1, self.threads):
+                self.start(_help, self.begun, row)
+        return self.begun
+
+
+own = _Team()
 
 
 @contextmanager
 def team(threads: int, start: Callable[..., object]) -> Iterator[None]:
     """Lead `threads` threads, this one included. `start(function, *arguments)` starts a helper."""
-    before, board = own.board, np.zeros((threads, _ROW), np.int64)
+    own.threads, own.start, own.begun = threads, start, None
     try:
-        for row in range(1, threads):
-            start(_help, board, row)
-        own.board = board
         yield
     finally:
-        board[:, _STATE] = _CLOSED
-        own.board = before
+        if own.begun is not None:
+            own.begun[:, _STATE] = _CLOSED
+        own.threads, own.begun = 1, _ALONE
 
 
 def _help(board: Array, row: int) -> None:
@@ -188,7 +201,7 @@ def shared_kernel(*kinds: Any) -> Compiler:
         whole.__module__ = function.__module__
         whole.__name__ = whole.__qualname__ = f"{function.__name__}_whole"
         compiled = kernel(BOARD, INT, types.Tuple(kinds))(whole)
-        return lambda most, *arguments: compiled(own.board, most, arguments)
+        return lambda most, *arguments: compiled(own.board if most > 1 else _ALONE, most, arguments)
 
     return decorate
 

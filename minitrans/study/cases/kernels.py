@@ -122,6 +122,10 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "monotonic_step_backward": lambda: [r(n, i), *d.rng.random((2, n, i))],
         "gru_step": lambda: [*r(2, n, 3 * i), r(n, i)],
         "gru_step_backward": lambda: [r(n, i), *r(2, n, 3 * i), r(n, i)],
+        "orthogonalize": lambda: [r(i, o)],
+        "nesterov": lambda: [*r(2, n, i), scale, 0.9],
+        "descend": lambda: [*r(2, n, i), scale, 0.01, 0.1],
+        "clip_scale": lambda: [np.abs(3 * r(1)), d.choice([0.0, 1.0])],
         "sum_of_squares": lambda: [r(n * i)],
         "adamw": lambda: [*r(3, n * i), r(n * i) ** 2, scale, 0.01, 0.1, 0.9, 0.98, 1e-8, d.size()],
     }
