@@ -77,6 +77,7 @@ def arguments(name: str, d: Draw) -> list[Any]:
     mask, smoothing = [d.choice([0.1, 0.5]), d.seed, d.choice([0, 5, 2**31])], d.choice([0.0, 0.1])
     pairs, scale = 2 * d.size(1, 3) * i, np.array([d.choice([1.0, 0.3, 0.0])])
     times = d.size(1, 3)
+    matrices = [(0, i, o), (i * o, o, i), (2 * i * o, i, o)]
 
     def extras(width: int, count: int) -> list[Any]:
         return [_maybe(d, n, width) for _ in range(count)]
@@ -125,7 +126,8 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "orthogonalize": lambda: [r(i, o)],
         "nesterov": lambda: [*r(2, n, i), scale, 0.9],
         "descend": lambda: [*r(2, n, i), scale, 0.01, 0.1],
-        "clip_scale": lambda: [np.abs(3 * r(1)), d.choice([0.0, 1.0])],
+        "clip_scale": lambda: [np.array([d.choice([0.0, 0.5, 3.0])]), d.choice([0.0, 1.0])],
+        "muon": lambda: [*r(3, 3 * i * o), scale, matrices, 0.01, 0.1, 0.95],
         "sum_of_squares": lambda: [r(n * i)],
         "adamw": lambda: [*r(3, n * i), r(n * i) ** 2, scale, 0.01, 0.1, 0.9, 0.98, 1e-8, d.size()],
     }
