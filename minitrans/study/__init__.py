@@ -1,8 +1,9 @@
 """Check, trace and see the gradients."""
 
 from .cases import gradcheck
+from .checking.verdict import Check
 from .checks import check_function, check_layer
-from .differences import Check
+from .curvature import Sharpness, hessian_vector_product, sharpness
 from .fields import ReceptiveField, receptive_field
 from .pages import Comparison, Explanation, Report, View, compare, explain, inspect
 from .tracing import Record, Trace, example_gradients, jacobian, saliency, trace
@@ -14,6 +15,7 @@ __all__ = [
     "ReceptiveField",
     "Record",
     "Report",
+    "Sharpness",
     "Trace",
     "View",
     "check_function",
@@ -22,9 +24,11 @@ __all__ = [
     "example_gradients",
     "explain",
     "gradcheck",
+    "hessian_vector_product",
     "inspect",
     "jacobian",
     "receptive_field",
     "saliency",
+    "sharpness",
     "trace",
 ]

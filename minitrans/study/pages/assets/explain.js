@@ -1,5 +1,7 @@
 // Show one step at a time, and answer the keys and the pointer.
 
+const HINT = "Point at any number to see where it came from. The arrow keys step, and B jumps to the backward pass.";
+
 let current = 0;
 let grids = {};
 let pinned = null; // the cell whose sum shows when the pointer is on none
@@ -24,7 +26,7 @@ function drawSource(source) {
   const lines = (source?.lines ?? []).map(([line, lit]) => {
     const style = (piece) => span(piece[0] === "#" ? "comment" : "keyword", piece);
     const pieces = line.split(token).map((piece, i) => (i % 2 ? style(piece) : piece));
-    return span(lit ? "" : "faint", ...pieces, "\n");
+    return span(lit ? "" : "faint", ...pieces);
   });
   byId("code").replaceChildren(...lines);
 }
@@ -119,6 +121,7 @@ function point(cell) {
   } else {
     byId("sum").replaceChildren(...describe(grid, offset));
   }
+  if (current === 0) byId("sum").append(element("p", "hint", HINT));
   requestAnimationFrame(fitSum);
   if (step.cone && grid.axes[0] === content.axes[step.cone.tokens]) {
     byId("cone").replaceChildren(...drawCone(step.cone, grid.place(offset)[0], current >= content.turn));
@@ -150,6 +153,7 @@ function go(number, name, offset) {
   byId("name").textContent = step.title;
   byId("name").title = step.path;
   byId("equation").replaceChildren(...drawEquation(step));
+  byId("equation").classList.toggle("long", step.equation.length > 60);
   byId("note").textContent = step.note;
   byId("previous").disabled = current === 0;
   byId("next").disabled = current === content.steps.length - 1;
@@ -182,7 +186,7 @@ onkeydown = (event) => {
   const wanted = {
     ArrowRight: next, ArrowDown: next, PageDown: next,
     ArrowLeft: previous, ArrowUp: previous, PageUp: previous,
-    Home: 0, End: Infinity, b: content.turn,
+    Home: 0, End: Infinity, b: content.turn, B: content.turn,
   }[event.key];
   if (wanted === undefined || event.altKey || event.ctrlKey || event.metaKey) return;
   event.preventDefault();

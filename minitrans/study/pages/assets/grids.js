@@ -62,7 +62,7 @@ class Grid {
     const columns = column ? null : this.axes.at(-1);
     const table = element("div", "cells");
     const width = columns?.shown.length ?? 1;
-    table.style.gridTemplateColumns = `max-content repeat(${width}, var(--cell))`;
+    table.style.setProperty("--columns", width);
     const long = columns?.words && columns.labels.some((label) => [...label].length > 4);
     table.append(span(""));
     for (const label of columns?.labels ?? [""]) {
@@ -85,12 +85,11 @@ class Grid {
   }
 
   caption() {
-    const sizes = this.axes.map(({ size, shown }) =>
-      shown.length < size ? `${shown.length} of ${size.toLocaleString("en")}` : size,
-    );
-    const about = this.about || (this.role === "weight" ? "weights" : "");
-    const telling = sizes.length === 2 || typeof sizes[0] === "string";
-    const words = [telling && sizes.join(" × "), about].filter(Boolean).join(", ");
+    const sizes = this.axes.map(({ size }) => size.toLocaleString("en")).join(" × ");
+    const cut = this.axes.some(({ size, shown }) => shown.length < size);
+    const extent = cut ? `part of ${sizes}` : this.axes.length === 2 && sizes;
+    const about = this.about || (this.role === "weight" && "weights");
+    const words = [extent, about].filter(Boolean).join(", ");
     const caption = element("figcaption", "", symbol(this.name, this.role));
     if (this.power) caption.append(element("b", "", "× 10", element("sup", "", minus(`${this.power}`))));
     caption.append(element("small", "", words));

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,9 @@ class Calls:
         if parent and parent.layer in self.closed:
             return layer.forward(x, run)
         from_memory = run.memory is not None and np.may_share_memory(x, run.memory.states)
-        call = Call(layer, run, from_memory or bool(parent and parent.reads_memory))
+        call = Call(
+            layer, replace(run, trace=None), from_memory or bool(parent and parent.reads_memory)
+        )
         (parent.inside if parent else self.outermost).append(call)
         self._running.append(call)
         trace = Trace()

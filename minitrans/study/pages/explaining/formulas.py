@@ -179,7 +179,7 @@ class Formula:
 
 
 def _name(node: Any) -> str:
-    return str(node.value.id if isinstance(node, ast.Subscript) else node.id)
+    return str(getattr(node, "value", node).id)
 
 
 def _indices(node: Any) -> list[Any]:

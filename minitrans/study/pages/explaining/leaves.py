@@ -42,7 +42,8 @@ def _linear(call: Call, scene: Scene) -> Part | None:
     biased = layer.bias is not None
     forward = Rule(
         "y = x W" + " + b" * biased,
-        "Each output is a token's row of the input against a column of the weights.",
+        "Each output is a token's row of the input against a column of the weights."
+        + " This x is the encoder's output." * call.reads_memory,
         ops.linear,
         "y[t,o] = sum(i, x[t,i] * W[i,o])" + " + b[o]" * biased,
     )

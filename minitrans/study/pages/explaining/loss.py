@@ -46,7 +46,8 @@ def cross_entropy_parts(logits: Grid, dlogits: Grid, batch: Batch, loss: float) 
     )
     returning = Rule(
         f"dlogits = (p − q) / {n:g}",
-        "The backward pass starts with prediction minus truth: the slope of L at each score.",
+        "The backward pass starts with prediction minus truth: the slope of L at each score, "
+        "through the logarithm and the softmax at once.",
         ops.cross_entropy_backward,
         f"dlogits[t,v] = {weighted}(p[t,v] - q[t,v]) / {n}",
     )

@@ -17,6 +17,7 @@ from ....layers import (
     PostNormResidual,
     PreNormResidual,
     SelfAttention,
+    Sequential,
 )
 from ....methods.wiring import ViewAttention
 from .agreement import agreement, layer_agreement
@@ -62,11 +63,12 @@ def _part(call: Call, scene: Scene) -> Part:
 
 
 def _label(call: Call) -> str:
-    if call.name.isdigit() and ".blocks." in f".{call.layer.path}":
+    if re.search(r"\bblocks\.\d+$", call.layer.path):
         return f"block {call.name}"
     if call.name == "branch" and isinstance(call.layer, FeedForward):
         return "feed-forward"
-    named = call.name not in ("", "branch") and not call.name.isdigit()
+    anonymous = ("",) if type(call.layer) is Sequential else ("", "branch")
+    named = call.name not in anonymous and not call.name.isdigit()
     return call.name.replace("_", " ") if named else type(call.layer).__name__
 
 
@@ -211,6 +213,8 @@ def _parent(call: Call, scene: Scene) -> Part:
     """Its children's parts, and a step for what the numbers show that it did itself."""
     record, first, last = call.record, call.inside[0].record, call.inside[-1].record
     inside = parts_of(call.inside, scene)
+    if 1 < len(inside) <= 4 and all(_same(c.record.input, record.input) for c in call.inside):
+        inside = [Part("", "row", inside=list(map(_plain, inside)))]
     source = type(call.layer).forward
     opens = bool(call.grads) or not _same(record.dinput, first.dinput)
     if not (_same(record.output, last.output) and _same(record.doutput, last.doutput)):

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 
-def listing(function: Any, backward: bool | None = None) -> dict[str, Any] | None:
+def listing(function: Any, backward: bool) -> dict[str, Any] | None:
     """A function's body under a short form of its signature, as {file, lines: [text, lit]}.
 
     A layer's `forward` holds both passes, and `backward` says which of them to light.
+    Going forward, the body of its backward function is left out.
     """
     function = inspect.unwrap(function)
     try:
@@ -22,7 +23,8 @@ def listing(function: Any, backward: bool | None = None) -> dict[str, Any] | Non
     if not isinstance(definition, ast.FunctionDef):
         return None
     body = definition.body[bool(ast.get_docstring(definition)) :] or definition.body
-    nested, lambdas = set(), set()
+    nested: set[int] = set()  # the numbers of the lines
+    lambdas: set[int] = set()
     for node in (node for statement in body for node in ast.walk(statement)):
         if isinstance(node, ast.FunctionDef):
             nested.update(range(node.lineno, (node.end_lineno or 0) + 1))
@@ -30,14 +32,16 @@ def listing(function: Any, backward: bool | None = None) -> dict[str, Any] | Non
             lambdas.update(range(node.lineno, (node.end_lineno or 0) + 1))
 
     def lit(number: int) -> bool:
-        if backward is None or not nested | lambdas:
+        if not nested | lambdas:
             return True
         return number in nested | lambdas if backward else number not in nested
 
     arguments = ", ".join(argument.arg for argument in definition.args.args)
     shown = [[f"def {definition.name}({arguments}):", False]]
     for number in range(body[0].lineno, len(lines) + 1):
-        if lines[number - 1].strip():
-            shown.append([lines[number - 1], lit(number)])
+        inside_backward = {number, number - 1} <= nested
+        if lines[number - 1].strip() and (backward or not inside_backward):
+            cut = number in nested and not backward
+            shown.append([lines[number - 1] + " ..." * cut, lit(number)])
     place = "/".join(Path(function.__code__.co_filename).parts[-2:])
     return {"file": f"{place}:{first_line + definition.lineno - 1}", "lines": shown}
