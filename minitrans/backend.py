@@ -9,14 +9,14 @@ import importlib
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .errors import InputError
+from .errors import InputError, notice
 
 Array: TypeAlias = Any  # a NumPy or CuPy array of real numbers
 Ids: TypeAlias = Any  # a NumPy array of integers
@@ -78,7 +78,21 @@ def use_kernels(on: bool) -> Iterator[None]:
         kernels_on.reset(token)
 
 
+def use_precision(precision: str, x: Array) -> AbstractContextManager[None]:
+    """Within this block, kernels on x's device multiply matrices in "tf32" if it can, or "float32"."""
+    if array_module(x) is np:
+        return nullcontext()
+    from minitrans_kernels.cuda.device import Queue
+
+    return Queue(precision).in_use()
+
+
 @cache
 def kernels_for(xp: Any) -> dict[str, Callable[..., Any]]:
-    """The kernels of an array module, by the name of the op that each replaces."""
-    return dict(importlib.import_module(_KERNEL_PACKAGES[xp.__name__]).KERNELS)
+    """The kernels of an array module, by the name of the op that each replaces, if they load."""
+    try:
+        return dict(importlib.import_module(_KERNEL_PACKAGES[xp.__name__]).KERNELS)
+    except Exception as error:  # such as a Numba that is missing, turned off or too new
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        notice(f"the kernels cannot load ({cause}), so the slower plain ops run")
+        return {}

@@ -4,8 +4,10 @@
 It is 0 if the gradient is not finite, and then the weights stay as they are.
 """
 
+from typing import Any
+
 from ..backend import Array, array_module
-from .contract import op
+from .contract import op, require
 from .linear import dot_rows, linear
 
 
@@ -15,6 +17,7 @@ def sum_of_squares(x: Array) -> Array:
     return (x * x).sum(keepdims=True)
 
 
+@op(norm="one")
 def clip_scale(norm: Array, limit: float) -> Array:
     """min(1, limit / norm). A limit of 0 turns clipping off."""
     xp = array_module(norm)
@@ -75,3 +78,28 @@ def orthogonalize(x: Array) -> Array:
             linear(gram, 2.0315 * gram - 4.775 * identity, None) + 3.4445 * identity, x, None
         )
     return x.T.copy() if tall else x
+
+
+def _check_matrices(weights: Array, *arguments: Any) -> None:
+    for start, rows, columns in arguments[3]:
+        require(0 <= start < start + rows * columns <= len(weights), "a matrix lies past the weights")
+
+
+@op(_check_matrices, weights="n", grads="n", velocity="n", scale="one")
+def muon(
+    weights: Array,
+    grads: Array,
+    velocity: Array,
+    scale: Array,
+    matrices: list[tuple[int, int, int]],
+    lr: float,
+    decay: float,
+    momentum: float,
+) -> None:
+    """Descend along Nesterov's direction made orthogonal, for each (start, rows, columns)."""
+    for start, rows, columns in matrices:
+        span = slice(start, start + rows * columns)
+        direction = nesterov(grads[span], velocity[span], scale, momentum)
+        direction = orthogonalize(direction.reshape(rows, columns)).ravel()
+        direction *= 0.2 * max(rows, columns) ** 0.5  # the size of an AdamW step
+        descend(weights[span], direction, scale, lr, decay)

@@ -51,7 +51,7 @@ def diverged(step: int, tensor: str) -> DivergenceError:
     )
 
 
-def diagnose(trainer: Trainer, batch: Batch, progress: float) -> str:
+def diagnose(trainer: Trainer, step: int, batch: Batch, progress: float) -> str:
     """Take the step again, watching each layer, and name the first tensor that is not finite."""
     if name := first_bad(trainer.model.weights):
         return f"the weight {name}"
@@ -69,7 +69,10 @@ def diagnose(trainer: Trainer, batch: Batch, progress: float) -> str:
 
         return y, watched_backward
 
+    if trainer.optimizer.steps > step:  # later steps have left their own gradients
+        trainer.optimizer.steps = step - 1
+        trainer.gradients(batch, progress)
     name = first_bad(trainer.grads)
-    trainer.optimizer.steps -= 1  # the same dropout
+    trainer.optimizer.steps = step - 1  # the same dropout
     trainer.gradients(batch, progress, trace=watch)
     return found[0] if found else f"the gradient of {name}" if name else "the loss or gradient norm"

@@ -3,8 +3,12 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from ..backend import to_host
+import numpy as np
+
+from ..backend import Array, array_module, to_host
+from ..layers import Tensors
 from ..packing import Batch
 from ..text.batching import Examples
 from .checkpoint import Checkpoint
@@ -15,6 +19,33 @@ from .selection import Selection
 from .trainer import Trainer
 
 _LOG_LINES = 500  # about this many records of the training loss in a run
+_MOST_UNREAD = 64  # steps that a GPU takes before the loop waits for their losses
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a callback is given after each step. The arrays are the live ones, on the device."""
+
+    step: int  # from 1
+    loss: float  # a token, before the update
+    lr: float
+    weights: Tensors  # by name, after the update
+    grads: Tensors  # by name, before clipping
+
+
+@dataclass
+class _Taken:
+    """A step whose results may still be on the device."""
+
+    step: int
+    batch: Batch
+    progress: float
+    lr: float
+    loss: Array
+    norm: Array
+    seconds: float = 0.0  # that it took
+    ended: float = 0.0  # seconds into the run
+    logged: bool = False  # whether a line of the log ends with it
 
 
 class Stopwatch:
@@ -39,6 +70,7 @@ class Loop:
         validate: Callable[[], dict[str, float]],
         checkpoint: Checkpoint,
         reporter: Reporter,
+        callback: Callable[[Step], object] | None = None,
     ) -> None:
         self.trainer, self.examples = trainer, examples
         self.checkpoint, self.reporter = checkpoint, reporter
@@ -46,6 +78,10 @@ class Loop:
         self.selection = Selection(trainer.model, self.config, validate, checkpoint, reporter)
         self.recent: list[tuple[float, float, int, float]] = []  # loss, norm, tokens, seconds
         self.status = ""
+        self.callback = callback
+        self.unread: list[_Taken] = []
+        on_host = array_module(trainer.grads.flat) is np
+        self.most_unread = 1 if on_host or callback else _MOST_UNREAD
 
     def progress(self, steps_ahead: float = 0.0) -> float:
         """The share of the run that is done."""
@@ -70,41 +106,63 @@ class Loop:
             while not self.finished() and not signals:
                 batch, state.epoch, state.index = next(batches)
                 before = self.progress()
-                loss, norm, lr = self.step(batch)
-                state.seconds += (seconds := stopwatch.lap())
-                self.recent.append((loss, norm, len(batch.targets), seconds))
+                taken = self.step(batch)
+                taken.seconds = stopwatch.lap()
+                taken.ended = state.seconds = state.seconds + taken.seconds
                 due = self.finished() or _crosses(state.mark, self.progress(), c.validations)
-                if due or _crosses(before, self.progress(), _LOG_LINES):
-                    self.log(lr)
+                taken.logged = due or _crosses(before, self.progress(), _LOG_LINES)
+                saving = due or state.seconds - saved_at >= c.save_seconds
+                showing = state.seconds - shown_at > 0.25
+                if saving or showing or len(self.unread) >= self.most_unread:
+                    self.read_results()
                 if due:
                     self.selection.choose_best(self.progress(), self.finished(), self.status)
-                if due or state.seconds - saved_at >= c.save_seconds:
+                if saving:
                     self.selection.save()
                     saved_at = state.seconds
-                if state.seconds - shown_at > 0.25:
+                if showing:
                     self.reporter.show(self.progress(), self.status)
                     shown_at = state.seconds
+            self.read_results()
             if signals:
                 self.selection.save()
                 self.reporter.say(f"Saved at step {state.step:,}. Go on with --resume.")
             elif self.progress() < 1:
                 self.reporter.say(f"Stopped early: no new best in {state.stale} validations")
 
-    def step(self, batch: Batch) -> tuple[float, float, float]:
+    def step(self, batch: Batch) -> _Taken:
         progress = min(self.progress(0.5), 1.0)
         lr = learning_rate(self.config, progress)
-        loss, norm = (to_host(x).item() for x in self.trainer.step(batch, lr, progress))
+        loss, norm = self.trainer.step(batch, lr, progress)
         self.state.step += 1
-        if not math.isfinite(loss + norm):
-            raise diverged(self.state.step, diagnose(self.trainer, batch, progress))
-        return loss, norm, lr
+        self.unread.append(_Taken(self.state.step, batch, progress, lr, loss, norm))
+        return self.unread[-1]
 
-    def log(self, lr: float) -> None:
+    def read_results(self) -> None:
+        """Wait for the steps that were taken, and go through their results in order."""
+        steps, self.unread = self.unread, []
+        if not steps:
+            return
+        xp = array_module(self.trainer.grads.flat)
+        results = [x.reshape(1) for taken in steps for x in (taken.loss, taken.norm)]
+        pairs = to_host(xp.concatenate(results)).reshape(-1, 2).tolist()
+        for taken, (loss, norm) in zip(steps, pairs, strict=True):
+            if not math.isfinite(loss + norm):
+                tensor = diagnose(self.trainer, taken.step, taken.batch, taken.progress)
+                raise diverged(taken.step, tensor)
+            self.recent.append((loss, norm, len(taken.batch.targets), taken.seconds))
+            if taken.logged:
+                self.log(taken)
+            if self.callback:
+                weights = self.trainer.model.weights
+                self.callback(Step(taken.step, loss, taken.lr, weights, self.trainer.grads))
+
+    def log(self, last: _Taken) -> None:
         losses, norms, tokens, seconds = zip(*self.recent, strict=True)
         loss, speed = sum(losses) / len(losses), sum(tokens) / max(sum(seconds), 1e-9)
         self.recent.clear()
-        record = {"loss": loss, "lr": lr, "grad_norm": max(norms), "tokens_per_second": speed}
-        self.folder.log({"step": self.state.step, "seconds": self.state.seconds, **record})
+        record = {"loss": loss, "lr": last.lr, "grad_norm": max(norms), "tokens_per_second": speed}
+        self.folder.log({"step": last.step, "seconds": last.ended, **record})
         left = self.state.seconds * max(0, 1 / self.progress() - 1)
         self.status = f"loss {loss:.3f}  {speed:,.0f} tokens/s  {clock(left)} left"
 

@@ -17,7 +17,7 @@ _PIECE = 1 << 17  # numbers; a piece and its moments stay in a core's cache
 class _Piece:
     span: slice
     decays: bool
-    matrix: tuple[int, int] | None = None  # Muon's pieces are whole matrices
+    matrices: list[tuple[int, int, int]] | None = None  # Muon's: (start, rows, columns) in the span
 
 
 class Optimizer:
@@ -31,9 +31,7 @@ class Optimizer:
         moments = 1 if self.config.optimizer == "sgd" else 2
         self.moments = xp.zeros((moments, len(self.weights)), self.weights.dtype)
         self.steps = 0
-        self._pieces = _pieces(
-            model, self.config.optimizer == "muon", _PIECE if xp is np else 2**40
-        )
+        self._pieces = _pieces(model, self.config.optimizer == "muon", xp is np)
 
     def step(
         self,
@@ -45,39 +43,52 @@ class Optimizer:
         """Clip the flat gradient and update the weights, unless its norm is not finite."""
         if norm is None:
             norm = array_module(grads).sqrt(updates.sum_of_squares(grads))
-        scale = updates.clip_scale(norm, self.config.clip)
-        rate = self.config.lr if lr is None else float(lr)
         self.steps += 1
-        (workers or Workers(1)).map(lambda p: self._update(p, grads, scale, rate), self._pieces)
+        self.apply(grads, self.config.lr if lr is None else float(lr), self.steps, norm, workers)
 
-    def _update(self, piece: _Piece, grads: Array, scale: Array, lr: float) -> None:
-        c, span = self.config, piece.span
-        weights, grads, mean = self.weights[span], grads[span], self.moments[0, span]
-        decay = c.weight_decay if piece.decays else 0.0
-        if c.optimizer != "sgd" and piece.matrix is None:
-            rates = lr, decay, c.beta1, c.beta2, 1e-8
-            updates.adamw(weights, grads, mean, self.moments[1, span], scale, *rates, self.steps)
-            return
-        direction = updates.nesterov(grads, mean, scale, c.momentum)
-        if piece.matrix is not None:  # the factor gives it the size of an AdamW step
-            direction = updates.orthogonalize(direction.reshape(piece.matrix)).ravel()
-            direction *= 0.2 * max(piece.matrix) ** 0.5
-        updates.descend(weights, direction, scale, lr, decay)
+    def apply(
+        self, grads: Array, lr: float, step: int, norm: Array, workers: Workers | None = None
+    ) -> None:
+        """The update of that step. It changes arrays alone, so it can be replayed."""
+        c = self.config
+        scale = updates.clip_scale(norm.reshape(1), c.clip)
+
+        def update(piece: _Piece) -> None:
+            weights, g = self.weights[piece.span], grads[piece.span]
+            moments = self.moments[:, piece.span]
+            decay = c.weight_decay if piece.decays else 0.0
+            if piece.matrices:
+                updates.muon(weights, g, moments[0], scale, piece.matrices, lr, decay, c.momentum)
+            elif c.optimizer == "sgd":
+                direction = updates.nesterov(g, moments[0], scale, c.momentum)
+                updates.descend(weights, direction, scale, lr, decay)
+            else:
+                rates = lr, decay, c.beta1, c.beta2, 1e-8
+                updates.adamw(weights, g, moments[0], moments[1], scale, *rates, step)
+
+        (workers or Workers(1)).map(update, self._pieces)
 
 
-def _pieces(model: Layer, muon: bool, most: int) -> list[_Piece]:
-    matrices: list[_Piece] = []
+def _pieces(model: Layer, muon: bool, small: bool) -> list[_Piece]:
+    """Small ones for the CPU's threads, or as few as can be for the GPU."""
+    matrices: list[tuple[int, int, int]] = []
     plain: dict[bool, slice] = {}  # the buffer is ordered by role, so these are unbroken
     for name, p in model.parameters().items():
         if p.frozen:
             break
         span, decays = model.weights.spans[name], p.role != "vector"
         if muon and p.role == "matrix":
-            matrices.append(_Piece(span, True, (p.size // p.shape[-1], p.shape[-1])))
+            matrices.append((span.start, p.size // p.shape[-1], p.shape[-1]))
         elif p.role != "statistic":
             plain[decays] = slice(plain.get(decays, span).start, span.stop)
-    matrices.sort(key=lambda piece: piece.span.start - piece.span.stop)  # evens out the threads
-    return matrices + [
+    if small:
+        matrices.sort(key=lambda matrix: -matrix[1] * matrix[2])  # evens out the threads
+        pieces = [_Piece(slice(at, at + r * c), True, [(0, r, c)]) for at, r, c in matrices]
+    else:
+        stop = max((at + r * c for at, r, c in matrices), default=0)
+        pieces = [_Piece(slice(stop), True, matrices)] if matrices else []
+    most = _PIECE if small else 2**40
+    return pieces + [
         _Piece(slice(first, min(first + most, span.stop)), decays)
         for decays, span in plain.items()
         for first in range(span.start, span.stop, most)

@@ -1,10 +1,12 @@
 """One training step: forward and backward over shards of the batch, and then the update."""
 
+import gc
 from typing import Any
 
 import numpy as np
 
-from ..backend import Array, array_module
+from ..backend import Array, array_module, use_precision
+from ..errors import notice
 from ..layers import Run
 from ..models import Model
 from ..models.objective import Objective, TeacherForcing
@@ -15,6 +17,7 @@ from ..packing import Batch
 from ..workers import Workers, shard_cuts
 from .config import TrainConfig
 from .optimizer import Optimizer
+from .replay import Replay, can_capture
 
 SHARD_VALUES = 1 << 17  # tokens * width: a shard's activations then stay in the cache
 THREAD_VALUES = 1 << 14  # below this, a thread waits for the GIL more than it works
@@ -37,14 +40,39 @@ class Trainer:
         self.grads = self.buffers[0]
         require(len(self.grads.flat), "every parameter is frozen, so there is nothing to train")
         self.whole_batch = any(layer.whole_batch for layer in model.layers().values())
+        self.halted = array_module(self.grads.flat).zeros(1, self.grads.flat.dtype)  # 0, or NaN
+        self.replay = Replay(self) if can_capture(self.grads.flat) else None
 
     def step(self, batch: Batch, lr: float, progress: float = 0.0) -> tuple[Array, Array]:
-        """Returns the loss a token and the gradient's norm, still on the device."""
-        return self.update(*self.gradients(batch, progress), lr)
+        """Returns the loss a token and the gradient's norm, still on the device.
+
+        Once either is not finite, no step changes the weights. So they may be read steps later.
+        """
+        if self.replay is None:
+            return self.update(*self.gradients(batch, progress), lr)
+        try:
+            return self.replay.step(batch, lr)
+        except Exception as error:  # a fault of the model or the batch comes up again below
+            cause = (str(error) or type(error).__name__).splitlines()[0]
+        self.replay = None
+        gc.collect()  # gives back the graphs' memory
+        result = self.update(*self.gradients(batch, progress), lr)
+        notice(f"training goes on op by op, which is slower, as the step cannot be replayed: {cause}")
+        return result
 
     def update(self, loss: Array, norm: Array, lr: float) -> tuple[Array, Array]:
-        self.optimizer.step(self.grads.flat, lr, norm + 0 * loss, self.workers)  # NaN spreads
+        with use_precision(self.config.precision, norm):
+            self.optimizer.step(self.grads.flat, lr, self.unless_halted(loss, norm), self.workers)
         return loss, norm
+
+    def unless_halted(self, loss: Array, norm: Array) -> Array:
+        """The norm, or NaN if any loss or norm so far was not finite."""
+        self.halted += 0 * (loss + norm)
+        return norm + self.halted
+
+    def key(self) -> int:
+        """Of the next step's random choices."""
+        return mix_keys(self.config.seed, self.optimizer.steps)
 
     def gradients(
         self,
@@ -54,9 +82,15 @@ class Trainer:
         part: tuple[int, int] | None = None,
     ) -> tuple[Array, Array]:
         """Fill `self.grads` with the gradient of the loss a token, or with one part's share."""
-        threads, shards = self._shards(batch, *part or (0, len(batch)))
+        with use_precision(self.config.precision, self.grads.flat):
+            return self._in_shards(batch, progress, trace, part or (0, len(batch)))
+
+    def _in_shards(
+        self, batch: Batch, progress: float, trace: Any, part: tuple[int, int]
+    ) -> tuple[Array, Array]:
+        threads, shards = self._shards(batch, *part)
         share = 1 / (batch.scored or 1)  # of the whole batch, not of the shard
-        key = mix_keys(self.config.seed, self.optimizer.steps)
+        key = self.key()
 
         def learn(shard: Batch, run: Run) -> Array:
             loss, backward = self.objective(self.model, shard, run, progress)

@@ -94,9 +94,9 @@ def test_a_training_step_never_waits_for_the_device(arch, optimizer, cupy):
         "transformer": GuidedAttention(TeacherForcing(), 1.0, 0.2),
     }.get(arch)
     trainer = Trainer(model, TrainConfig(optimizer=optimizer), Workers(1), objective)
-    before = cupy.waits
+    before = cupy.cuda.state.waits
     trainer.step(TRAINING["g2p"].batch().shard(0, 4), 1e-3)
-    assert cupy.waits == before
+    assert cupy.cuda.state.waits == before
 
 
 def test_without_cupy_or_a_gpu_one_line_says_what_to_install(cli, cupy, monkeypatch):

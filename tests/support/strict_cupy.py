@@ -1,24 +1,21 @@
 """A stand-in for CuPy on NumPy that is at least as strict.
 
 It never mixes with host arrays or turns into one silently, it has only the listed functions and
-methods, reductions give 0-d arrays, and it counts the calls that would wait for a GPU.
+methods, reductions give 0-d arrays, and it counts the calls that would wait for a GPU. During a
+capture it refuses those, uploads and its own matrix products, and only records the rest.
 """
+
+from types import SimpleNamespace
 
 import numpy as np
 
+from . import strict_streams as cuda
 from .cuda_shim import RawModule as RawModule
-
-waits = 0
-
-
-def _wait():
-    global waits
-    waits += 1
 
 
 def _unwrap(value):
     if isinstance(value, ndarray):
-        return value._values
+        return cuda.used(value)
     if isinstance(value, np.ndarray):
         raise TypeError("a host array was mixed with device arrays")
     if isinstance(value, tuple | list):
@@ -26,15 +23,48 @@ def _unwrap(value):
     return value
 
 
-def _wrap(value):
-    if isinstance(value, np.ndarray | np.generic):
-        return ndarray(np.asarray(value))
-    return type(value)(map(_wrap, value)) if isinstance(value, tuple | list) else value
+def _arrays(values):
+    for value in values:
+        if isinstance(value, ndarray):
+            yield value
+        elif isinstance(value, tuple | list):
+            yield from _arrays(value)
 
 
-def _on_device(function):
+def _result(compute, inputs, name):
+    """A view of the first input, a new array, or no array at all."""
+    with np.errstate(**({"all": "ignore"} if cuda.state.graph else {})):
+        found = compute()
+    if not isinstance(found, np.ndarray | np.generic):
+        return found
+    found = np.asarray(found)
+    if inputs and np.may_share_memory(found, inputs[0]._values):
+        return ndarray(found, inputs[0]._owner)
+    if cuda.state.graph is None:
+        return ndarray(found)
+    if name in ("__matmul__", "__rmatmul__", "argsort") or len(inputs) > 8:
+        cuda.refuse_in_capture(f"CuPy's {name}")
+    values, owner = cuda.allocate(found.shape, found.dtype)
+    if not name.startswith("empty"):
+        cuda.submit(name, lambda: np.copyto(values, compute()), [x._values for x in inputs], [values])
+    return ndarray(values, owner)
+
+
+def _on_device(function, name=None):
     def call(*arguments, **named):
-        return _wrap(function(*_unwrap(arguments), **{k: _unwrap(v) for k, v in named.items()}))
+        values, options = _unwrap(arguments), {k: _unwrap(v) for k, v in named.items()}
+        inputs = list(_arrays(arguments))
+        return _result(lambda: function(*values, **options), inputs, name or function.__name__)
+
+    return call
+
+
+def _in_place(function):
+    def call(self, *arguments):
+        values = _unwrap((self, *arguments))
+        reads = [x._values for x in _arrays(arguments)]
+        cuda.submit(function.__name__, lambda: function(*values), reads, values[:1])
+        return self
 
     return call
 
@@ -44,16 +74,21 @@ def _index(key):
         if isinstance(part, list):
             raise TypeError("a host list was used as an index")
         if isinstance(part, ndarray) and part.dtype == bool:
-            _wait()
-    return _unwrap(key)
+            cuda.wait()
+    return key
 
 
 class ndarray:
     __array_ufunc__ = None
     __hash__ = None
 
-    def __init__(self, values):
-        self._values = values
+    def __init__(self, values, owner=None):
+        self._values, self._owner = values, owner or cuda.Owner()
+
+    @property
+    def data(self):
+        cuda.used(self)
+        return cuda.MemoryPointer(SimpleNamespace(ptr=self._values.ctypes.data, size=self.nbytes), 0)
 
     def __array__(self, *_, **__):
         raise TypeError("implicit conversion to a NumPy array is not allowed")
@@ -62,25 +97,27 @@ class ndarray:
         return len(self._values)
 
     def __getitem__(self, key):
-        return _wrap(self._values[_index(key)])
+        key = _index(key) if isinstance(key, tuple) else (_index(key),)
+        if not any(part is ... for part in key):
+            key = (*key, ...)  # so that one number is a view too
+        return _on_device(np.ndarray.__getitem__)(self, key)
 
     def __setitem__(self, key, value):
-        self._values[_index(key)] = _unwrap(value)
+        _in_place(np.ndarray.__setitem__)(self, _index(key), value)
 
     def __iter__(self):
         return (self[i] for i in range(len(self)))
 
 
 def _waiting(method):
-    return lambda self: (_wait(), method(self._values))[1]
+    return lambda self: (cuda.wait(), method(self._values))[1]
 
 
-def _in_place(name):
-    return lambda self, other: (getattr(self._values, name)(_unwrap(other)), self)[1]
-
-
-for _name in ["shape", "dtype", "size", "ndim", "flags", "nbytes", "real", "imag", "T"]:
-    setattr(ndarray, _name, property(lambda self, name=_name: _wrap(getattr(self._values, name))))
+for _name in ["shape", "dtype", "size", "ndim", "flags", "nbytes"]:
+    setattr(ndarray, _name, property(lambda self, name=_name: getattr(self._values, name)))
+for _name in ["real", "imag", "T"]:
+    setattr(ndarray, _name, property(_on_device(getattr(np.ndarray, _name).__get__)))
+ndarray.fill = _in_place(np.ndarray.fill)
 for _name in [
     "all",
     "any",
@@ -88,7 +125,6 @@ for _name in [
     "astype",
     "copy",
     "cumsum",
-    "fill",
     "max",
     "mean",
     "ravel",
@@ -97,6 +133,7 @@ for _name in [
     "sum",
     "swapaxes",
     "transpose",
+    "view",
     "__neg__",
     "__invert__",
     "__eq__",
@@ -122,7 +159,7 @@ for _name in [
 ]:
     for _form in (f"__{_name}__", f"__r{_name}__"):
         setattr(ndarray, _form, _on_device(getattr(np.ndarray, _form)))
-    setattr(ndarray, f"__i{_name}__", _in_place(f"__i{_name}__"))
+    setattr(ndarray, f"__i{_name}__", _in_place(getattr(np.ndarray, f"__i{_name}__")))
 for _name, _method in {"get": np.array, "item": np.ndarray.item, "__bool__": bool}.items():
     setattr(ndarray, _name, _waiting(_method))
 ndarray.__float__ = _waiting(float)
@@ -159,13 +196,18 @@ class add:
     def at(into, index, values):
         if into.dtype.kind == "c":
             raise TypeError("add.at takes no complex numbers")
-        np.add.at(*_unwrap((into, index, values)))
+        _in_place(np.add.at)(into, index, values)
 
 
 def asarray(values, dtype=None):
     if isinstance(values, ndarray):
-        return ndarray(np.asarray(values._values, dtype))
+        return _on_device(np.asarray)(values, dtype)
+    cuda.refuse_in_capture("an upload")
     return ndarray(np.array(values, dtype, order="C"))
+
+
+def get_default_memory_pool():
+    return cuda.MemoryPool()
 
 
 def is_available():

@@ -1,6 +1,6 @@
 """The GPU kernels: CUDA C, compiled on first use and launched through CuPy."""
 
 from .. import public_functions
-from . import attention, elementwise, loss, norm, rows
+from . import attention, elementwise, linear, loss, norm, rows, updates
 
-KERNELS = public_functions(attention, elementwise, loss, norm, rows)
+KERNELS = public_functions(attention, elementwise, linear, loss, norm, rows, updates)

@@ -1,71 +1,102 @@
-"""Launchers of attention.cu."""
+"""Launchers of attention.cu, which uses tensor cores, and of plain_attention.cu."""
 
 from typing import Any
 
 import numpy as np
 
-from .launch import Array, cupy, empty, launch
-from .rows import gather_rows_backward
+from .device import Array, cupy, empty, has_tf32, queue
+from .launch import blocks, launch
+from .rows import gather_rows, gather_rows_backward
+
+_WIDEST = 128  # the head that a warp's registers hold
 
 
 def _spans(queries: Any, keys: Any, causal: bool, by_key: bool) -> Array:
-    """(tokens, 3) on the device. If causal, the last query goes with the last key."""
+    """(tokens, 2) the first and the stop of each row's partners. The last query goes with the last
+    key."""
+    by_key = by_key and (causal or keys is not queries)
 
-    def compute() -> Array:
+    def compute() -> Any:
         own, other = (keys, queries) if by_key else (queries, keys)
-        first, count = other.starts[own.owners], other.lengths[own.owners]
-        later = own.lengths[own.owners] - 1 - own.places  # tokens after this one
-        if causal and by_key:
-            first, count = first + np.maximum(count - 1 - later, 0), np.minimum(count, later + 1)
-        elif causal:
-            count = count - later
-        return cupy().asarray(np.stack([own.starts[own.owners] + own.places, first, count], axis=1))
+        first = other.starts.repeat(own.lengths)
+        stop = (other.starts + other.lengths).repeat(own.lengths)
+        if causal:
+            later = own.offsets[1:].repeat(own.lengths) - np.arange(1, own.tokens + 1)
+            if by_key:
+                first = np.maximum(first, stop - 1 - later)
+            else:
+                stop = stop - later
+        return np.stack([first, stop], axis=1)
 
-    return queries.remember(("spans", None if keys is queries else keys, causal, by_key), compute)
+    name = "spans", None if keys is queries else keys, causal, by_key
+    return queue().upload(queries.remember(name, compute), np.int32)
 
 
-class _Pass:
-    def __init__(
-        self,
-        q: Array,
-        k: Array,
-        v: Array,
-        dy: Array,
-        queries: Any,
-        keys: Any,
-        heads: int,
-        causal: bool,
-    ) -> None:
-        width = q.shape[1] // heads
-        self.arrays, self.layout, self.heads = (q, k, v, dy), (queries, keys, causal), heads
-        self.shape, self.softmaxes = (width**-0.5, heads, width), empty(len(q), heads, 3)
-        arrays = *self.arrays, _spans(*self.layout, False), self.softmaxes
-        launch("attention_softmax", *arrays, *self.shape, len(q) * heads, warps=True)
+def _tiled(keys: Any, width: int, *arrays: Array) -> bool:
+    """Whether tensor cores serve. A tile would read what lies between keys that lie apart."""
+    aligned = all(x.data.ptr % 16 == 0 for x in arrays)
+    return bool(keys.end_to_end) and width <= _WIDEST and aligned and has_tf32()
 
-    def sum(self, rows: Array, by_key: bool, of_scores: bool) -> Array:
-        spans = _spans(*self.layout, by_key)
-        out, cells = empty(len(spans), rows.shape[1]), len(spans) * self.heads
-        arrays = *self.arrays, spans, self.softmaxes, rows, out
-        launch("attention_sum", *arrays, by_key, of_scores, *self.shape, cells, warps=True)
-        return out
+
+def _plain_sum(inputs: tuple[Array, ...], spans: Array, rows: Array, by_key: bool) -> Array:
+    """`inputs` are q, k, v, y, dy and logs."""
+    heads = inputs[-1].shape[1]
+    width = rows.shape[1] // heads
+    out = empty(len(spans), rows.shape[1])
+    cells = len(spans) * heads
+    arguments = *inputs, spans, rows, out, by_key, width**-0.5, heads, width, cells
+    launch("plain_attention.attention_sum", blocks(cells, 4), 128, *arguments)
+    return out
+
+
+def attention_with_totals(
+    q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool
+) -> tuple[Array, Array]:
+    logs = empty(len(q), heads)
+    width = q.shape[1] // logs.shape[1]
+    spans = _spans(queries, keys, causal, False)
+    if not _tiled(keys, width, q, k, v):
+        arguments = q, k, spans, logs, width**-0.5, logs.shape[1], width, logs.size
+        launch("plain_attention.attention_logs", blocks(logs.size, 4), 128, *arguments)
+        return _plain_sum((q, k, None, None, None, logs), spans, v, False), logs
+    y = empty(*q.shape)
+    launch(
+        "attention.attention", (blocks(len(q), 16), heads), 128,
+        q, k, v, spans, y, logs, width**-0.5, len(q), WIDTH=width, EXACT=not queue().tf32,
+    )  # fmt: skip
+    return y, logs
 
 
 def attention(
     q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool
 ) -> Array:
-    return _Pass(q, k, v, None, queries, keys, heads, causal).sum(v, False, False)
+    return attention_with_totals(q, k, v, queries, keys, heads, causal)[0]
 
 
-def attention_backward(
-    dy: Array, q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool
-) -> tuple[Array, Array, Array]:
-    def placed(by_sequence: Array) -> Array:
-        """Sequences that share their keys add their gradients."""
-        if keys.end_to_end and keys.tokens == len(k):
-            return by_sequence
-        total = cupy().zeros_like(k)
-        gather_rows_backward(by_sequence, keys.starts[keys.owners] + keys.places, total)
-        return total
+def attention_with_totals_backward(
+    dy: Array, y: Array, logs: Array, q: Array, k: Array, v: Array,
+    queries: Any, keys: Any, heads: int, causal: bool,
+) -> tuple[Array, Array, Array]:  # fmt: skip
+    if not keys.end_to_end or keys.tokens != len(k):  # sequences that share keys add their gradients
+        rows = keys.starts[keys.owners] + keys.places
+        own = gather_rows(k, rows), gather_rows(v, rows), queries, type(keys)(keys.lengths)
+        dq, *parts = attention_with_totals_backward(dy, y, logs, q, *own, heads, causal)
+        dk, dv = cupy().zeros_like(k), cupy().zeros_like(v)
+        for part, grad in zip(parts, (dk, dv), strict=True):
+            gather_rows_backward(part, rows, grad)
+        return dq, dk, dv
 
-    sums = _Pass(q, k, v, dy, queries, keys, heads, causal).sum
-    return sums(k, False, True), placed(sums(q, True, True)), placed(sums(dy, True, False))
+    width = q.shape[1] // logs.shape[1]
+    by_query = _spans(queries, keys, causal, False)
+    by_key = _spans(queries, keys, causal, True)
+    inputs = q, k, v, y, dy, logs
+    if not _tiled(keys, width, q, k, v, y, dy):
+        dv = _plain_sum((q, k, None, None, None, logs), by_key, dy, True)
+        return _plain_sum(inputs, by_query, k, False), _plain_sum(inputs, by_key, q, True), dv
+    dq, dk, dv = (empty(*x.shape) for x in (q, k, v))
+    launch(
+        "attention.attention_backward", (blocks(max(len(q), len(k)), 16), heads, 2), 128,
+        *inputs, by_query, by_key, dq, dk, dv, width**-0.5, len(q), len(k),
+        WIDTH=width, EXACT=not queue().tf32,
+    )  # fmt: skip
+    return dq, dk, dv

@@ -1,26 +1,33 @@
-// Shared by every kernel. A thread owns an element, or a warp owns a row. Nothing uses atomics,
-// so every sum has a fixed order. Python passes each integer as 64 bits.
-
-typedef long long Int;
+// Shared by every kernel. Nothing uses atomics, so every sum has a fixed order. What changes from
+// step to step is read from device memory, because a graph freezes the arguments.
 
 #define KERNEL extern "C" __global__ void
-#define NEVER (-__int_as_float(0x7f800000))
+#define LANE (int(threadIdx.x) % 32)
+#define WARP (int(threadIdx.x) / 32)
+#define THREAD (blockIdx.x * blockDim.x + threadIdx.x)
+#define EACH(i, n) _Pragma("unroll") for (int i = 0; i < (n); i++)
 
-#define THREAD ((Int)blockIdx.x * blockDim.x + threadIdx.x)
-#define THREADS ((Int)gridDim.x * blockDim.x)
-#define LANE ((int)(threadIdx.x % 32))
-
-#define EACH_ELEMENT(i, count) for (Int i = THREAD; i < (count); i += THREADS)
-#define EACH_ROW(i, count) for (Int i = THREAD / 32; i < (count); i += THREADS / 32)
-#define EACH_COLUMN(j, count) for (Int j = LANE; j < (count); j += 32)
+// A thread takes four numbers, a block's width apart.
+#define EACH_ELEMENT(i, count) \
+    EACH(turn, 4) if (unsigned i = (blockIdx.x * 4 + turn) * blockDim.x + threadIdx.x; i < (count))
 
 __device__ inline float warp_sum(float x) {
-    for (int distance = 16; distance; distance /= 2) x += __shfl_xor_sync(~0u, x, distance);
+    EACH(i, 5) x += __shfl_xor_sync(~0u, x, 1 << i);
     return x;
 }
 
 // fmaxf drops NaN, but the exponential that follows it does not.
 __device__ inline float warp_max(float x) {
-    for (int distance = 16; distance; distance /= 2) x = fmaxf(x, __shfl_xor_sync(~0u, x, distance));
+    EACH(i, 5) x = fmaxf(x, __shfl_xor_sync(~0u, x, 1 << i));
     return x;
+}
+
+template <bool MAX = false> __device__ inline float block_reduce(float x) {
+    __shared__ float parts[32];
+    x = MAX ? warp_max(x) : warp_sum(x);
+    __syncthreads();
+    if (LANE == 0) parts[WARP] = x;
+    __syncthreads();
+    bool real = LANE < blockDim.x / 32;
+    return MAX ? warp_max(parts[real ? LANE : 0]) : warp_sum(real ? parts[LANE] : 0.f);
 }

@@ -1,34 +1,55 @@
 """Launchers of elementwise.cu."""
 
-from .launch import Array, empty, launch
+import numpy as np
 
-_RELU, _GELU = range(2)
+from .device import Array, empty, queue
+from .launch import launch_elements
+
+_RELU, _GELU, _SILU = range(3)
 
 
-def linear_activation(x: Array, weight: Array, bias: Array, activation: str) -> tuple[Array, Array]:
-    before, kind = x @ weight, _GELU if activation == "gelu" else _RELU
-    y = empty(*before.shape) if kind == _GELU else before
-    launch("bias_activation", before, bias, y, kind, len(bias), y.size)
-    return y, before
+def _activation(kind: int, x: Array) -> Array:
+    y = empty(*x.shape)
+    launch_elements("elementwise.activation", x, y, kind, y.size)
+    return y
 
 
 def _activation_backward(kind: int, dy: Array, saved: Array) -> Array:
     dx = empty(*dy.shape)
-    launch("activation_backward", dy, saved, dx, kind, dx.size)
+    launch_elements("elementwise.activation_backward", dy, saved, dx, kind, dx.size)
     return dx
+
+
+def relu(x: Array) -> Array:
+    return _activation(_RELU, x)
 
 
 def relu_backward(dy: Array, y: Array) -> Array:
     return _activation_backward(_RELU, dy, y)
 
 
+def gelu(x: Array) -> Array:
+    return _activation(_GELU, x)
+
+
 def gelu_backward(dy: Array, x: Array) -> Array:
     return _activation_backward(_GELU, dy, x)
 
 
-def add_dropout(skip: Array | None, x: Array, rate: float, key: int, first_row: int) -> Array:
-    y, first = empty(*x.shape), first_row * x.shape[1] % 2**32
-    launch("add_dropout", skip, x, y, int(rate * 2**32), 1 / (1 - rate), key % 2**32, first, y.size)
+def silu(x: Array) -> Array:
+    return _activation(_SILU, x)
+
+
+def silu_backward(dy: Array, x: Array) -> Array:
+    return _activation_backward(_SILU, dy, x)
+
+
+def add_dropout(skip: Array, x: Array, rate: float, key: int, first_row: int) -> Array:
+    y = empty(*x.shape)
+    start = queue().upload((first_row * x.shape[1] * 0x9E3779B1 + key) % 2**32, np.uint32)
+    threshold = np.uint32(int(rate * 2**32))
+    scale = float(1 / (1 - rate))
+    launch_elements("elementwise.add_dropout", skip, x, y, start, threshold, scale, y.size)
     return y
 
 
@@ -38,7 +59,7 @@ def dropout(x: Array, rate: float, key: int, first_row: int) -> Array:
 
 def _rotate(x: Array, cos: Array, sin: Array, sign: float) -> Array:
     y = empty(*x.shape)
-    launch("rotate", x, cos, sin, y, sign, cos.shape[1], x.shape[1], y.size)
+    launch_elements("elementwise.rotate", x, cos, sin, y, sign, cos.shape[1], x.shape[1], y.size)
     return y
 
 
@@ -48,11 +69,3 @@ def rotate(x: Array, cos: Array, sin: Array) -> Array:
 
 def rotate_backward(dy: Array, cos: Array, sin: Array) -> Array:
     return _rotate(dy, cos, sin, -1.0)
-
-
-def adamw(
-    weights: Array, grads: Array, mean: Array, square: Array, scale: Array,
-    lr: float, decay: float, beta1: float, beta2: float, eps: float, step: int,
-) -> None:  # fmt: skip
-    rates = 1 - lr * decay, lr / (1 - beta1**step), 1 - beta1, 1 - beta2, 1 / (1 - beta2**step), eps
-    launch("adamw", weights, grads, mean, square, scale, *map(float, rates), len(weights))

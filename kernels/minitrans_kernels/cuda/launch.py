@@ -1,46 +1,56 @@
-"""Launching a kernel. CuPy checks neither types nor strides, so all arguments pass through here."""
+"""Compiling and launching kernels."""
 
-import importlib
+import re
 from functools import cache
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from .source import OPTIONS, source
+from .device import cupy
 
-Array: TypeAlias = Any
-
-_BLOCK, _MOST_BLOCKS = 128, 65_536  # kernels loop over whatever the grid does not cover
+_SCALARS = {bool: np.int32, int: np.int32, float: np.float32}  # CuPy would pass 64 bits
 
 
-def cupy() -> Any:
-    return importlib.import_module("cupy")
+def source(file: str) -> str:
+    """The CUDA C of one file, with its headers in place. Reading it needs no CuPy."""
+
+    def read(name: str) -> str:
+        text = Path(__file__).with_name(name).read_text("utf-8")
+        return re.sub(r'#include "(.+)"', lambda found: read(found[1]), text)
+
+    return read("common.cuh") + read(f"{file}.cu")
+
+
+def options(**macros: int) -> tuple[str, ...]:
+    return "--std=c++17", *(f"-D{name}={value:d}" for name, value in macros.items())
 
 
 @cache
-def _kernel(name: str) -> Any:
-    return _module().get_function(name)
+def _module(file: str, **macros: int) -> Any:
+    return cupy().RawModule(code=source(file), options=options(**macros))
 
 
 @cache
-def _module() -> Any:
-    return cupy().RawModule(code=source(), options=OPTIONS)
+def _kernel(path: str, **macros: int) -> Any:
+    file, name = path.split(".")
+    return _module(file, **macros).get_function(name)
 
 
-def _argument(value: Any) -> Any:
-    if isinstance(value, np.ndarray):  # ids and indices, which live on the host
-        return cupy().asarray(np.ascontiguousarray(value, np.int64))
-    if isinstance(value, int | np.integer):
-        return np.int64(value)
-    return np.float32(value) if isinstance(value, float | np.floating) else value
+def launch(
+    path: str, grid: int | tuple[int, ...], threads: int, *arguments: Any, **macros: int
+) -> None:
+    """Launch "file.kernel". CuPy checks neither types nor strides; the tests' host shim does."""
+    grid = grid if isinstance(grid, tuple) else (grid,)
+    if all(grid):
+        typed = tuple(_SCALARS[type(a)](a) if type(a) in _SCALARS else a for a in arguments)
+        _kernel(path, **macros)(grid, (threads,), typed)
 
 
-def launch(name: str, *arguments: Any, warps: bool = False) -> None:
-    """The last argument counts the jobs: one for each thread or, with `warps`, for each warp."""
-    if threads := arguments[-1] * (32 if warps else 1):
-        blocks = min(-(-threads // _BLOCK), _MOST_BLOCKS)
-        _kernel(name)((blocks,), (_BLOCK,), tuple(map(_argument, arguments)))
+def launch_elements(path: str, *arguments: Any) -> None:
+    """For a kernel that loops with EACH_ELEMENT. The last argument counts the elements."""
+    launch(path, blocks(arguments[-1], 1024), 256, *arguments)
 
 
-def empty(*shape: int) -> Array:
-    return cupy().empty(shape, np.float32)
+def blocks(count: int, each: int) -> int:
+    return -(-count // each)

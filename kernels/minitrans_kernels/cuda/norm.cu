@@ -1,57 +1,50 @@
-// LayerNorm and RMSNorm. RMSNorm is the case with no centring and no bias.
+// LayerNorm and RMSNorm, which is the case with no centring and no bias. A warp keeps one row in
+// registers: HELD numbers in each lane.
 
-struct Statistics { float mean, scale; };
+#define EACH_HELD(i, j) EACH(i, HELD) if (int j = 32 * i + LANE; j < width)
 
-__device__ inline Statistics statistics(const float* row, Int width, bool centre, float eps) {
+// Fills z, and returns the row's mean and scale.
+__device__ inline float2 normalise(const float* x, float (&z)[HELD], bool centre, float eps, int width) {
     float sum = 0.f, squares = 0.f;
-    if (centre) EACH_COLUMN(j, width) sum += row[j];
-    float mean = warp_sum(sum) / width;
-    EACH_COLUMN(j, width) squares += (row[j] - mean) * (row[j] - mean);
-    return {mean, 1.f / sqrtf(warp_sum(squares) / width + eps)};
+    EACH_HELD(i, j) sum += z[i] = x[j];
+    float mean = centre ? warp_sum(sum) / width : 0.f;
+    EACH_HELD(i, j) z[i] -= mean, squares += z[i] * z[i];
+    float scale = rsqrtf(warp_sum(squares) / width + eps);
+    EACH_HELD(i, j) z[i] *= scale;
+    return {mean, scale};
 }
 
-KERNEL norm_forward(const float* x, const float* gain, const float* bias, float* y, float eps,
-                    Int width, Int rows) {
-    EACH_ROW(i, rows) {
-        Statistics s = statistics(x + i * width, width, bias != nullptr, eps);
-        EACH_COLUMN(j, width) {
-            float z = (x[i * width + j] - s.mean) * s.scale;
-            y[i * width + j] = gain[j] * z + (bias ? bias[j] : 0.f);
-        }
+KERNEL norm_forward(const float* __restrict__ x, const float* __restrict__ gain,
+                    const float* __restrict__ bias, float* __restrict__ y, float eps, int relu,
+                    int width, int rows) {
+    size_t row = THREAD / 32;
+    if (row >= rows) return;
+    float z[HELD], g[HELD], b[HELD];
+    EACH_HELD(i, j) g[i] = gain[j], b[i] = bias ? bias[j] : 0.f;
+    normalise(x + row * width, z, bias != nullptr, eps, width);
+    EACH_HELD(i, j) {
+        float value = g[i] * z[i] + b[i];
+        y[row * width + j] = relu && value < 0.f ? 0.f : value;
     }
 }
 
-// Also leaves each row's statistics for `norm_parameters`.
-KERNEL norm_backward(const float* dy, const float* x, const float* gain, float* dx,
-                     Statistics* saved, Int centre, float eps, Int width, Int rows) {
-    EACH_ROW(i, rows) {
-        Statistics s = statistics(x + i * width, width, centre, eps);
-        if (LANE == 0) saved[i] = s;
-        float sum_g = 0.f, sum_gz = 0.f;
-        EACH_COLUMN(j, width) {
-            float g = dy[i * width + j] * gain[j];
-            sum_g += g;
-            sum_gz += g * (x[i * width + j] - s.mean) * s.scale;
-        }
-        float mean_g = centre * warp_sum(sum_g) / width, mean_gz = warp_sum(sum_gz) / width;
-        EACH_COLUMN(j, width) {
-            float z = (x[i * width + j] - s.mean) * s.scale;
-            dx[i * width + j] = (dy[i * width + j] * gain[j] - mean_g - z * mean_gz) * s.scale;
-        }
+// `skip` may be null. With a ReLU's output `y`, the masked dy goes to `passed`. Each row's mean and
+// scale are saved for `column_sums`.
+KERNEL norm_backward(const float* __restrict__ dy, const float* __restrict__ x,
+                     const float* __restrict__ gain, const float* __restrict__ skip,
+                     const float* __restrict__ y, float* __restrict__ passed, float* __restrict__ dx,
+                     float2* __restrict__ saved, float eps, int centre, int width, int rows) {
+    size_t row = THREAD / 32;
+    if (row >= rows) return;
+    float z[HELD], g[HELD], other[HELD], sum_g = 0.f, sum_gz = 0.f;
+    EACH_HELD(i, j) {
+        float d = dy[row * width + j];
+        if (y) passed[row * width + j] = d = y[row * width + j] > 0.f ? d : 0.f;
+        g[i] = d * gain[j], other[i] = skip ? skip[row * width + j] : 0.f;
     }
-}
-
-// partial is (groups, 2, width): the sums of dy z and of dy over each group of rows.
-KERNEL norm_parameters(const float* dy, const float* x, const Statistics* saved, float* partial,
-                       Int group, Int rows, Int width, Int count) {
-    EACH_ELEMENT(cell, count) {
-        Int g = cell / width, j = cell % width;
-        float dgain = 0.f, dbias = 0.f;
-        for (Int i = g * group; i < (g + 1) * group && i < rows; i++) {
-            dgain += dy[i * width + j] * (x[i * width + j] - saved[i].mean) * saved[i].scale;
-            dbias += dy[i * width + j];
-        }
-        partial[2 * g * width + j] = dgain;
-        partial[(2 * g + 1) * width + j] = dbias;
-    }
+    float2 s = normalise(x + row * width, z, centre, eps, width);
+    EACH_HELD(i, j) sum_g += g[i], sum_gz += g[i] * z[i];
+    float mean_g = centre ? warp_sum(sum_g) / width : 0.f, mean_gz = warp_sum(sum_gz) / width;
+    EACH_HELD(i, j) dx[row * width + j] = other[i] + (g[i] - mean_g - z[i] * mean_gz) * s.y;
+    if (LANE == 0) saved[row] = s;
 }

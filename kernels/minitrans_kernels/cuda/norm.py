@@ -1,45 +1,57 @@
 """Launchers of norm.cu."""
 
-from .launch import Array, empty, launch
+from typing import Any
 
-_GROUP = 32  # rows that one thread sums for the gradients of the gain and the bias
+from .device import Array, empty, queue
+from .launch import blocks, launch
+from .sums import add_column_sums
 
 
-def layer_norm(x: Array, gain: Array, bias: Array | None, eps: float) -> Array:
+def _launch(name: str, x: Array, *arguments: Any) -> None:
+    rows, width = x.shape
+    launch(f"norm.{name}", blocks(rows, 4), 128, *arguments, width, rows, HELD=blocks(width, 32))
+
+
+def _forward(x: Array, gain: Array, bias: Array, eps: float, relu: bool) -> Array:
     y = empty(*x.shape)
-    launch("norm_forward", x, gain, bias, y, float(eps), len(gain), len(x), warps=True)
+    _launch("norm_forward", x, x, gain, bias, y, float(eps), relu)
     return y
 
 
-def layer_norm_backward(
-    dy: Array, x: Array, gain: Array, dgain: Array, dbias: Array | None, eps: float
-) -> Array:
-    (rows, width), groups = x.shape, -(-len(x) // _GROUP)
-    dx, saved, partial = empty(rows, width), empty(rows, 2), empty(groups, 2, width)
-    launch(
-        "norm_backward",
-        dy,
-        x,
-        gain,
-        dx,
-        saved,
-        dbias is not None,
-        float(eps),
-        width,
-        rows,
-        warps=True,
-    )
-    launch("norm_parameters", dy, x, saved, partial, _GROUP, rows, width, groups * width)
-    sums = partial.sum(axis=0)
-    dgain += sums[0]
-    if dbias is not None:
-        dbias += sums[1]
+def _backward(
+    dy: Array, x: Array, gain: Array, dgain: Array, dbias: Array, eps: float,
+    skip: Array, y: Array, centre: bool,
+) -> Array:  # fmt: skip
+    dx = empty(*x.shape)
+    saved = empty(len(x), 2)
+    passed = None if y is None else empty(*x.shape)
+    _launch("norm_backward", x, dy, x, gain, skip, y, passed, dx, saved, float(eps), centre)
+    summed = dy if passed is None else passed
+    target = dbias if dgain is None else dgain
+    if target is not None:
+        queue().aside(target, lambda: add_column_sums(summed, dbias, dgain, x, saved))
     return dx
 
 
+def layer_norm(x: Array, gain: Array, bias: Array, eps: float) -> Array:
+    return _forward(x, gain, bias, eps, False)
+
+
+def layer_norm_relu(x: Array, gain: Array, bias: Array, eps: float) -> Array:
+    return _forward(x, gain, bias, eps, True)
+
+
+def layer_norm_backward(
+    dy: Array, x: Array, gain: Array, dgain: Array, dbias: Array, eps: float, skip: Array, y: Array
+) -> Array:
+    return _backward(dy, x, gain, dgain, dbias, eps, skip, y, True)
+
+
 def rms_norm(x: Array, gain: Array, eps: float) -> Array:
-    return layer_norm(x, gain, None, eps)
+    return _forward(x, gain, None, eps, False)
 
 
-def rms_norm_backward(dy: Array, x: Array, gain: Array, dgain: Array, eps: float) -> Array:
-    return layer_norm_backward(dy, x, gain, dgain, None, eps)
+def rms_norm_backward(
+    dy: Array, x: Array, gain: Array, dgain: Array, eps: float, skip: Array
+) -> Array:
+    return _backward(dy, x, gain, dgain, None, eps, skip, None, False)

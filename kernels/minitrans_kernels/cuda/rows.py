@@ -1,18 +1,22 @@
 """Launchers of rows.cu."""
 
+from typing import Any
+
 import numpy as np
 
-from .launch import Array, empty, launch
+from .device import Array, empty, queue
+from .launch import blocks, launch
 
 
-def gather_rows(x: Array, index: Array) -> Array:
+def gather_rows(x: Array, index: Any) -> Array:
     y = empty(len(index), x.shape[1])
-    launch("gather_rows", x, index, y, x.shape[1], y.size)
+    rows = queue().upload(index, np.int32)
+    launch("rows.gather_rows", blocks(y.size, 256), 256, x, rows, y, x.shape[1], y.size)
     return y
 
 
-def gather_rows_backward(dy: Array, index: Array, dx: Array) -> None:
-    order = np.argsort(index, kind="stable")[np.count_nonzero(index < 0) :]
-    targets, firsts = np.unique(index[order], return_index=True)
-    bounds, width = np.append(firsts, len(order)), dx.shape[1]
-    launch("collect_rows", dy, order, bounds, targets, dx, width, len(targets) * width)
+def gather_rows_backward(dy: Array, index: Any, dx: Array) -> None:
+    count, width = dy.shape
+    rows = queue().upload(index, np.int32)
+    grid = count, blocks(width, 128)
+    queue().aside(dx, lambda: launch("rows.collect_rows", grid, 256, dy, rows, dx, width, count))

@@ -1,0 +1,61 @@
+"""The card, and the queue that kernels' work goes to."""
+
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+Work: TypeAlias = Callable[[], Any]
+
+
+def cupy() -> Any:
+    return importlib.import_module("cupy")
+
+
+def empty(*shape: int) -> Array:
+    return cupy().empty(shape, np.float32)
+
+
+def has_tf32() -> bool:
+    """Tensor cores multiply TF32 from compute capability 8.0 on."""
+    return int(cupy().cuda.Device().compute_capability) >= 80
+
+
+class Queue:
+    """Launches work at once and in order. A `Graph` is the queue that records it instead."""
+
+    def __init__(self, precision: str = "float32") -> None:
+        self.tf32 = precision == "tf32" and has_tf32()
+
+    def upload(self, values: Any, dtype: Any) -> Array:
+        """A host number or array of 32-bit items, on the device."""
+        return cupy().asarray(np.ascontiguousarray(values, dtype))
+
+    def aside(self, target: Array, work: Work) -> None:
+        """Work that adds to `target`. If that is a parameter's gradient, no op waits for it."""
+        work()
+
+    def together(self, works: Sequence[Work]) -> list[Any]:
+        """The results of works that do not depend on one another."""
+        return [work() for work in works]
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Within this block, this thread's kernels go here."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+_current: ContextVar[Queue] = ContextVar("queue")
+
+
+def queue() -> Queue:
+    """The queue in use: by default, float32 at once."""
+    return _current.get(None) or Queue()

@@ -1,0 +1,198 @@
+"""A training step as one graph for each shard's gradient, and one for the update.
+
+Op by op, a padded batch goes through the same kernels in the same order. So a step gives the same
+bits whichever way it is taken, and a run resumes exactly.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minitrans_kernels.cuda.graph import Arena, Graph
+
+from ...backend import Array, array_module, kernels_on, use_precision
+from ...errors import MinitransError, notice
+from ...layers import Layer, Run
+from ...models.objective import TeacherForcing
+from ...ops.updates import sum_of_squares
+from ...packing import Batch
+from ...workers import even_cuts
+from .comparing import changes, differing, nudged
+from .padding import backwards, padded, weighted
+from .varying import Record
+
+if TYPE_CHECKING:
+    from ..trainer import Trainer
+
+MOST_GRAPHS = 64  # that a run captures
+_AUDITS = {4**power for power in range(3, 16)}  # steps at which a trusted graph is compared again
+_REPLAY_TOLERANCE = 1e-4
+_PADDING_TOLERANCE = 0.05  # other shapes round differently, and a ReLU near zero may flip
+
+Launch = Callable[[], None]
+
+
+class NotReplayable(MinitransError):
+    """The trainer goes on op by op."""
+
+
+def can_capture(weights: Array) -> bool:
+    return array_module(weights) is not np and weights.dtype == np.float32 and kernels_on.get()
+
+
+class Replay:
+    """If `step` raises, it has changed neither the weights nor the optimiser."""
+
+    def __init__(self, trainer: "Trainer") -> None:
+        self.trainer = trainer
+        self.grads = trainer.grads
+        self.results = array_module(self.grads.flat).zeros(2, np.float32)  # the loss and the norm
+        self.graphs: dict[Hashable, list[tuple[Record, Graph]]] = defaultdict(list)  # by size
+        self.arena: Arena | None = None
+        self.captures = 0
+        self.overflowed = False
+
+    def step(self, batch: Batch, lr: float) -> tuple[Array, Array]:
+        """Queues the step, and waits for the device only to check a graph."""
+        trainer, optimizer = self.trainer, self.trainer.optimizer
+        if not self.captures:
+            self._check_model(batch)
+        share = 1 / (batch.scored or 1)
+        cuts = even_cuts(batch.sizes, trainer.config.accumulate)
+        shards = [batch.shard(*cut) for cut in cuts] if len(cuts) > 1 else [batch]
+        launches = [self._gradient(padded(weighted(trainer.model, s, share))) for s in shards]
+        self._clear()
+        for launch in launches:
+            launch()
+        self._updater(float(lr), optimizer.steps + 1)()
+        optimizer.steps += 1
+        results = self.results.copy()
+        return results[0], results[1:]
+
+    # The work that is captured
+
+    def learn(self, batch: Batch, key: int) -> None:
+        run = Run(self.grads, training=True, key=key, dloss=1.0)
+        loss, backward = self.trainer.objective(self.trainer.model, batch, run)
+        backward(1.0)
+        total = self.results[:1]
+        total += loss
+
+    def update(self, lr: float, step: int) -> None:
+        trainer, grads = self.trainer, self.grads.flat
+        norm = array_module(grads).sqrt(sum_of_squares(grads))
+        self.results[1:] = norm
+        trainer.optimizer.apply(grads, lr, step, trainer.unless_halted(self.results[:1], norm))
+
+    def _clear(self) -> None:
+        self.grads.flat.fill(0)
+        self.results.fill(0)
+
+    # Finding a graph, or capturing and checking one
+
+    def _gradient(self, batch: Batch) -> Launch:
+        size = len(batch.targets), 0 if batch.source is None else len(batch.source.ids)
+        key = self.trainer.key()
+        launch = self._find(size, batch, key)
+        if launch and self.trainer.optimizer.steps not in _AUDITS:
+            return launch
+        op_by_op = partial(self._op_by_op, self.learn, batch, key)
+        if not launch and self.captures >= MOST_GRAPHS:
+            if not self.overflowed:
+                notice(f"after {MOST_GRAPHS} graphs, batches of other sizes run op by op")
+            self.overflowed = True
+            return op_by_op
+        self._clear()
+        outputs = self.grads.flat, self.results
+        with nudged(self.trainer.optimizer.weights):
+            wanted = changes(op_by_op, outputs)  # first, so that kernels and tables are made
+            if not launch:
+                self._capture(size, self.learn, (backwards(batch), key + 1), 64 * sum(size))
+            found = changes(self._require(size, batch, key), outputs)
+        if name := differing(found[0], wanted[0], self.grads, _REPLAY_TOLERANCE):
+            raise NotReplayable(f"the replayed gradient of {name} differs")
+        if not np.allclose(found[1], wanted[1], _REPLAY_TOLERANCE, 0):
+            raise NotReplayable("the replayed loss differs")
+        return self._require(size, batch, key)
+
+    def _updater(self, lr: float, step: int) -> Launch:
+        if launch := self._find("update", lr, step):
+            return launch
+        optimizer = self.trainer.optimizer
+        outputs = optimizer.weights, optimizer.moments, self.trainer.halted
+        wanted = changes(partial(self._op_by_op, self.update, lr, step), outputs)
+        self._capture("update", self.update, (lr + 1, step + 1), 2 * len(self.grads))
+        launch = self._require("update", lr, step)
+        for got, expected in zip(changes(launch, outputs)[:2], wanted, strict=False):
+            if name := differing(got, expected, self.grads, _REPLAY_TOLERANCE):
+                raise NotReplayable(f"the replayed update of {name} differs")
+        return launch
+
+    def _op_by_op(self, work: Callable[..., None], *inputs: Any) -> None:
+        with use_precision(self.trainer.config.precision, self.results):
+            work(*inputs)
+
+    def _find(self, size: Hashable, *inputs: Any) -> Launch | None:
+        for record, graph in self.graphs[size]:
+            if now := record.again(*inputs):
+                return partial(graph.replay, now)
+        return None
+
+    def _require(self, size: Hashable, *inputs: Any) -> Launch:
+        if launch := self._find(size, *inputs):
+            return launch
+        raise NotReplayable("a layer turns the batch or the random key into a Python number")
+
+    def _capture(
+        self, size: Hashable, work: Callable[..., None], inputs: tuple[Any, ...], words: int
+    ) -> None:
+        """`words` is the room for its uploads."""
+        self.arena = self.arena or Arena()
+        apart = self.grads.flat if _all_ours(self.trainer.model) else None
+        graph = Graph(self.trainer.config.precision, self.arena, 4096 + words, apart)
+        record = Record(*inputs)
+        try:
+            graph.capture(partial(work, *record.inputs))
+        except MemoryError:
+            if not any(self.graphs.values()):
+                raise
+        else:
+            record.remembered.clear()
+            self.graphs[size].append((record, graph))
+            self.captures += 1
+            return
+        # Smaller graphs have filled the arena with blocks that are too small for this one.
+        del graph, record
+        self.graphs.clear()
+        self.arena = None
+        self._capture(size, work, inputs, words)
+
+    def _check_model(self, batch: Batch) -> None:
+        """Padding must change nothing. Much more of it than a step has would make a change plain."""
+        trainer = self.trainer
+        if type(trainer.objective) is not TeacherForcing:
+            raise NotReplayable(f"its objective is {type(trainer.objective).__name__}")
+        if trainer.whole_batch:
+            raise NotReplayable("a layer takes statistics over the whole batch")
+        count = 1 + int(np.searchsorted(batch.inputs.packing.offsets[1:-1], 256))
+        few = weighted(trainer.model, batch.shard(0, count), 1.0)
+        self._clear()
+        with nudged(trainer.optimizer.weights), use_precision("float32", self.results):
+            (wanted,), (found,) = (
+                changes(partial(self.learn, b, 0), [self.grads.flat]) for b in (few, padded(few, 2))
+            )
+        if name := differing(found, wanted, self.grads, _PADDING_TOLERANCE):
+            raise NotReplayable(f"padding the batch changes the gradient of {name}")
+
+
+def _all_ours(model: Layer) -> bool:
+    """Our layers keep the rules of side streams. In others, a race might show only now and then."""
+    homes = {
+        getattr(code, "__module__", None) or ""
+        for layer in model.layers().values()
+        for code in (type(layer), layer.forward)
+    }
+    return all(home.startswith("minitrans.") for home in homes)
