@@ -50,6 +50,7 @@ class Training:
     def prepare(self, workers: Workers, device: str = "cpu") -> Callable[[], float]:
         config = TrainConfig(label_smoothing=self.smoothing)
         trainer, batch = Trainer(self.model(device), config, workers), self.batch()
+        trainer.shards.warm_up(batch)
         return lambda: float(trainer.step(batch, 1e-3)[0])
 
     def flops(self) -> int:

@@ -1,30 +1,30 @@
 """One training step: forward and backward over shards of the batch, and then the update."""
 
 import gc
+import weakref
 from typing import Any
 
 import numpy as np
 
 from ..backend import Array, array_module, use_precision
 from ..errors import notice
-from ..layers import Run
 from ..models import Model
 from ..models.objective import Objective, TeacherForcing
 from ..ops.contract import require
 from ..ops.dropout import mix_keys
-from ..ops.updates import sum_of_squares
 from ..packing import Batch
-from ..workers import Workers, shard_cuts
+from ..workers import Workers
 from .config import TrainConfig
 from .optimizer import Optimizer
 from .replay import Replay, can_capture
-
-SHARD_VALUES = 1 << 17  # tokens * width: a shard's activations then stay in the cache
-THREAD_VALUES = 1 << 14  # below this, a thread waits for the GIL more than it works
+from .shards import Shards
 
 
 class Trainer:
-    """Each thread has its own gradient buffer. They add in a fixed order, so steps repeat."""
+    """`shards` makes the gradient, on every core, and `optimizer` takes the step.
+
+    On a GPU, `replay` does both at once, for as long as it can.
+    """
 
     def __init__(
         self,
@@ -36,12 +36,12 @@ class Trainer:
         self.model, self.config, self.workers = model, config, workers
         self.objective = objective or TeacherForcing(config.label_smoothing)
         self.optimizer = Optimizer(model, config)
-        self.buffers = [model.zero_grads() for _ in range(workers.threads)]
-        self.grads = self.buffers[0]
+        self.shards = Shards(model, self.objective, workers, config.accumulate)
+        self.grads = self.shards.grads
         require(len(self.grads.flat), "every parameter is frozen, so there is nothing to train")
-        self.whole_batch = any(layer.whole_batch for layer in model.layers().values())
+        self.whole_batch = self.shards.whole_batch
         self.halted = array_module(self.grads.flat).zeros(1, self.grads.flat.dtype)  # 0, or NaN
-        self.replay = Replay(self) if can_capture(self.grads.flat) else None
+        self.replay = Replay(weakref.proxy(self)) if can_capture(self.grads.flat) else None
 
     def step(self, batch: Batch, lr: float, progress: float = 0.0) -> tuple[Array, Array]:
         """Returns the loss a token and the gradient's norm, still on the device.
@@ -57,11 +57,11 @@ class Trainer:
         self.replay = None
         gc.collect()  # gives back the graphs' memory
         result = self.update(*self.gradients(batch, progress), lr)
-        notice(f"training goes on op by op, which is slower, as the step cannot be replayed: {cause}")
+        notice(f"the step cannot be replayed, so it runs op by op, which is slower: {cause}")
         return result
 
     def update(self, loss: Array, norm: Array, lr: float) -> tuple[Array, Array]:
-        with use_precision(self.config.precision, norm):
+        with use_precision(self.config.precision, norm), np.errstate(invalid="ignore"):
             self.optimizer.step(self.grads.flat, lr, self.unless_halted(loss, norm), self.workers)
         return loss, norm
 
@@ -83,48 +83,4 @@ class Trainer:
     ) -> tuple[Array, Array]:
         """Fill `self.grads` with the gradient of the loss a token, or with one part's share."""
         with use_precision(self.config.precision, self.grads.flat):
-            return self._in_shards(batch, progress, trace, part or (0, len(batch)))
-
-    def _in_shards(
-        self, batch: Batch, progress: float, trace: Any, part: tuple[int, int]
-    ) -> tuple[Array, Array]:
-        threads, shards = self._shards(batch, *part)
-        share = 1 / (batch.scored or 1)  # of the whole batch, not of the shard
-        key = self.key()
-
-        def learn(shard: Batch, run: Run) -> Array:
-            loss, backward = self.objective(self.model, shard, run, progress)
-            backward(share)
-            return loss
-
-        def work(thread: int) -> Array:
-            grads = self.buffers[thread]
-            grads.flat.fill(0)
-            return sum(
-                learn(s, Run(grads, training=True, key=key, trace=trace, dloss=share))
-                for s in shards[thread::threads]
-            )
-
-        def add_up(part: int) -> Array:
-            size = len(self.grads.flat)
-            span = slice(size * part // threads, size * (part + 1) // threads)
-            total = self.grads.flat[span]
-            for buffer in self.buffers[1:threads]:
-                total += buffer.flat[span]
-            return sum_of_squares(total)
-
-        loss = sum(self.workers.map(work, range(threads))) * share
-        squares = sum(self.workers.map(add_up, range(threads)))
-        return loss, array_module(squares).sqrt(squares)
-
-    def _shards(self, batch: Batch, first: int, stop: int) -> tuple[int, list[Batch]]:
-        if self.whole_batch:
-            return 1, [batch]
-        sizes, width = batch.sizes[first:stop], self.model.config.width
-        total = int(sizes.sum())
-        threads = max(1, min(self.workers.threads, len(sizes), total * width // THREAD_VALUES))
-        most = -(-total // self.config.accumulate)
-        if isinstance(self.grads.flat, np.ndarray):
-            most = min(most, max(SHARD_VALUES // width, 512))
-        cuts = shard_cuts(sizes, threads, max(most, 1))
-        return threads, [batch.shard(first + a, first + b) for a, b in cuts]
+            return self.shards.gradients(batch, self.key(), progress, trace, part)

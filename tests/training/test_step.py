@@ -11,7 +11,7 @@ from minitrans.layers import Linear
 from minitrans.ops.updates import orthogonalize
 from minitrans.study.cases.models import LOSS_CASES, MODEL_CASES, SYMBOLS
 from minitrans.text.batching import PairExamples, TextExamples
-from minitrans.training import trainer as trainer_module
+from minitrans.training import shards
 from minitrans.training.config import TrainConfig
 from minitrans.training.optimizer import Optimizer
 from minitrans.training.schedules import learning_rate
@@ -39,7 +39,7 @@ SHARDED = {
 @settings(max_examples=4)
 @given(draws)
 def test_threads_do_not_change_the_gradient(monkeypatch, name, d):
-    monkeypatch.setattr(trainer_module, "THREAD_VALUES", 1)
+    monkeypatch.setattr(shards, "TEAM_VALUES", 1)
     layer, batch, _, _ = SHARDED[name](d)
     model, objective = getattr(layer, "model", layer), vars(layer).get("objective")
     model.initialize(d.seed, np.float64)
