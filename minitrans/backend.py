@@ -79,7 +79,7 @@ def use_kernels(on: bool) -> Iterator[None]:
 
 
 def use_precision(precision: str, x: Array) -> AbstractContextManager[None]:
-    """Within this block, kernels on x's device multiply matrices in "tf32" if it can, or "float32"."""
+    """Within this block, products on x's device are "float32" or, if it has that, "tf32"."""
     if array_module(x) is np:
         return nullcontext()
     from minitrans_kernels.cuda.device import Queue

@@ -82,7 +82,9 @@ def orthogonalize(x: Array) -> Array:
 
 def _check_matrices(weights: Array, *arguments: Any) -> None:
     for start, rows, columns in arguments[3]:
-        require(0 <= start < start + rows * columns <= len(weights), "a matrix lies past the weights")
+        require(
+            0 <= start < start + rows * columns <= len(weights), "a matrix lies past the weights"
+        )
 
 
 @op(_check_matrices, weights="n", grads="n", velocity="n", scale="one")

@@ -263,7 +263,9 @@ def test_a_late_read_names_the_step_that_diverged(card, tmp_path, monkeypatch):
 
     def poisoned(self, batch, lr, progress):
         if len(seen) == 2:
-            object.__setattr__(batch, "weights", np.r_[1, -1, 1e-60, np.zeros(len(batch.targets) - 3)])
+            object.__setattr__(
+                batch, "weights", np.r_[1, -1, 1e-60, np.zeros(len(batch.targets) - 3)]
+            )
         result = step(self, batch, lr, progress)
         seen.append(self.model.weights.flat._values.copy())
         assert self.replay

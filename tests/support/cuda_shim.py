@@ -29,17 +29,23 @@ class Parameter:
             assert type(argument) is self.dtype, self.declared
         elif argument is not None:
             argument = streams.used(argument)
-            assert (argument.dtype, argument.flags.c_contiguous) == (self.dtype, True), self.declared
+            assert (argument.dtype, argument.flags.c_contiguous) == (self.dtype, True), (
+                self.declared
+            )
             assert argument.ctypes.data % self.alignment == 0, self.declared
         return argument
 
 
 class RawModule:
     def __init__(self, code, options):
-        found = re.findall(r"^KERNEL\s+(?:__launch_bounds__.*?\s+)?(\w+)\((.*?)\)", code, re.M | re.S)
+        found = re.findall(
+            r"^KERNEL\s+(?:__launch_bounds__.*?\s+)?(\w+)\((.*?)\)", code, re.M | re.S
+        )
         self.kernels = {name: [*map(Parameter, declared.split(","))] for name, declared in found}
         self.needs_tensor_cores = "mma.sync" in code
-        code = re.sub(r'asm\("mma.*?\)\);', "host_mma(c, a0, a1, a2, a3, b0, b1);", code, flags=re.S)
+        code = re.sub(
+            r'asm\("mma.*?\)\);', "host_mma(c, a0, a1, a2, a3, b0, b1);", code, flags=re.S
+        )
         program = [Path(__file__).with_suffix(".h").read_text(), code]
         for name, parameters in self.kernels.items():
             arguments = ", ".join(f"*({p.type}*)a[{i}]" for i, p in enumerate(parameters))

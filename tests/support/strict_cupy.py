@@ -46,7 +46,9 @@ def _result(compute, inputs, name):
         cuda.refuse_in_capture(f"CuPy's {name}")
     values, owner = cuda.allocate(found.shape, found.dtype)
     if not name.startswith("empty"):
-        cuda.submit(name, lambda: np.copyto(values, compute()), [x._values for x in inputs], [values])
+        cuda.submit(
+            name, lambda: np.copyto(values, compute()), [x._values for x in inputs], [values]
+        )
     return ndarray(values, owner)
 
 
@@ -88,7 +90,9 @@ class ndarray:
     @property
     def data(self):
         cuda.used(self)
-        return cuda.MemoryPointer(SimpleNamespace(ptr=self._values.ctypes.data, size=self.nbytes), 0)
+        return cuda.MemoryPointer(
+            SimpleNamespace(ptr=self._values.ctypes.data, size=self.nbytes), 0
+        )
 
     def __array__(self, *_, **__):
         raise TypeError("implicit conversion to a NumPy array is not allowed")

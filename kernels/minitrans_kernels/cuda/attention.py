@@ -77,7 +77,9 @@ def attention_with_totals_backward(
     dy: Array, y: Array, logs: Array, q: Array, k: Array, v: Array,
     queries: Any, keys: Any, heads: int, causal: bool,
 ) -> tuple[Array, Array, Array]:  # fmt: skip
-    if not keys.end_to_end or keys.tokens != len(k):  # sequences that share keys add their gradients
+    if not keys.end_to_end or keys.tokens != len(
+        k
+    ):  # sequences that share keys add their gradients
         rows = keys.starts[keys.owners] + keys.places
         own = gather_rows(k, rows), gather_rows(v, rows), queries, type(keys)(keys.lengths)
         dq, *parts = attention_with_totals_backward(dy, y, logs, q, *own, heads, causal)

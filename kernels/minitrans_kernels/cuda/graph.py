@@ -134,7 +134,11 @@ class Graph(Queue):
         """A pinned copy of the feed, its fields, and the event of the copy that last read it."""
         host = importlib.import_module("cupyx").zeros_pinned(max(self.words, 1), np.int32)
         fields = self.fields.values()
-        return host, [host[span].view(kind).reshape(shape) for _, span, (kind, shape) in fields], None
+        return (
+            host,
+            [host[span].view(kind).reshape(shape) for _, span, (kind, shape) in fields],
+            None,
+        )
 
     def replay(self, now: Callable[[Any], Any]) -> None:
         """Queue the graph, with `now(values)` in the place of each upload's values."""

@@ -81,4 +81,6 @@ def muon(
     for where, stack in zip(starts.values(), queue().together(works), strict=True):
         count, rows, columns = stack.shape
         numbers = 0.2 * max(rows, columns) ** 0.5, float(decay), rows * columns
-        launch("updates.descend", (_BLOCKS, count), 256, weights, where, stack, scale, rate, *numbers)
+        launch(
+            "updates.descend", (_BLOCKS, count), 256, weights, where, stack, scale, rate, *numbers
+        )

@@ -171,7 +171,7 @@ class Replay:
         self._capture(size, work, inputs, words)
 
     def _check_model(self, batch: Batch) -> None:
-        """Padding must change nothing. Much more of it than a step has would make a change plain."""
+        """Padding must change nothing. Here there is far more of it than in a step."""
         trainer = self.trainer
         if type(trainer.objective) is not TeacherForcing:
             raise NotReplayable(f"its objective is {type(trainer.objective).__name__}")
