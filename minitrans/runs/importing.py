@@ -37,6 +37,13 @@ def import_llama(name_or_folder: str | Path, out: str | Path) -> Trained:
 def _import(family: Family, name: str | Path, out: str | Path) -> Trained:
     folder = RunFolder(out)
     folder.refuse_if_taken()
+    settings, codec, model = read_checkpoint(family, name)
+    with folder.locked():
+        folder.create(settings, codec, model)
+    return Trained(model, codec, settings, folder)
+
+
+def read_checkpoint(family: Family, name: str | Path) -> tuple[Settings, Codec, Model]:
     require_extra("tokenizers")
     require_extra("ml_dtypes")  # it teaches NumPy bfloat16
     try:
@@ -53,9 +60,7 @@ def _import(family: Family, name: str | Path, out: str | Path) -> Trained:
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         reason = f"it lacks {reason}" if isinstance(error, KeyError) else reason
         raise InputError(f"{name} cannot be read as {family.title}: {reason}") from None
-    with folder.locked():
-        folder.create(settings, codec, model)
-    return Trained(model, codec, settings, folder)
+    return settings, codec, model
 
 
 def _settings(family: Family, config: Mapping[str, Any]) -> Settings:

@@ -111,10 +111,14 @@ class ImportedTokenizer(Tokenizer):
 
     def chat(self, message: str) -> NDArray[np.int32] | None:
         """The ids that ask for a reply to a user's message, if there is a chat template."""
+        text = self.chat_text(message)
+        return None if text is None else self.encode_all([text])[0]
+
+    def chat_text(self, message: str) -> str | None:
         if self.template is None:
             return None
         try:
-            text = self._chat_template.render(
+            text: str = self._chat_template.render(
                 messages=[{"role": "user", "content": message}],
                 add_generation_prompt=True,
                 bos_token=self._model.id_to_token(self.start),
@@ -123,7 +127,7 @@ class ImportedTokenizer(Tokenizer):
             )
         except require_extra("jinja2").TemplateError as error:
             raise InputError(f"the checkpoint's chat template fails: {error}") from None
-        return self.encode_all([text])[0]
+        return text
 
     @cached_property
     def _chat_template(self) -> Any:
