@@ -86,7 +86,8 @@ def _send(file: Any, message: Any) -> None:
 class Processes:
     """Up to `most` workers. Each is started, in the background, when it is first asked for.
 
-    `pickled` is `portable((model, objective))`. Row i of `grads` is worker i's gradient.
+    `pickled` is `portable((model, objective))`. The workers read `weights`, and worker i fills row i
+    of `grads`.
     """
 
     def __init__(self, pickled: bytes, model: Layer, most: int) -> None:
@@ -114,7 +115,7 @@ class Processes:
         self._count = len(flat) + self._most * size
         self._handle = _new_memory(self._count * flat.itemsize)
         memory = _numbers(self._handle, self._count, flat.dtype)
-        self._weights, self.grads = memory[: len(flat)], memory[len(flat) :].reshape(-1, size)
+        self.weights, self.grads = memory[: len(flat)], memory[len(flat) :].reshape(-1, size)
 
     def _start(self) -> None:
         if self._handle is None:
@@ -142,7 +143,6 @@ class Processes:
         results: list[Array] = []
         workers = self._workers[: len(tasks)]
         with self._closed_on_failure():
-            self._weights[...] = self._model.weights.flat
             for worker, task in zip(workers, tasks, strict=True):
                 _send(worker.stdin, task)
         try:

@@ -6,6 +6,7 @@ in a fixed order, and the teams follow from sizes alone, so a step repeats bit f
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -26,7 +27,7 @@ SHARD_VALUES = 1 << 17  # tokens * width: a shard's activations then stay in a c
 TEAM_VALUES = 1 << 14  # with less than this, a team spends its time in Python
 BUFFER_VALUES = 1 << 26  # the most that the other teams' gradient buffers may hold together
 TEAMS_IN_A_PROCESS = 2  # more would queue for the GIL
-PATIENCE = 1.0  # seconds of training, after which it is worth starting processes
+PATIENCE = 1.0  # seconds in that queue that repay starting processes; two teams lose a tenth
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Task:
 
 
 class Shards:
-    """Fills `grads`. Teams are threads or, if there are many, processes: the bits are the same."""
+    """Fills `grads`. Teams are threads at first and processes later, with the same bits."""
 
     def __init__(
         self, model: Model, objective: Objective, workers: Workers, accumulate: int = 1
@@ -68,7 +69,7 @@ class Shards:
         self.grads = model.zero_grads()
         self.whole_batch = any(layer.whole_batch for layer in model.layers().values())
         self.processes: Processes | None = None
-        self._crowded_seconds = 0.0  # spent with more teams than suit one process
+        self._queued = 0.0  # seconds, roughly, for which teams have waited for the GIL
 
     def gradients(
         self,
@@ -80,8 +81,8 @@ class Shards:
     ) -> tuple[Array, Array]:
         """The loss a token and the gradient's norm, or the share of the sequences in `part`."""
         tasks = self._tasks(batch, *(part or (0, len(batch))), key, progress)
-        if len(tasks) > TEAMS_IN_A_PROCESS and trace is None:
-            losses, others = self._crowded(tasks)
+        if len(tasks) > 1 and trace is None:
+            losses, others = self._side_by_side(tasks)
         else:
             losses, others = self._in_threads(tasks, trace)
         return sum(losses), self._add_up(others)
@@ -101,7 +102,7 @@ class Shards:
     def _teams(self, sequences: int, tokens: int) -> int:
         """The number with which the busiest team should end first, by Amdahl's law."""
         width = self.model.config.width
-        unsplit = min(24 / width, 0.5)  # roughly, the share of the time outside the large ops
+        unsplit = min(40 / width, 0.7)  # roughly, the share of the time that a team cannot split
 
         def duration(teams: int) -> float:
             threads = self.workers.threads // teams
@@ -141,12 +142,14 @@ class Shards:
         return self.workers.map(work, range(len(tasks))), others[: len(tasks) - 1]
 
     def _in_processes(self, processes: Processes, tasks: list[Task]) -> tuple[list[Array], Array]:
+        weights = self.model.weights.flat
+        self._in_spans(lambda span: np.copyto(processes.weights[span], weights[span]), len(weights))
         team = self.workers.team(tasks[0].threads)
         with processes.working(tasks[1:]) as losses, team, np.errstate(all="ignore"):
             own = tasks[0](self.model, self.objective, self.grads)
         return [own, *losses], processes.grads[: len(tasks) - 1]
 
-    def _crowded(self, tasks: list[Task]) -> tuple[list[Array], Array]:
+    def _side_by_side(self, tasks: list[Task]) -> tuple[list[Array], Array]:
         """In threads until the processes have started and proved right, and again if one fails."""
         start, processes = time.perf_counter(), self.processes
         try:
@@ -158,15 +161,15 @@ class Shards:
         except WorkerLost as cause:
             notice(f"training goes on in threads, which is slower, because {cause}")
         result = self._in_threads(tasks)
-        self._crowded_seconds += time.perf_counter() - start
-        if processes is None and self._portable and self._crowded_seconds >= PATIENCE:
+        self._queued += (time.perf_counter() - start) * (1 if len(tasks) > 2 else 0.1)
+        if processes is None and self._queued >= PATIENCE and self._portable:
             self.processes = Processes(self._portable, self.model, self._most_teams - 1)
             self.workers.at_exit(self.processes.close)
         return result
 
     def warm_up(self, batch: Batch) -> None:
         """Be ready for batches like this one, so that a benchmark times what a long run does."""
-        self._crowded_seconds = PATIENCE
+        self._queued = PATIENCE
         for _ in range(3):  # the processes are made, are started, and prove right
             self.gradients(batch, 0)
             if self.processes is None:
@@ -176,13 +179,17 @@ class Shards:
     def _add_up(self, others: Array) -> Array:
         """Add the other teams' gradients to the first's, and return the norm."""
         flat = self.grads.flat
-        parts = max(1, min(self.workers.threads, len(flat) * (1 + len(others)) // SHARD_VALUES))
 
-        def add(part: int) -> Array:
-            span = slice(len(flat) * part // parts, len(flat) * (part + 1) // parts)
+        def add(span: slice) -> Array:
             total = flat[span]
             if len(others):
                 total += others[0, span] if len(others) == 1 else others[:, span].sum(axis=0)
             return sum_of_squares(total)
 
-        return array_module(flat).sqrt(sum(self.workers.map(add, range(parts))))
+        return array_module(flat).sqrt(sum(self._in_spans(add, len(flat))))
+
+    def _in_spans(self, function: Callable[[slice], Any], size: int) -> list[Any]:
+        """Share out a pass over that many numbers."""
+        parts = max(1, min(self.workers.threads, size // SHARD_VALUES))
+        spans = [slice(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
+        return self.workers.map(function, spans)

@@ -53,7 +53,9 @@ def test_a_product_in_blas_equals_its_op(name, chooser):
     assert check.passed, str(check)
 
 
-@pytest.mark.parametrize("shape", [(2200, 20, 300), (50, 600, 530), (5, 300, 1030), (2, 304, 528)])
+@pytest.mark.parametrize(
+    "shape", [(2200, 20, 300), (50, 600, 530), (5, 300, 1030), (2, 304, 528), (22, 70, 40)]
+)
 def test_products_past_one_block(shape):
     (n, i, o), rng = shape, np.random.default_rng(0)
     x, weight, dy = (rng.integers(-3, 4, s).astype(np.float32) for s in [(n, i), (i, o), (n, o)])

@@ -14,6 +14,7 @@ from .simd import (
     along_row,
     counted,
     multiply_add,
+    neighbours,
     primitive,
     shuffle,
 )
@@ -39,20 +40,10 @@ def _products(builder: Any, x: Matrix, own: list[Any], table: Matrix, lines: lis
     sums = [builder.load(total) for row in totals for total in row]
     sums += [zero] * (-len(sums) % LANES)
     for level in range(LANES.bit_length() - 1):  # adding neighbours packs two registers in one
-        halves = [_neighbours(level, odd) for odd in (0, 1)]
+        halves = [neighbours(level, odd) for odd in (0, 1)]
         pairs = zip(sums[::2], sums[1::2], strict=True)
         sums = [builder.fadd(*(shuffle(builder, a, b, h) for h in halves)) for a, b in pairs]
     return sums
-
-
-def _neighbours(level: int, odd: int) -> list[int]:
-    """The even or odd lanes of two registers, in an order that is one instruction everywhere.
-
-    The first two levels stay within groups of four lanes. The later ones move whole groups.
-    """
-    if level < 2:
-        return [g + odd + lane for g in range(0, LANES, 4) for lane in (0, 2, LANES, LANES + 2)]
-    return [g + lane for g in range(4 * odd, 2 * LANES, 8) for lane in range(4)]
 
 
 @primitive(VECTOR)

@@ -56,6 +56,16 @@ def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(a, b, _INTS(lanes))
 
 
+def neighbours(level: int, odd: int) -> list[int]:
+    """The even or odd lanes of two registers, in an order that is one instruction everywhere.
+
+    The first two levels stay within groups of four lanes. The later ones move whole groups.
+    """
+    if level < 2:
+        return [g + odd + lane for g in range(0, LANES, 4) for lane in (0, 2, LANES, LANES + 2)]
+    return [g + lane for g in range(4 * odd, 2 * LANES, 8) for lane in range(4)]
+
+
 def least(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.icmp_signed("<", a, b), a, b)
 
