@@ -86,8 +86,8 @@ def _send(file: Any, message: Any) -> None:
 class Processes:
     """Up to `most` workers. Each is started, in the background, when it is first asked for.
 
-    `pickled` is `portable((model, objective))`. The workers read `weights`, and worker i fills row i
-    of `grads`.
+    `pickled` is `portable((model, objective))`. The workers read `weights`, and worker i fills
+    row i of `grads`.
     """
 
     def __init__(self, pickled: bytes, model: Layer, most: int) -> None:
