@@ -7,7 +7,21 @@ from typer import Argument, Option
 
 import minitrans
 
-from .options import Columns, Device, Encoding, Files, Out, Seed, Set, Threads, gather
+from ..errors import InputError
+from .options import (
+    Columns,
+    Device,
+    Encoding,
+    Files,
+    Header,
+    Out,
+    OwnModel,
+    Seed,
+    Set,
+    Threads,
+    gather,
+    own_model,
+)
 
 Kind = Annotated[str | None, Option(metavar="KIND", help="chars, bytes, words or bpe.")]
 Minutes = Annotated[float | None, Option(help="Training time. The schedule fits itself to it.")]
@@ -17,8 +31,11 @@ Arch = Annotated[str | None, Option(metavar="transformer|bytenet|nat|rnn", help=
 def train(
     data: Files,
     out: Out,
-    task: Annotated[str | None, Option(metavar="translate|lm", help="Pairs or plain text.")] = None,
+    task: Annotated[
+        str | None, Option(metavar="translate|lm|lines", help="Pairs, running text, or a list.")
+    ] = None,
     arch: Arch = None,
+    model: OwnModel = None,
     recipe: Annotated[
         str | None, Option(metavar="NAME|FILE", help="A preset or TOML file.")
     ] = None,
@@ -31,7 +48,8 @@ def train(
     teacher: Annotated[Path | None, Option(metavar="RUN", help="Learn its translations.")] = None,
     valid: Annotated[list[Path] | None, Option(help="Validation data; twice if aligned.")] = None,
     columns: Columns = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
+    header: Header = None,
     source_tokens: Kind = None,
     target_tokens: Kind = None,
     device: Device = "cpu",
@@ -39,27 +57,34 @@ def train(
 ) -> None:
     """Train a model. What you do not set is chosen to suit the data and the time."""
     from ..runs.settings import Settings
+    from ..training.ranks import own_rank
 
     named = {"task": task, "arch": arch, "minutes": minutes, "steps": steps, "seed": seed}
     settings = gather(
         assignments, **named, source_tokens=source_tokens, target_tokens=target_tokens
     )
-    Settings.from_flat(settings)  # so that --set cannot name one of the arguments below
+    kind = own_model(model)
+    if "model" in settings:
+        raise InputError("model is no setting: pass --model FILE.py:Class, or --arch")
+    Settings.from_flat(settings | {"model": kind})  # --set must not name an argument below
     minitrans.train(
         data,
         out,
-        valid=valid,
+        model=kind,
+        valid=valid or None,
         recipe=recipe,
         resume=resume,
         init=init,
         teacher=teacher,
         columns=columns,
         encoding=encoding,
+        header=header,
         device=device,
         threads=threads,
         **settings,
     )
-    print(out)
+    if own_rank() == 0:
+        print(out)
 
 
 def demo(

@@ -1,15 +1,15 @@
 """Commands that run a model."""
 
+import math
 import sys
-from contextlib import nullcontext
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-import minitrans
-
+from ..errors import InputError
 from .options import (
     BatchSize,
     Beam,
@@ -17,13 +17,15 @@ from .options import (
     Device,
     Encoding,
     Files,
+    Header,
     Json,
+    OwnModel,
     RunPath,
     Seed,
     Set,
     Threads,
     gather,
-    print_fields,
+    load_run,
     print_json,
 )
 
@@ -40,9 +42,11 @@ def _search(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
 
 def translate(
     run: RunPath,
-    file: Annotated[Path | None, Argument(help="Default: standard input.")] = None,
+    file: Annotated[
+        Path | None, Argument(help="Lines or a table. Default: standard input.")
+    ] = None,
     beam: Beam = None,
-    batch_size: BatchSize = 128,
+    batch_size: BatchSize = None,
     n_best: Annotated[int | None, Option(help="Print line, score and text for the n best.")] = None,
     length_penalty: Annotated[float | None, Option(help="Higher favours longer output.")] = None,
     temperature: Temperature = None,
@@ -50,88 +54,144 @@ def translate(
     top_p: TopP = None,
     seed: Seed = None,
     prefix: Annotated[str | None, Option(help="Every translation starts with this.")] = None,
+    probability: Annotated[
+        bool | None,
+        Option("--probability/--no-probability", help="After each label. Default: at a terminal."),
+    ] = None,
     assignments: Set = None,
-    encoding: Encoding = "utf-8",
+    columns: Annotated[
+        str | None, Option(metavar="A", help="A table's source column. Default: the run's.")
+    ] = None,
+    encoding: Encoding = None,
+    header: Header = None,
+    model: OwnModel = None,
     device: Device = "cpu",
     threads: Threads = None,
 ) -> None:
-    """Translate lines: one line out for each line in."""
-    from ..text.lines import stream_lines
+    """Translate lines, or a table's sources: one line out for each line in."""
+    from ..text.data import stream_sources
 
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     options = _search(
         assignments, beam=beam, n_best=n_best, length_penalty=length_penalty, **sampling
     )
-    trained, number, refused = minitrans.load(run, device, threads), 0, False
-    with file.open("rb") if file and str(file) != "-" else nullcontext(sys.stdin.buffer) as source:
-        groups = stream_lines(source, str(file or "standard input"), encoding)
-        for results in trained.stream(groups, prefix, batch_size=batch_size, **options):
-            for result in results:
-                number += 1
-                if isinstance(result, Exception):
-                    refused = True
-                    print(f"error: {result}", file=sys.stderr)
-                    print()
-                elif "n_best" in options:
-                    print("\n".join(f"{number}\t{t.score:.4f}\t{t.text}" for t in result))
-                else:
-                    print(result[0].text)
-            sys.stdout.flush()
+    options |= gather(None, batch_size=batch_size)
+    trained, number, refused = load_run(run, model, device, threads), 0, False
+    if probability and not trained.labels:
+        raise InputError("--probability needs a model of labels; --n-best 1 prints scores")
+    if probability is None:
+        probability = bool(trained.labels) and sys.stdout.isatty()
+
+    def shown(output: Any) -> str:
+        return output.text + f"\t{output.probability:.4f}" * bool(probability and output.text)  # type: ignore[no-any-return]
+
+    like = trained.usage.reading
+    groups = stream_sources(file or "-", columns, encoding, header=header, like=like)
+    for results in trained.stream(groups, prefix, **options):
+        for result in results:
+            number += 1
+            if isinstance(result, Exception):
+                refused = True
+                print(f"error: {result}", file=sys.stderr)
+                print()
+            elif "n_best" in options:
+                print("\n".join(f"{number}\t{t.score:.4f}\t{shown(t)}" for t in result))
+            else:
+                print(shown(result[0]))
+        sys.stdout.flush()
     raise Exit(refused)
 
 
 def generate(
     run: RunPath,
     prompt: Annotated[str, Option(help="The text to go on from.")] = "",
-    max_tokens: Annotated[int, Option(help="How many tokens to write.")] = 200,
+    max_tokens: Annotated[int | None, Option(help="The most tokens to write.")] = None,
+    samples: Annotated[int, Option(help="How many texts or items to write.", min=1)] = 1,
+    stop: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="End before this; \\n is a line break.")
+    ] = None,
     temperature: Temperature = None,
     top_k: TopK = None,
     top_p: TopP = None,
     beam: Beam = None,
     seed: Seed = None,
     assignments: Set = None,
+    model: OwnModel = None,
     device: Device = "cpu",
     threads: Threads = None,
 ) -> None:
     """Continue a prompt with a language model."""
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     options = _search(assignments, beam=beam, **sampling)
-    print(prompt + minitrans.load(run, device, threads).generate(prompt, max_tokens, **options))
+    stops = [text.replace("\\n", "\n") for text in stop or []]
+    options |= gather(None, max_tokens=max_tokens, stop=stops)
+    trained = load_run(run, model, device, threads)
+    one_line_each = trained.settings.text.task == "lines" or "\n" in stops
+    if one_line_each or not sys.stdout.isatty() or options.get("beam", 1) > 1:
+        texts = trained.generate(prompt, samples=samples, **options)
+        print(*(prompt + text for text in texts), sep="\n" if one_line_each else "\n\n")
+        return
+    for sample in range(samples):
+        pieces = trained.generating(prompt, sample=sample, **options)
+        for piece in chain(["\n" * bool(sample) + prompt + next(pieces, "")], pieces, "\n"):
+            print(piece, end="", flush=True)
 
 
 def evaluate(
     run: RunPath,
     data: Files,
     beam: Beam = None,
-    batch_size: BatchSize = 128,
+    batch_size: BatchSize = None,
     bleu_tokenizer: Annotated[
         str | None, Option(help="sacreBLEU's: 13a, zh, intl, char, or none for tokenised text.")
     ] = None,
+    predictions: Annotated[
+        Path | None, Option(metavar="FILE.tsv", help="Write each output, and show the confusions.")
+    ] = None,
     assignments: Set = None,
     columns: Columns = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
+    header: Header = None,
     as_json: Json = False,
+    model: OwnModel = None,
     device: Device = "cpu",
     threads: Threads = None,
 ) -> None:
-    """Measure the loss, BLEU, chrF and error rates on held-out data."""
-    options = _search(assignments, beam=beam) | {"batch_size": batch_size}
-    trained = minitrans.load(run, device, threads)
-    result = asdict(trained.evaluate(data, columns, encoding, bleu_tokenizer, **options))
-    (print_json if as_json else print_fields)(result)
+    """Measure the loss and the outputs on held-out data, with 95% intervals."""
+    options = _search(assignments, beam=beam) | gather(None, batch_size=batch_size)
+    result = load_run(run, model, device, threads).evaluate(
+        data, columns, encoding, bleu_tokenizer, header=header, predictions=predictions, **options
+    )
+    fields = asdict(result) | {"confusions": [found._asdict() for found in result.confusions]}
+    if as_json:
+        return print_json(fields)
+    for name, value in fields.items():
+        if name in result.intervals:
+            low, high = result.intervals[name]
+            print(f"{name:16}{value:<10.4f}({low:.4f} to {high:.4f})")
+        elif value and name not in ("intervals", "confusions"):
+            print(f"{name:16}{value:.4f}" if isinstance(value, float) else f"{name:16}{value}")
+    if predictions and result.confusions:
+        print("\nThe commonest confusions, from reference to output:")
+        for reference, output, count in result.confusions:
+            print(f"{count:8,}  {reference!r} -> {output!r}")
 
 
 def score(
     run: RunPath,
     data: Files,
     columns: Columns = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
+    header: Header = None,
+    model: OwnModel = None,
     device: Device = "cpu",
     threads: Threads = None,
 ) -> None:
-    """Print log P(target | source) for each given pair."""
-    for value in minitrans.load(run, device, threads).score(data, columns, encoding):
-        print(f"{value:.4f}")
+    """Print log P(target | source) of each pair, or a language model's log P of each line."""
+    for value in load_run(run, model, device, threads).score(
+        data, columns, encoding, header=header
+    ):
+        print("" if math.isnan(value) else f"{value:.4f}")
 
 
 COMMANDS = [translate, generate, evaluate, score]

@@ -7,18 +7,22 @@ from ..errors import InputError
 from ..models import ARCHITECTURES, ByteNet
 from .settings import Settings
 
-_PAIRS = (
-    "source_tokens shared_vocab max_length cap_ratio cap_extra encoder_layers unfold_ratio "
-    "unfold_extra wiring copy attention coverage guided_attention coverage_loss objective select_by"
+_ENCODER = (
+    "source_tokens shared_vocab cap_ratio encoder_layers unfold_ratio unfold_extra wiring copy "
+    "attention coverage guided_attention coverage_loss objective"
 )
 _ALIGNING = "copy guided_attention coverage_loss"
 
 
-def refuse_nonsense(settings: Settings, given: Mapping[str, Any]) -> None:
-    """A setting that the user changed and that would have no effect is an error, too."""
+def refuse_nonsense(settings: Settings, given: Mapping[str, Any], prompted: bool = False) -> None:
+    """A setting that the user changed and that would have no effect is an error, too.
+
+    A language model that learns pairs is `prompted`.
+    """
     text, model, train = settings.text, settings.model, settings.train
     kind = model.architecture
-    lm = text.task == "lm"
+    lm = text.task != "translate"
+    running = text.task == "lm" and not prompted
     limit = model.position_limit
     parallel = not kind.stepwise
     on_metric = train.objective != "likelihood"
@@ -26,22 +30,26 @@ def refuse_nonsense(settings: Settings, given: Mapping[str, Any]) -> None:
     every = [name for other in ARCHITECTURES.values() for name in other.Settings.names()]
     others = [name for name in every if name not in kind.Settings.names()]
     meaningless = [  # settings, whether they are meaningless, and the setting that makes them so
-        (_PAIRS, lm, "task"),
-        ("context", not lm, "task"),
+        (_ENCODER, lm, "task"),
+        ("cap_extra labels", lm and not prompted, "task"),
+        ("select_by", lm and not prompted and train.select_by != "last", "task"),
+        ("max_length", running, "task"),
+        ("context", text.task != "lm", "task"),
+        ("freeze", train.lora, "lora"),
         (" ".join(others), not model.own, "arch"),
         ("wiring", "heads" in others and not model.own, "arch"),
         (_ALIGNING, issubclass(kind, ByteNet), "arch"),
         (f"copy coverage_loss {stepwise}", parallel, "arch"),
         ("block kernel max_dilation", parallel and model.nat_encoder != "bytenet", "nat_encoder"),
         ("wiring", parallel and model.nat_encoder == "bytenet", "nat_encoder"),
-        ("rotary_base", given.get("positions", "rotary") != "rotary", "positions"),
+        ("rotary_base", "positions" in given and model.positions != "rotary", "positions"),
         ("norm_eps", model.norm == "none", "norm"),
         ("glancing", model.nat_method == "mask_predict", "nat_method"),
         ("label_smoothing", parallel and model.nat_method == "ctc", "nat_method"),
         (f"coverage {_ALIGNING}", model.attention == "none", "attention"),
         ("multi_view", model.wiring == "last", "wiring"),
         ("label_smoothing", model.copy, "copy"),
-        ("hide_words", not model.copy, "copy"),
+        ("hide_words stems", not model.copy, "copy"),
         ("accumulate", model.norm.startswith("power"), "norm"),
         ("guided_spread", not train.guided_attention, "guided_attention"),
         ("sampling_schedule sampling_rounds", not train.scheduled_sampling, "scheduled_sampling"),
@@ -63,7 +71,7 @@ def refuse_nonsense(settings: Settings, given: Mapping[str, Any]) -> None:
                     f"{name}={given[name]} has no meaning with {cause}={values[cause]}"
                 )
 
-    longest, length = (text.context, "context") if lm else (text.max_length + 1, "max_length")
+    longest, length = (text.context, "context") if running else (text.max_length + 1, "max_length")
     copyable = (
         text.source_tokens == text.target_tokens in ("bare_words", "chars") and text.shared_vocab
     )

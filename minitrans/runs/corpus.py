@@ -1,29 +1,29 @@
-"""The training data: read, tokenised, split, and measured."""
+"""The training data of a language model: read, tokenised, split, and measured."""
 
 import hashlib
-import math
 import unicodedata
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import chain
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from ..backend import Ids, to_host
+from ..backend import Ids
 from ..errors import InputError
-from ..ops.contract import require
-from ..text.batching import Examples, PairExamples, TextExamples
+from ..text.batching import Examples, TextExamples
 from ..text.codec import Codec
-from ..text.corpus import alphabet, chunks
-from ..text.fitting import fit_tokenizer, suggest_kind
+from ..text.corpus import chunks
+from ..text.data import Text
+from ..text.fitting import fit_codec, grow_codec
+from ..text.reading import Reading, Rows
+from ..text.tokenizers import OWN_KINDS, UNKNOWN
+from ..text.unknown import Unknown
 from .settings import Settings
-from .trained import Trained
 
-Pairs = list[tuple[str, str]]
-FEWEST_TO_SPLIT = 100  # distinct sources, or tokens of text over 10
+ENOUGH_TO_RANK = 30  # held-out sources or items. Fewer cannot tell two models apart
+ENOUGH_TOKENS_TO_RANK = 300  # the same, for running text
+_NONE_HELD_OUT = "too few to hold any out, so they validate too"
 
 
 @dataclass(frozen=True)
@@ -31,160 +31,166 @@ class Corpus:
     train: Examples
     valid: Examples
     notes: list[str]  # for the user, before training starts
-    fitted: dict[str, Any] = field(default_factory=dict)  # settings that follow from the lengths
-    valid_pairs: Pairs = field(default_factory=list)
+    fitted: dict[str, Any] = field(default_factory=dict)  # settings that follow from the data
+    valid_pairs: list[tuple[str, str]] = field(default_factory=list)
+    labels: tuple[str, ...] = ()  # the targets, if they are a closed set
+    spelling: float = 0.0  # nats that the validation data's unknown text costs, in all
 
 
-def fingerprint(texts: Iterable[str]) -> str:
+class Raw(Protocol):
+    """Data as it was read: pairs, the items of a list, or running text."""
+
+    reading: Reading
+    fingerprint: str
+
+    def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that suit it, of those that must be known before there are tokens."""
+
+    def codec(self, settings: Settings, start: Codec | None) -> Codec:
+        """New tokenisers or, from another run's, ones that have grown to cover this data."""
+
+    def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus: ...
+
+
+def fingerprint(texts: Iterable[str | Text]) -> str:
     digest = hashlib.sha256()
     for text in texts:
-        for chunk in chunks(text):
+        for chunk in chunks(text) if isinstance(text, str) else text:
             digest.update(chunk.encode("utf-8", "surrogatepass"))
         digest.update(b"\xff")
     return digest.hexdigest()
 
 
-class RawPairs:
-    """With a teacher, training targets become its translations. Validation keeps the true ones."""
+class Split:
+    """Rows in the order of a hash of their keys, so that equal keys are held out together."""
 
-    def __init__(self, pairs: Pairs, valid: Pairs, teacher: Trained | None = None) -> None:
-        rows = (f"{source}\0{target}" for source, target in (*pairs, ("", ""), *valid))
-        taught = [str(zlib.crc32(to_host(teacher.model.weights.flat)))] if teacher else []
-        self.fingerprint = fingerprint(chain(rows, taught))
-        self.pairs, self.read, self.teacher = pairs + valid, len(pairs), teacher
-        self.held = np.arange(len(self.pairs)) >= len(pairs) if valid else _hold_out(pairs)
+    def __init__(self, keys: Iterable[str]) -> None:
+        composed = (unicodedata.normalize("NFC", key) for key in keys)
+        hashes = np.array([zlib.crc32(key.encode("utf-8", "surrogatepass")) for key in composed])
+        distinct, self.ranks = np.unique(hashes, return_inverse=True)
+        self.distinct = len(distinct)
 
-    def _sides(self, pairs: Pairs) -> tuple[list[str], list[str]]:
-        read = pairs[: self.read]
-        return [source for source, _ in read], [target for _, target in read]
+    def held(self, count: int) -> Ids:
+        """(rows,) true for those of the first `count` keys"""
+        if count >= self.distinct:
+            raise InputError(f"hold_out={count} leaves none of the {self.distinct:,} to train on")
+        return self.ranks < count
 
-    def _leaked(self) -> int:
-        trained = {source for source, _ in self.pairs[: self.read]}
-        return sum(source in trained for source, _ in self.pairs[self.read :])
-
-    def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Kinds of token and, for BPE, a size at which most pieces are still seen often."""
-        sources, targets = self._sides(self.pairs)
-        kinds = {
-            "source_tokens": given.get("source_tokens") or suggest_kind(sources),
-            "target_tokens": given.get("target_tokens") or suggest_kind(targets),
-        }
-        if given.get("copy"):
-            kinds = dict.fromkeys(
-                kinds, given.get("source_tokens") or given.get("target_tokens") or "words"
-            )
-        if self.teacher:  # a student grows sure of one answer, so its loss on the truth rises
-            kinds["select_by"] = "token_error"
-        if "bpe" not in kinds.values() or "words" in kinds.values():
-            return kinds
-        size = min(16_000, 100 * round(math.sqrt(sum(map(len, sources + targets))) / 40))
-        return kinds | {"vocab_size": max(size, len(alphabet(sources + targets)) + 300)}
-
-    def fit_codec(self, settings: Settings) -> Codec:
-        c, (sources, targets) = settings.text, self._sides(self.taught)
-        if c.shared_vocab and c.source_tokens == c.target_tokens:
-            both = fit_tokenizer(c.target_tokens, sources + targets, c.vocab_size)
-            return Codec(both, both, settings.model.copy)
-        target = fit_tokenizer(c.target_tokens, targets, c.vocab_size)
-        return Codec(target, fit_tokenizer(c.source_tokens, sources, c.vocab_size))
-
-    @cached_property
-    def taught(self) -> Pairs:
-        if self.teacher is None:
-            return self.pairs
-        sources = list(dict.fromkeys(self.pairs[i][0] for i in np.flatnonzero(~self.held)))
-        found = zip(sources, next(self.teacher.stream([sources])), strict=True)
-        taught = {source: best[0].text for source, best in found if isinstance(best, list)}
-        return [
-            (source, target if held else taught.get(source) or target)
-            for (source, target), held in zip(self.pairs, self.held, strict=True)
-        ]
-
-    def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus:
-        pairs = self.taught
-        (source, target), most = codec.pairs(pairs), settings.text.max_length
-        n, m = source.packing.lengths, target.packing.lengths
-        fits = np.maximum(n, m) - 1 <= most
-        train, valid = np.flatnonzero(fits & ~self.held), np.flatnonzero(fits & self.held)
-        valid_given = len(pairs) > self.read
-        if not len(train) or (valid_given and not len(valid)):
-            part = "validation" if len(train) else "training"
-            raise InputError(f"every {part} pair is over {most:,} tokens: raise max_length")
-        left_out = f"{(~fits).sum():,} left out for being over {most:,} tokens"
-        kind, sides = settings.model.architecture, (source.take(train), target.take(train))
-        fitted = _fit_cap(n[train], m[train]) | kind.fit(settings.model, *sides)
-        shape = {
-            name: value
-            for name, value in (fitted | dict(given)).items()
-            if name in settings.model.names()
-        }
-        roomy = kind.holds(settings.model.changed(**shape), *sides)
-        if not roomy.all():
-            train, left_out = train[roomy], f"{left_out} and {(~roomy).sum():,} for the canvas"
-            require(len(train), "no target fits its canvas: raise canvas_ratio or canvas_extra")
-        validation = (
-            f"{len(valid):,} {'given' if valid_given else 'held out'} for validation"
-            if len(valid)
-            else "too few to hold any out, so they validate too"
-        )
-        notes = [
-            f"First pair: {self.pairs[0][0][:200]!r} -> {self.pairs[0][1][:200]!r}",
-            f"Read {self.read:,} pairs: {len(train):,} kept for training, {validation}, {left_out}",
-        ]
-        if valid_given and (shared := self._leaked()):
-            notes.append(
-                f"{shared:,} validation pairs have a source that training also has, "
-                "which can mislead the choice of the best weights"
-            )
-        valid = valid if len(valid) else train
-        train_examples, valid_examples = (
-            PairExamples(source.take(part), target.take(part), codec.target.start)
-            for part in (train, valid)
-        )
-        return Corpus(train_examples, valid_examples, notes, fitted, [pairs[i] for i in valid])
+    def twentieth(self, fewest: int) -> int:
+        """One key in twenty and up to 1,000, if there are that many keys."""
+        return min(self.distinct // 20, 1000) if self.distinct >= fewest else 0
 
 
-def _hold_out(pairs: Pairs) -> Ids:
-    """One source in twenty, up to 1,000, with all of its pairs, so that none is on both sides."""
-    texts = (unicodedata.normalize("NFC", source) for source, _ in pairs)
-    hashes = np.array([zlib.crc32(text.encode("utf-8", "surrogatepass")) for text in texts])
-    distinct = np.unique(hashes)
-    count = min(len(distinct) // 20, 1000) if len(distinct) >= FEWEST_TO_SPLIT else 0
-    return hashes < distinct[count]
+def within(most: int, lengths: Ids, held: Ids, given: bool, noun: str) -> tuple[Ids, Ids, str]:
+    """The rows to train and to validate on, and the count of those that are too long."""
+    fits = lengths <= most
+    train, valid = np.flatnonzero(fits & ~held), np.flatnonzero(fits & held)
+    if not len(train) or (given and not len(valid)):
+        part = "validation" if len(train) else "training"
+        raise InputError(f"every {part} {noun} is over {most:,} tokens: raise max_length")
+    return train, valid, f"{(~fits).sum():,} left out for being over {most:,} tokens"
 
 
-def _fit_cap(n: Ids, m: Ids) -> dict[str, Any]:
-    """A cap on translations that every training target is within."""
-    ratio = round(1.5 * float(m.sum() / n.sum()), 2)
-    return {"cap_ratio": ratio, "cap_extra": max(0, math.ceil((m - ratio * n).max())) + 5}
+def counted(read: int, noun: str, train: int, valid: int, given: bool) -> str:
+    validation = f"{valid:,} {'given' if given else 'held out'} for validation"
+    kept = f"{train:,} kept for training"
+    return f"Read {read:,} {noun}s: {kept}, {validation if valid else _NONE_HELD_OUT}"
 
 
-class RawText:
-    def __init__(self, text: str, valid: str) -> None:
-        self.text, self.valid, self.fingerprint = text, valid, fingerprint([text, valid])
+def unknown_notes(training: Unknown | None, validation: Unknown | None) -> list[str]:
+    found = {"The training data": training, "The validation data": validation}
+    return [unknown.message(where) for where, unknown in found.items() if unknown]
+
+
+def has_unknown(codec: Codec, *ids: Ids) -> bool:
+    """This is far quicker than finding out which text is unknown."""
+    parts = (some[i : i + 2**24] for some in ids for i in range(0, len(some), 2**24))
+    return codec.target.kind in OWN_KINDS and any(UNKNOWN in part for part in parts)
+
+
+class RawLines:
+    """The items of a list."""
+
+    def __init__(self, items: Rows[str], valid: Sequence[str]) -> None:
+        self.items = items
+        self.valid = valid
+        self.reading = items.reading
+        self.fingerprint = fingerprint([*items, "", *valid])
 
     def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return {"target_tokens": "chars"}
 
-    def fit_codec(self, settings: Settings) -> Codec:
-        c = settings.text
-        return Codec(fit_tokenizer(c.target_tokens, [self.text], c.vocab_size, multiline=True))
+    def codec(self, settings: Settings, start: Codec | None) -> Codec:
+        if start:
+            return grow_codec(start, settings.text, self.items)
+        return fit_codec(settings.text, self.items)
+
+    def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus:
+        """A list that is learnt by heart yields nothing new, so even a short one holds some out."""
+        items, read = [*self.items, *self.valid], len(self.items)
+        held, count = np.arange(len(items)) >= read, 0
+        if not self.valid:
+            split, count = Split(items), settings.train.hold_out  # type: ignore[assignment]
+            if count is None:
+                count = split.twentieth(150) and max(split.twentieth(150), ENOUGH_TO_RANK)
+            held = split.held(count)
+        examples, is_given = codec.lines(items), bool(self.valid)
+        lengths = examples.lines.packing.lengths - 1
+        train, valid, left_out = within(settings.text.max_length, lengths, held, is_given, "item")
+        notes = [
+            f"First item: {items[0][:200]!r}",
+            f"{counted(read, 'item', len(train), len(valid), is_given)}, {left_out}",
+        ]
+        valid, spelling = valid if len(valid) else train, 0.0
+        if has_unknown(codec, examples.lines.ids):
+            unknown = [codec.unknown_targets(items[i] for i in part) for part in (train, valid)]
+            notes += unknown_notes(*unknown)
+            spelling = float(unknown[1].nats.sum())
+        fitted = {"hold_out": count}
+        return Corpus(examples.take(train), examples.take(valid), notes, fitted, spelling=spelling)
+
+
+class RawText:
+    """Running text, which is never held whole: only its ids are."""
+
+    def __init__(self, text: Text, valid: Text | None) -> None:
+        self.text = text
+        self.valid = valid
+        self.reading = text.reading
+        self.fingerprint = fingerprint([text, valid or ""])
+
+    def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {"target_tokens": "chars"}
+
+    def codec(self, settings: Settings, start: Codec | None) -> Codec:
+        if start:
+            return grow_codec(start, settings.text, self.text)
+        return fit_codec(settings.text, self.text)
 
     def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus:
         """Without validation text, the last tenth is held out, up to 200,000 tokens."""
-        train = valid = ids = codec.target.encode(self.text)
-        validation = "too few to hold any out, so they validate too"
+        train = valid = ids = codec.target.encode_long(self.text)
+        count = 0 if self.valid else settings.train.hold_out
+        if count is None:
+            count = min(-(-len(ids) // 10), 200_000) if len(ids) >= 1000 else 0
         if self.valid:
-            valid = codec.target.encode(self.valid)
-            validation = f"{len(valid):,} given for validation"
-        elif len(ids) >= 10 * FEWEST_TO_SPLIT:
-            train, valid = np.split(ids, [max(len(ids) * 9 // 10, len(ids) - 200_000)])
-            validation = f"the last {len(valid):,} held out for validation"
+            valid = codec.target.encode_long(self.valid)
+        elif count:
+            train, valid = ids[:-count], ids[-count:]
         if min(len(train), len(valid)) < 2:
-            raise InputError("a text needs at least two tokens")
+            raise InputError("a text needs at least two tokens, for training and for validation")
+        apart = len(valid) if self.valid else count
         notes = [
-            f"First text: {self.text[:80]!r}",
-            f"Read {len(ids):,} tokens: {len(train):,} kept for training, {validation}",
+            f"First text: {self.text.head[:80]!r}",
+            counted(len(ids), "token", len(train), apart, bool(self.valid)),
         ]
-        context = settings.text.context
-        return Corpus(TextExamples(train, context), TextExamples(valid, context), notes)
+        spelling = 0.0
+        if has_unknown(codec, ids, valid):
+            unknown = codec.unknown_targets(self.text)
+            in_valid = codec.unknown_targets(self.valid) if self.valid else None
+            notes += unknown_notes(unknown, in_valid)
+            found = unknown if in_valid is None else in_valid
+            spelling = found.nats.sum() * np.count_nonzero(valid == UNKNOWN) / max(found.count, 1)
+        train_examples = TextExamples(train, settings.text.context)
+        valid_examples = TextExamples(valid, settings.text.context)
+        return Corpus(train_examples, valid_examples, notes, {"hold_out": count}, spelling=spelling)

@@ -1,29 +1,34 @@
 """How good a model is on held-out data."""
 
+import math
+import os
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from typing import Literal
-
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
 
 from ..backend import Array
-from ..decoding.translate import Translator, accepted, line_limit, too_long
+from ..decoding.translate import Translation
 from ..errors import InputError
 from ..models import Model
 from ..text import metrics
-from ..text.batching import Examples, PairExamples, TextExamples
+from ..text.batching import TextExamples
 from ..text.codec import Codec
-from ..workers import Workers, shard_cuts
-
-Pairs = Sequence[tuple[str, str]]
+from ..text.data import Text
+from ..text.spreadsheet import write_tsv
+from ..text.unknown import Unknown
+from ..workers import Workers
+from .notices import report, report_capped
+from .scoring import Pairs, line_surprises, pair_surprises, surprises
+from .writing import Writer, best_outputs
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`loss` is nats a token without smoothing. Errors are percentages.
+    """`loss` is nats a token without smoothing. Errors, accuracy and F1 are percentages.
 
-    A language model has only the first two.
+    Running text and lists have no outputs to score, and only labels have an accuracy and an F1.
     """
 
     loss: float
@@ -33,75 +38,98 @@ class Evaluation:
     sequence_error: float | None = None
     token_error: float | None = None
     bleu_signature: str | None = None
+    accuracy: float | None = None
+    macro_f1: float | None = None
+    unknown: float = 0.0  # the percentage of the scored characters that the vocabulary lacks
+    capped: int = 0  # outputs that were cut at the cap
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # 95%, by bootstrap
+    confusions: list[metrics.Confusion] = field(default_factory=list)  # the commonest first
 
 
-def surprises(model: Model, examples: Examples, workers: Workers, most: int | None = None) -> Array:
-    """(2, examples): each example's nats and tokens. `most` tokens are an even sample of them."""
-    chosen, lengths = examples.order(None)
-    if most is not None and examples.tokens > most:
-        sample = np.linspace(0, len(chosen) - 1, max(1, len(chosen) * most // examples.tokens))
-        chosen, lengths = chosen[sample.astype(int)], lengths[sample.astype(int)]
-
-    def measure(cut: tuple[int, int]) -> Array:
-        return model.surprise(examples.batch(chosen[cut[0] : cut[1]]))
-
-    nats = workers.map(measure, shard_cuts(lengths, workers.threads, 1024))
-    return np.stack([np.concatenate([np.zeros(0), *nats]), lengths])
-
-
-def pair_examples(model: Model, codec: Codec, pairs: Pairs) -> PairExamples:
-    """Pairs to score, none left out and none cut."""
-    source, target = codec.pairs(pairs)
-    lengths = np.maximum(source.packing.lengths, target.packing.lengths) - 1
-    for i in np.flatnonzero(lengths > line_limit(model)):
-        raise too_long(f"pair {i + 1}", lengths[i], line_limit(model))
-    return PairExamples(source, target, codec.target.start)
-
-
-def _translated(
-    translator: Translator, pairs: Pairs, workers: Workers
-) -> tuple[list[str], list[list[str]]]:
-    """Each distinct source's translation, and all of its references."""
-    references = metrics.group_references(pairs)
-    outputs = [best[0].text for best in accepted(translator(list(references), workers))]
-    return outputs, list(references.values())
-
-
-def translation_scores(
-    translator: Translator, pairs: Pairs, workers: Workers, bleu_tokenizer: str | None = None
-) -> metrics.Scores:
-    outputs, references = _translated(translator, pairs, workers)
-    unit: Literal["words", "chars"] = "words" if translator.codec.in_words else "chars"
-    return metrics.score(outputs, references, tokens=unit, bleu_tokenizer=bleu_tokenizer)
-
-
-def mean_reward(
-    translator: Translator, pairs: Pairs, workers: Workers, reward: Callable[[str, str], float]
-) -> float:
-    """Each translation counts with the reference that rewards it most."""
-    found = zip(*_translated(translator, pairs, workers), strict=True)
-    return float(np.mean([max(reward(text, r) for r in references) for text, references in found]))
+def error_unit(codec: Codec) -> Literal["words", "chars"]:
+    return "words" if codec.in_words else "chars"
 
 
 def evaluate_pairs(
-    translator: Translator, pairs: Pairs, workers: Workers, bleu_tokenizer: str | None = None
+    writer: Writer,
+    pairs: Pairs,
+    workers: Workers,
+    bleu_tokenizer: str | None = None,
+    predictions: str | Path | None = None,
 ) -> Evaluation:
-    model, codec = translator.model, translator.codec
-    nats, tokens = (
-        surprises(model, pair_examples(model, codec, pairs), workers).sum(axis=1).tolist()
+    """A source that comes several times is translated once, and may match any of its targets."""
+    model, codec, labels = writer.model, writer.codec, bool(writer.labels)
+    nats, tokens, unknown = pair_surprises(model, codec, pairs, workers)
+    result = _of_loss(nats, tokens, _characters([target for _, target in pairs]), unknown)
+    references = metrics.group_references(pairs)
+    outputs = best_outputs(writer, list(references), workers)
+    texts = [best.text for best in outputs]
+    answers = list(references.values())
+    unit = error_unit(codec)
+    scores = asdict(
+        metrics.assess(texts, answers, tokens=unit, labels=labels, bleu_tokenizer=bleu_tokenizer)
     )
-    characters = sum(len(unicodedata.normalize("NFC", target)) + 1 for _, target in pairs)
-    scores = translation_scores(translator, pairs, workers, bleu_tokenizer)
-    return Evaluation(nats / tokens, metrics.bits_per_char(nats, characters), **asdict(scores))
+    scores["intervals"] = result.intervals | scores["intervals"]
+    if predictions is not None:
+        _write_predictions(predictions, pairs, dict(zip(references, outputs, strict=True)), labels)
+    capped = sum(best.capped for best in outputs)
+    report_capped(capped)
+    confusions = metrics.confusions(texts, answers, tokens="labels" if labels else unit)
+    return replace(result, **scores, capped=capped, confusions=confusions)
+
+
+def evaluate_lines(
+    model: Model, codec: Codec, lines: Sequence[str], window: int | None, workers: Workers
+) -> Evaluation:
+    nats, tokens, unknown = line_surprises(model, codec, lines, window, workers)
+    return _of_loss(nats, tokens, _characters(lines), unknown)
 
 
 def evaluate_text(
-    model: Model, codec: Codec, text: str, context: int, workers: Workers
+    model: Model, codec: Codec, text: Text, context: int, workers: Workers
 ) -> Evaluation:
     """Every token but the first is predicted once, in windows of `context` that do not overlap."""
-    ids = codec.target.encode(text)
+    ids = codec.target.encode_long(text)
     if len(ids) < 2:
         raise InputError("the text needs at least two tokens to be scored")
-    nats, tokens = surprises(model, TextExamples(ids, context), workers).sum(axis=1).tolist()
-    characters = len(unicodedata.normalize("NFC", text)) - len(codec.target.decode(ids[:1]))
-    return Evaluation(nats / tokens, metrics.bits_per_char(nats, max(characters, 1)))
+    nats, tokens = surprises(model, TextExamples(ids, context), workers)
+    unknown = report(codec.unknown_targets(text), "the text")
+    nats += unknown.nats.sum() * tokens / tokens.sum()
+    characters = sum(len(unicodedata.normalize("NFC", chunk)) for chunk in text)
+    characters -= len(codec.target.decode(ids[:1]))
+    return _of_loss(nats, tokens, max(characters, 1), unknown)
+
+
+def refuse_to_overwrite(predictions: str | Path | None, data: Any) -> None:
+    """The file of predictions must not be one of those that the data came from."""
+    if predictions is not None and os.path.isfile(predictions):
+        for path in data if isinstance(data, list | tuple) else [data]:
+            is_file = isinstance(path, str | os.PathLike) and os.path.isfile(path)
+            if is_file and os.path.samefile(path, predictions):
+                raise InputError(f"{predictions} holds the data: choose another for predictions")
+
+
+def _characters(texts: Sequence[str]) -> int:
+    """The end of each text counts as one."""
+    return sum(len(unicodedata.normalize("NFC", text)) + 1 for text in texts)
+
+
+def _of_loss(nats: Array, tokens: Array, characters: int, unknown: Unknown) -> Evaluation:
+    """From the nats and tokens of each example."""
+    loss = float(nats.sum() / tokens.sum())
+    low, high = metrics.ratio_interval(nats, tokens)
+    to_bits = metrics.bits_per_char(float(tokens.sum()), characters)  # for each nat a token
+    intervals = {"loss": (low, high), "bits_per_char": (low * to_bits, high * to_bits)}
+    return Evaluation(loss, loss * to_bits, unknown=100 * unknown.share, intervals=intervals)
+
+
+def _write_predictions(
+    path: str | Path, pairs: Pairs, outputs: dict[str, Translation], labels: bool
+) -> None:
+    """A row for each pair, in order. A label has its probability, too."""
+    rows: list[list[Any]] = []
+    for source, reference in pairs:
+        best = outputs[unicodedata.normalize("NFC", source)]
+        probability = [round(math.exp(best.score), 6)] * labels
+        rows.append([source, reference, best.text, round(float(best.score), 6), *probability])
+    write_tsv(path, ["source", "reference", "output", "score", *["probability"] * labels], rows)

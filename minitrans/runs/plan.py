@@ -1,26 +1,59 @@
-"""From data and wishes to the settings, tokenisers and first weights of a run."""
+"""From data and wishes to the settings, tokenisers and examples of a run."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..backend import Array
+from ..catalog import config_for
 from ..errors import InputError
 from ..methods.rewards import NAMED
-from ..models import ModelConfig
+from ..ops.contract import require
 from ..text.codec import Codec
-from ..text.config import TextConfig
+from ..text.columns import Columns
+from ..text.data import Data, Text, load_corpus, load_items, load_pairs, load_text_or_pairs
+from ..text.reading import Reading
 from .compatibility import refuse_nonsense
-from .corpus import Corpus, RawPairs, RawText
+from .corpus import Corpus, Raw, RawLines, RawText
 from .defaults import choose_settings
-from .folder import RunFolder
+from .folder import RunFolder, Usage
+from .pairs import RawPairs
 from .settings import Settings
 from .trained import Trained
+from .validation import suited_metric
 
 # Settings that may differ from those of the run whose weights a new run starts from.
-_FREE = {"dropout", "glancing", "context", "max_length", "cap_ratio", "cap_extra"}
+_FREE = {"dropout", "token_dropout", "glancing", "context", "max_length", "labels"}
+_CAP = "cap_ratio", "cap_extra"
 
-Reader = Callable[[bool], RawPairs | RawText]  # is told whether the task is a language model
+
+@dataclass(frozen=True)
+class Dataset:
+    """The data as the user gave it, and what she said about reading it."""
+
+    data: Data
+    valid: Data | None
+    columns: Columns | None
+    encoding: str | None
+    header: bool | None
+    teacher: Trained | None
+
+    def read(self, task: str | None, like: Reading | None, raw: bool = False) -> Raw:
+        """Without a task, a table of pairs is pairs and anything else is running text."""
+        how: dict[str, Any] = {"columns": self.columns, "encoding": self.encoding}
+        how |= {"header": self.header, "like": like}
+        found: Any
+        if task == "lm":
+            found = load_corpus(self.data, raw=raw, **how)
+        else:
+            loaders: Any = {"translate": load_pairs, "lines": load_items, None: load_text_or_pairs}
+            found = loaders[task](self.data, **how)
+        is_pairs = task != "lines" and not isinstance(found, Text)
+        require(is_pairs or not self.teacher, "a teacher needs task=translate")
+        loader: Any = load_pairs if is_pairs else load_items if task == "lines" else load_corpus
+        valid: Any = None if self.valid is None else loader(self.valid, like=found.reading)
+        if is_pairs:
+            return RawPairs(found, valid or [], self.teacher)
+        return RawLines(found, valid or []) if task == "lines" else RawText(found, valid)
 
 
 @dataclass(frozen=True)
@@ -29,61 +62,99 @@ class Plan:
     codec: Codec
     corpus: Corpus
     fingerprint: str
+    usage: Usage
     resumes: bool = False
-    weights: Array = None  # to start from, if not random ones
-
-
-def inherited(start: Trained, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that come with another run's weights and tokenisers."""
-    fields = {*ModelConfig.names(), *TextConfig.names()} - _FREE
-    fixed = {name: value for name, value in start.settings.flat().items() if name in fields}
-    _refuse_changes(fixed, given, f"the run in {start.folder.path}")
-    context = {"context": min(start.settings.text.context, 256)}
-    return context | fixed
+    start: Trained | None = None  # the run whose weights this one starts from
 
 
 def plan_new(
-    read: Reader,
-    given: Mapping[str, Any],
-    start: Trained | None,
-    device: str,
-    threads: int,
+    dataset: Dataset, given: Mapping[str, Any], start: Trained | None, device: str, threads: int
 ) -> Plan:
-    raw = read(given.get("task", start and start.settings.text.task) == "lm")
-    wanted = (inherited(start, given) if start else raw.suggested(given)) | dict(given)
+    require(start or not given.get("lora"), "lora tunes a trained model: name one with --init")
+    task = given.get("task", (start.settings if start else Settings()).text.task)
+    if start and start.settings.text.task == "lm" and "task" not in given:
+        task = None
+    raw = dataset.read(task, start.usage.reading if start else None, raw="task" in given)
+    prompted = isinstance(raw, RawPairs) and start is not None and start.codec.source is None
+    given = {name: value for name, value in given.items() if name != "task" or not prompted}
+    wanted = _wanted(raw, given, start)
+    asked = Settings.from_flat(wanted)
+    refuse_nonsense(asked, given, prompted)
+    codec = raw.codec(asked, start.codec if start else None)
+    corpus = raw.encode(codec, asked, wanted)
+    if start:
+        corpus = _continued(corpus, start, asked)
+    wanted = {"select_by": suited_metric(asked, corpus, codec)} | wanted
+    settings = choose_settings(wanted, corpus, codec, device, threads, start is not None)
+    refuse_nonsense(settings, given, prompted)
+    usage = Usage(raw.reading, corpus.labels, prompted)
+    return Plan(settings, codec, corpus, raw.fingerprint, usage, start=start)
+
+
+def _wanted(raw: Raw, given: Mapping[str, Any], start: Trained | None) -> dict[str, Any]:
+    """The settings that the user, her class, the starting run and the raw data decide."""
+    declared = config_for(given.get("model")).declared
+    if start:
+        wanted = declared | _inherited(start, given) | dict(given)
+    else:
+        wanted = raw.suggested(declared | dict(given)) | declared | dict(given)
+    if isinstance(raw, RawPairs):
+        wanted = {"hold_out": raw.hold_out()} | wanted
     if wanted.get("copy"):  # a word must be the same token with and without its punctuation
         sides = ("source_tokens", "target_tokens")
         wanted |= {side: "bare_words" for side in sides if wanted.get(side) == "words"}
     asked = Settings.from_flat(wanted)
-    refuse_nonsense(asked, given)
     if limit := asked.model.position_limit:
         wanted = {"max_length": min(limit - 1, asked.text.max_length)} | wanted
         wanted = {"context": min(limit, asked.text.context)} | wanted
-    asked = Settings.from_flat(wanted)
-    codec = start.codec if start else raw.fit_codec(asked)
-    corpus = raw.encode(codec, asked, wanted)
-    settings = choose_settings(wanted, corpus, codec, device, threads, start is not None)
-    refuse_nonsense(settings, given)
-    return Plan(
-        settings, codec, corpus, raw.fingerprint, weights=start and start.model.weights.flat
-    )
+    return wanted
 
 
-def plan_resumed(read: Reader, given: Mapping[str, Any], folder: RunFolder) -> Plan:
+def _inherited(start: Trained, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that come with another run's weights and tokenisers."""
+    text = start.settings.text
+    fixed = text.values() | start.settings.model.values()
+    fixed = {name: value for name, value in fixed.items() if name not in (*_FREE, *_CAP)}
+    if text.task == "lm" and given.get("task") == "lines":
+        del fixed["task"]
+    _refuse_changes(fixed, given, f"the run in {start.folder.path}")
+    return {"context": min(text.context, 256)} | fixed
+
+
+def _continued(corpus: Corpus, start: Trained, asked: Settings) -> Corpus:
+    """A model that is tuned can still write what it could: as long a text, and its old labels."""
+    fitted, labels = dict(corpus.fitted), corpus.labels
+    if not (corpus.valid_pairs and (start.codec.source or start.usage.prompted)):
+        return corpus
+    for name in _CAP:
+        fitted[name] = max(fitted[name], getattr(start.settings.text, name))
+    old = set(start.usage.labels)
+    targets = {target for _, target in corpus.valid_pairs}
+    if asked.text.labels is not False and (old & set(labels) or (old and targets <= old)):
+        labels = tuple(sorted(old | set(labels)))
+    return replace(corpus, fitted=fitted, labels=labels)
+
+
+def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) -> Plan:
     """Only the length of the run may change."""
-    manifest = folder.manifest()
-    raw = read(manifest.settings.text.task == "lm")
+    manifest = folder.manifest(given.get("model") if folder.has_own_model() else None)
+    usage, settings = manifest.usage, manifest.settings
+    task = "translate" if usage.prompted else settings.text.task
+    raw = dataset.read(task, usage.reading, raw=usage.reading is None)
     if manifest.data != raw.fingerprint:
         raise InputError(f"the run in {folder.path} was trained on other data; use another --out")
-    saved = manifest.settings.flat()
+    given = {name: value for name, value in given.items() if (name, value) != ("task", task)}
     if "steps" in given or "minutes" in given:
-        saved |= {"steps": given.get("steps"), "minutes": given.get("minutes")}
+        settings = settings.changed(steps=given.get("steps"), minutes=given.get("minutes"))
+    saved = settings.flat()
     _refuse_changes(saved, given, f"the run in {folder.path}")
     if saved["reward"] not in NAMED and "reward" not in given:  # a folder never names code to run
         raise InputError(f"give reward={saved['reward']} again to go on with this run")
-    settings, codec = Settings.from_flat(saved), folder.codec(manifest)
-    refuse_nonsense(settings, given)
-    return Plan(settings, codec, raw.encode(codec, settings, saved), raw.fingerprint, True)
+    refuse_nonsense(settings, given, usage.prompted)
+    codec = folder.codec(manifest)
+    corpus = replace(raw.encode(codec, settings, saved), labels=usage.labels)
+    usage = replace(usage, reading=usage.reading or raw.reading)
+    return Plan(settings, codec, corpus, raw.fingerprint, usage, resumes=True)
 
 
 def _refuse_changes(saved: Mapping[str, Any], given: Mapping[str, Any], where: str) -> None:

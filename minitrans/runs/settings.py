@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..catalog import ModelConfig
+from ..catalog import ModelConfig, config_for
 from ..config import Config, refuse_unknown
 from ..errors import InputError
 from ..text.config import TextConfig
@@ -14,9 +14,6 @@ from ..text.lines import read_text
 from ..training.config import TrainConfig
 
 RECIPES = Path(__file__).parents[1] / "recipes"
-
-
-GROUPS: dict[str, type[Config]] = {"text": TextConfig, "model": ModelConfig, "train": TrainConfig}
 
 
 @dataclass(frozen=True)
@@ -27,15 +24,24 @@ class Settings:
 
     @classmethod
     def from_flat(cls, values: Mapping[str, Any]) -> "Settings":
-        refuse_unknown(values, [name for kind in GROUPS.values() for name in kind.names()])
-        groups: dict[str, Any] = {
-            group: kind.read({k: v for k, v in values.items() if k in kind.names()})
-            for group, kind in GROUPS.items()
-        }
-        return cls(**groups)
+        """The user's class of model, if there is one, comes under "model"."""
+        values = dict(values)
+        kinds: list[type[Config]] = [TextConfig, config_for(values.pop("model", None)), TrainConfig]
+        names = [name for kind in kinds for name in kind.names()]
+        for name in set(kinds[1].names()) & {*TextConfig.names(), *TrainConfig.names()}:
+            raise InputError(f"minitrans has a setting {name}: give your model's another name")
+        refuse_unknown(values, names)
+        groups: list[Any] = [
+            kind.read({name: values[name] for name in kind.names() if name in values})
+            for kind in kinds
+        ]
+        return cls(*groups)
 
     def flat(self) -> dict[str, Any]:
         return {**self.text.values(), **self.model.values(), **self.train.values()}
+
+    def changed(self, **changes: Any) -> "Settings":
+        return self.from_flat(self.flat() | {"model": self.model.own} | changes)
 
 
 def read_recipe(recipe: str | Path) -> dict[str, Any]:

@@ -1,29 +1,33 @@
 """A trained model with its tokenisers: text in, text out."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 
 from ..backend import aligned_empty, load_device
-from ..decoding import Rules, Search, decode
-from ..decoding.translate import Translation, Translator, accepted
+from ..decoding.generate import Generator, Stop
+from ..decoding.translate import Translation, accepted
 from ..errors import InputError
-from ..limits import MAX_BEAM_TOKENS, MAX_GENERATED_TOKENS
-from ..models import NAT, Model, Vocabulary, build_model
-from ..ops.dropout import mix_keys
+from ..methods.lora import add_lora, merge_lora
+from ..models import Model, Vocabulary, build_model
+from ..ops.contract import require
 from ..packing import Batch, Sequences
 from ..text.codec import Codec
-from ..text.data import Data, load_pairs, load_text
+from ..text.columns import Columns
+from ..text.data import Data, as_sources, load_corpus, load_items, load_pairs
 from ..training.store import MODEL
 from ..workers import Workers
-from . import evaluation
-from .folder import RunFolder
+from . import evaluation, scoring
+from .folder import RunFolder, Usage
+from .notices import Tally, report, report_capped, unknown_in_sources
 from .settings import Settings
+from .writing import Writer, writer_for
 
-DEFAULT_BEAM = 4
+MAX_TOKENS = 200  # that `generate` writes unless it is told otherwise
 
 
 def model_for(settings: Settings, codec: Codec) -> Model:
@@ -33,20 +37,38 @@ def model_for(settings: Settings, codec: Codec) -> Model:
     return build_model(settings.model, vocabulary)
 
 
-def load(run: str | Path, device: str = "cpu", threads: int | None = None) -> "Trained":
-    """Open a run folder, with its best weights."""
-    xp, folder = load_device(device), RunFolder(run)
-    manifest = folder.manifest()
-    codec = folder.codec(manifest)
-    model = model_for(manifest.settings, codec)
-    model.bind(xp.asarray(aligned_empty((model.parameter_count(),))))
-    folder.load_tensors(MODEL, model.weights)
-    return Trained(model, codec, manifest.settings, folder, device, threads)
+def without_weights(run: str | Path, model: type[Model] | None = None) -> "Trained":
+    folder = RunFolder(run)
+    manifest = folder.manifest(model)
+    settings, codec = manifest.settings, folder.codec(manifest)
+    return Trained(model_for(settings, codec), codec, settings, folder, usage=manifest.usage)
+
+
+def load(
+    run: str | Path,
+    device: str = "cpu",
+    threads: int | None = None,
+    *,
+    model: type[Model] | None = None,
+) -> "Trained":
+    """Open a run folder, with its best weights. A model of your own needs its class again."""
+    xp, trained = load_device(device), without_weights(run, model)
+    network, rank = trained.model, trained.settings.train.lora
+    if rank:
+        add_lora(network, rank)
+    network.bind(xp.asarray(aligned_empty((network.parameter_count(),))))
+    trained.folder.load_tensors(MODEL, network.weights)
+    if rank:
+        merge_lora(network)
+    return replace(trained, device=device, threads=threads)
 
 
 @dataclass(frozen=True, repr=False)
 class Trained:
-    """Keyword options of the decoding methods are the fields of `decoding.Search`."""
+    """Keyword options of the decoding methods are the fields of `decoding.Search`.
+
+    Data is read as the run's own was, unless `columns`, `encoding` or `header` say otherwise.
+    """
 
     model: Model
     codec: Codec
@@ -54,39 +76,64 @@ class Trained:
     folder: RunFolder
     device: str = "cpu"
     threads: int | None = None
+    usage: Usage = field(default_factory=Usage)
 
     def __repr__(self) -> str:
         count = self.model.parameter_count()
         return f"<{self.settings.model.arch} of {count:,} weights in {self.folder.path}>"
 
-    def _workers(self) -> Workers:
-        return Workers(self.threads, self.device)
+    @property
+    def translates(self) -> bool:
+        """Whether it has learnt pairs, as a translation model or as a tuned language model."""
+        return self.codec.source is not None or self.usage.prompted
 
-    def _translator(self, batch_size: int = 128, **options: Any) -> Translator:
-        options = Search.typed(options)
-        one_answer = isinstance(self.model, NAT) and not self.model.config.predicts_length
-        beam = max(
-            1 if options.get("temperature") or one_answer else DEFAULT_BEAM,
-            options.get("n_best", 1),
-        )
-        search = Search.read({"beam": beam} | options)
-        return Translator(self.model, self.codec, self.settings.text, search, batch_size)
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """All that it can write, if its targets are a closed set."""
+        return self.usage.labels
+
+    def save(self, out: str | Path) -> "Trained":
+        """Write a new run folder with the weights as they are now."""
+        settings = self.settings.changed(lora=0)
+        built = model_for(settings, self.codec)
+        for path in sorted(_structure(built).items() ^ _structure(self.model).items()):
+            raise InputError(
+                f"{path[0] or 'the model'} is not what the run's settings build, so it could not "
+                "be loaded: make the change in a class of your own, and load with model="
+            )
+        finite = all(np.isfinite(weight).all() for weight in self.model.weights.values())
+        require(finite, "a weight is not finite, so the model could not be loaded")
+        folder = RunFolder(out)
+        folder.refuse_if_taken()
+        with folder.locked():
+            folder.create(settings, self.codec, self.model, usage=self.usage)
+        return replace(self, settings=settings, folder=folder)
+
+    # Writing
 
     @overload
     def translate(self, sentences: str, **options: Any) -> str: ...
     @overload
-    def translate(self, sentences: Sequence[str], **options: Any) -> list[str]: ...
-    def translate(self, sentences: str | Sequence[str], **options: Any) -> str | list[str]:
-        """The best translation of a sentence, or of each sentence in a list."""
-        if isinstance(sentences, str):
-            return self.translate([sentences], **options)[0]
-        return [best[0].text for best in self.hypotheses(sentences, **options)]
+    def translate(self, sentences: Data, **options: Any) -> list[str]: ...
+    def translate(self, sentences: Data, **options: Any) -> str | list[str]:
+        """The best translation of a sentence, or of each in a list, a column or a table."""
+        texts = [best[0].text for best in self.hypotheses(sentences, **options)]
+        return texts[0] if isinstance(sentences, str) else texts
 
     def hypotheses(
-        self, sentences: Sequence[str], prefix: str | Sequence[str] | None = None, **options: Any
+        self,
+        sentences: Data,
+        prefix: str | Sequence[str] | None = None,
+        *,
+        columns: Columns | None = None,
+        encoding: str | None = None,
+        header: bool | None = None,
+        **options: Any,
     ) -> list[list[Translation]]:
         """Each sentence's `n_best` translations with scores. They all start with `prefix`."""
-        return accepted(next(self.stream([sentences], prefix, **options)))
+        sources = as_sources(sentences, columns, encoding, header=header, like=self.usage.reading)
+        (results,) = self.stream([sources], prefix, **options)
+        return accepted(results)
 
     def stream(
         self,
@@ -94,71 +141,157 @@ class Trained:
         prefix: str | Sequence[str] | None = None,
         **options: Any,
     ) -> Iterator[list[list[Translation] | InputError]]:
-        """Translate lines a group at a time. A line past the limit gives its error in its place."""
-        translator, first_line = self._translator(**options), 1
-        self.codec.sources([])  # a language model is refused before any line is read
+        """Translate lines a group at a time. A line past the limit gives its error in its place.
+
+        Unknown text and outputs that were cut are reported when they first come, and at the end
+        in all, if there were more.
+        """
+        writer, first_line = self._writer(**options), 1
+        tally = Tally()
         for lines in groups:
             prefixes = [prefix] * len(lines) if isinstance(prefix, str) else prefix
+            prefixes = None if prefixes is None else list(prefixes)
             with self._workers() as workers:
-                results = translator(lines, workers, prefixes, first_line)
+                results = writer(lines, workers, prefixes, first_line)
             first_line += len(lines)
+            capped = sum(best[0].capped for best in results if isinstance(best, list))
+            tally.add(unknown_in_sources(self.codec, lines), capped)
             yield results
+        tally.finish()
 
-    def generate(self, prompt: str = "", max_tokens: int = 200, **options: Any) -> str:
-        """What a language model writes after the prompt. A temperature of 0 is greedy."""
-        if self.codec.source is not None:
-            raise InputError(
-                "this run is a translation model: it translates, and does not generate"
-            )
-        temperature = 0.0 if options.get("beam", 1) > 1 else 0.8
-        search, tokenizer = Search.read({"temperature": temperature} | options), self.codec.target
-        most = MAX_GENERATED_TOKENS if search.beam == 1 else MAX_BEAM_TOKENS // search.beam
-        if not 0 <= max_tokens <= most:
-            raise InputError(f"max_tokens must lie between 0 and {most:,}")
-        ids = tokenizer.encode(prompt)
-        start = ids if len(ids) else tokenizer.encode("\n")
-        if tokenizer.start != tokenizer.end:  # its text had no end symbol to learn from
-            search = search.changed(min_length=max_tokens)
-        rules = Rules(
-            search, tokenizer.end, np.array(tokenizer.unwritable, int), np.array([max_tokens])
-        )
-        window = self.settings.text.context if self.model.windowed else None
-        keys = [mix_keys(search.seed, 0)]
-        with self._workers():
-            found = decode(self.model, None, start[None], rules, keys, window)
-        return tokenizer.decode([*ids.tolist(), *found[0][0].ids])[len(tokenizer.decode(ids)) :]
+    @overload
+    def generate(
+        self, prompt: str = ..., max_tokens: int = ..., *, samples: int, **options: Any
+    ) -> list[str]: ...
+    @overload
+    def generate(self, prompt: str = ..., max_tokens: int = ..., **options: Any) -> str: ...
+    def generate(
+        self,
+        prompt: str = "",
+        max_tokens: int = MAX_TOKENS,
+        *,
+        samples: int | None = None,
+        stop: Stop = None,
+        **options: Any,
+    ) -> str | list[str]:
+        """What a language model writes after the prompt and before `stop`, or a list of `samples`.
+
+        A temperature of 0 is greedy.
+        """
+        generator, prompt = self._generator(prompt)
+        count = 1 if samples is None else samples
+        with self._workers() as workers:
+            if count == 1 and not generator.lines:
+                texts = ["".join(generator.stream(prompt, max_tokens, workers, stop, **options))]
+            else:
+                found = generator.samples(prompt, count, max_tokens, workers, stop, **options)
+                texts = [sample.text for sample in found]
+                if generator.lines:
+                    report_capped(sum(s.capped for s in found), "--max-tokens")
+        return texts[0] if samples is None else texts
+
+    def generating(
+        self, prompt: str = "", max_tokens: int = MAX_TOKENS, *, stop: Stop = None, **options: Any
+    ) -> Iterator[str]:
+        """The text of `generate`, in pieces as it is written. `sample=i` gives sample i."""
+        generator, prompt = self._generator(prompt)
+        with self._workers() as workers:
+            yield from generator.stream(prompt, max_tokens, workers, stop, **options)
+
+    # Judging
 
     def score(
-        self, data: Data, columns: Sequence[str] | str | None = None, encoding: str = "utf-8"
+        self,
+        data: Data,
+        columns: Columns | None = None,
+        encoding: str | None = None,
+        *,
+        header: bool | None = None,
     ) -> list[float]:
-        """log P(target | source) of each pair, in nats."""
-        pairs = load_pairs(data, columns, encoding)
-        examples = evaluation.pair_examples(self.model, self.codec, pairs)
+        """log P(target | source) of each pair, or log P of each line, in nats. A blank is NaN."""
+        how: dict[str, Any] = {"header": header, "like": self.usage.reading}
         with self._workers() as workers:
-            return [-float(nats) for nats in evaluation.surprises(self.model, examples, workers)[0]]
+            if self.translates:
+                rows: Any = load_pairs(data, columns, encoding, **how)
+                nats, *_ = scoring.pair_surprises(self.model, self.codec, rows, workers)
+            else:
+                rows = load_items(data, columns, encoding, **how)
+                window = self._window
+                nats, *_ = scoring.line_surprises(self.model, self.codec, rows, window, workers)
+        scores: list[float] = rows.spread((-nats).tolist(), math.nan)
+        return scores
 
     def evaluate(
         self,
         data: Data,
-        columns: Sequence[str] | str | None = None,
-        encoding: str = "utf-8",
+        columns: Columns | None = None,
+        encoding: str | None = None,
         bleu_tokenizer: str | None = None,
+        *,
+        header: bool | None = None,
+        predictions: str | Path | None = None,
         **options: Any,
     ) -> evaluation.Evaluation:
-        """The loss and, for pairs, the scores of the model's translations."""
+        """The loss and, for pairs, the outputs' scores. `predictions` is a file for the outputs."""
+        how: dict[str, Any] = {"header": header, "like": self.usage.reading}
+        model, codec, text = self.model, self.codec, self.settings.text
         with self._workers() as workers:
-            if self.codec.source is None:
-                text, context = load_text(data, encoding), self.settings.text.context
-                return evaluation.evaluate_text(self.model, self.codec, text, context, workers)
-            pairs, translator = load_pairs(data, columns, encoding), self._translator(**options)
-            return evaluation.evaluate_pairs(translator, pairs, workers, bleu_tokenizer)
+            if self.translates:
+                writer, pairs = self._writer(**options), load_pairs(data, columns, encoding, **how)
+                evaluation.refuse_to_overwrite(predictions, data)
+                return evaluation.evaluate_pairs(
+                    writer, pairs, workers, bleu_tokenizer, predictions
+                )
+            require(predictions is None, "predictions need a model of pairs: use score for lines")
+            if text.task == "lines":
+                lines = load_items(data, columns, encoding, **how)
+                return evaluation.evaluate_lines(model, codec, lines, self._window, workers)
+            corpus = load_corpus(data, columns, encoding, raw=self.usage.reading is None, **how)
+            return evaluation.evaluate_text(model, codec, corpus, text.context, workers)
 
     def batch(self, examples: Sequence[tuple[str, str]] | Sequence[str]) -> Batch:
         """Pairs, or a language model's texts, as the model reads them."""
-        if self.codec.source is None:
-            windows = Sequences.of(self.codec.target.encode(str(text)) for text in examples)
-            if isinstance(examples, str) or (windows.packing.lengths < 2).any():
-                raise InputError("give a list of texts, each of at least two tokens")
-            return Batch.of_text(windows)
-        pairs: Any = examples
-        return evaluation.pair_examples(self.model, self.codec, pairs).batch(np.arange(len(pairs)))
+        items: Any = examples
+        are_texts = all(isinstance(item, str) for item in items)
+        if self.codec.source is not None or (self.usage.prompted and not are_texts):
+            return scoring.pair_examples(self.model, self.codec, items).batch(np.arange(len(items)))
+        require(are_texts and not isinstance(items, str), "give a list of texts")
+        if self.settings.text.task == "lines":
+            return self.codec.lines(items).batch(np.arange(len(items)))
+        windows = Sequences.of(map(self.codec.target.encode, items))
+        require(
+            (windows.packing.lengths > 1).all(), "give a list of texts, each of at least two tokens"
+        )
+        return Batch.of_text(windows)
+
+    def _workers(self) -> Workers:
+        return Workers(self.threads, self.device)
+
+    @property
+    def _window(self) -> int | None:
+        """How many tokens of running text the model has learnt to read at once, if it is bound."""
+        text = self.settings.text
+        return text.context if text.task == "lm" and self.model.windowed else None
+
+    def _writer(self, **options: Any) -> Writer:
+        if not self.translates:
+            raise InputError("this run is a language model: it generates, and does not translate")
+        return writer_for(self.model, self.codec, self.settings.text, self.labels, **options)
+
+    def _generator(self, prompt: str) -> tuple[Generator, str]:
+        """And the prompt as the model will read it."""
+        if self.codec.source is not None:
+            raise InputError(
+                "this run is a translation model: it translates, and does not generate"
+            )
+        report(self.codec.unknown_sources([prompt]), "the prompt")
+        lines = self.settings.text.task == "lines"
+        return Generator(self.model, self.codec.target, self._window, lines), self.codec.cased(
+            prompt
+        )
+
+
+def _structure(model: Model) -> dict[str, Any]:
+    """The class of each layer and the shape of each parameter, by path."""
+    shapes = {name: parameter.shape for name, parameter in model.parameters().items()}
+    return {path: type(layer).__qualname__ for path, layer in model.layers().items()} | shapes

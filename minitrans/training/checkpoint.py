@@ -2,6 +2,8 @@
 
 from dataclasses import asdict, dataclass
 
+import numpy as np
+
 from ..backend import Array, array_module
 from ..errors import InputError
 from ..layers import Tensors
@@ -16,39 +18,43 @@ class State:
     epoch: int = 0
     index: int = 0  # of the next batch in the epoch
     mark: float = 0.0  # the progress at the last validation
-    best: float | None = None  # lower is better
-    stale: int = 0  # validations since the best
+    best: float | None = None  # the best score; lower is better
+    best_shape: list[int] | None = None  # of the counts that it came from
+    best_loss: float | None = None  # the lowest validation loss
+    stale: int = 0  # validations since either of them fell
     snapshots: int = 0
 
 
 class Checkpoint:
     def __init__(self, folder: Store, optimizer: Optimizer) -> None:
-        self.folder, self.optimizer = folder, optimizer
+        self.folder = folder
+        self.optimizer = optimizer
         self.state = State()
         self.snapshots: list[Array] = []  # the weights at the last validations, for averaging
+        self.best_counts: Array = None  # (examples, k) of the validation with the best score
 
     def _tensors(self) -> dict[str, Array]:
-        snapshots = {f"snapshot.{i}": weights for i, weights in enumerate(self.snapshots)}
-        return {"weights": self.optimizer.weights, "moments": self.optimizer.moments, **snapshots}
+        tensors = {"weights": self.optimizer.weights, "moments": self.optimizer.moments}
+        tensors |= {f"snapshot.{i}": weights for i, weights in enumerate(self.snapshots)}
+        return tensors if self.best_counts is None else tensors | {"best": self.best_counts}
 
     def save(self) -> None:
         self.state.snapshots = len(self.snapshots)
+        self.state.best_shape = None if self.best_counts is None else list(self.best_counts.shape)
         self.folder.save_tensors(CHECKPOINT, self._tensors(), asdict(self.state))
 
     def restore(self, weights_by_name: Tensors) -> None:
         """A run that stopped before its first checkpoint starts again from its first weights."""
+        self.folder.load_tensors(MODEL, weights_by_name)  # a checkpoint has no frozen weights
         if (self.folder.path / CHECKPOINT).exists():
-            if len(weights_by_name.flat) > len(self.optimizer.weights):  # it lacks frozen weights
-                self.folder.load_tensors(MODEL, weights_by_name)
-            self.state = self.folder.notes(CHECKPOINT, lambda saved: State(**saved))
+            self.state = state = self.folder.notes(CHECKPOINT, lambda saved: State(**saved))
             weights = self.optimizer.weights
             xp = array_module(weights)
-            self.snapshots = [xp.empty_like(weights) for _ in range(self.state.snapshots)]
+            self.snapshots = [xp.empty_like(weights) for _ in range(state.snapshots)]
+            self.best_counts = state.best_shape and np.empty(state.best_shape)
             self.folder.load_tensors(CHECKPOINT, self._tensors())
-            self.optimizer.steps = self.state.step
-        elif self.kept_score() is None:
-            self.folder.load_tensors(MODEL, weights_by_name)
-        else:
+            self.optimizer.steps = state.step
+        elif self.kept_score() is not None:
             raise InputError(
                 f"{self.folder.path} has lost its checkpoint: start a new run with --init"
             )

@@ -5,12 +5,13 @@ from typing import Annotated, Literal
 from ..config import Config, Count, Positive, Range, Rate, Share, Size, Weight
 from ..limits import MAX_BEAM
 
-Metric = Literal["loss", "bleu", "chrf", "sequence_error", "token_error", "reward"]
+Metric = Literal["loss", "bleu", "chrf", "sequence_error", "token_error", "reward", "last"]
 
 
 class TrainConfig(Config):
     steps: Positive | None = None
     minutes: Annotated[float, Range(0, 10**7, "(]")] | None = None
+    speed: Annotated[float, Range(0, 1e9, "(]")] | None = None  # GFLOP/s that sized the model
     seed: Count = 0
     batch_tokens: Annotated[int, Range(1, 2**24)] = 2048  # on the target side
     accumulate: Size = 1
@@ -27,6 +28,7 @@ class TrainConfig(Config):
     momentum: Rate = 0.95  # of SGD and Muon
     clip: Weight = 1.0
     freeze: str = ""  # paths of what is not trained, as for `Layer.freeze`
+    lora: Annotated[int, Range(0, 4096)] = 0  # the rank of adapters, which alone are then trained
 
     # Methods of training
     guided_attention: Weight = 0.0
@@ -37,12 +39,14 @@ class TrainConfig(Config):
     sampling_rounds: Size = 1
     token_noise: Rate = 0.0
     hide_words: Share = 0.8
+    stems: Share = 0.0  # of the pairs, whose copied stem is made up
     objective: Literal["likelihood", "risk", "self_critical"] = "likelihood"
     reward: str = "bleu"
     reward_from: Rate = 0.0
     samples: Annotated[int, Range(1, MAX_BEAM)] = 4
     sharpness: Weight = 0.005
 
+    hold_out: Count | None = None  # sources, items or tokens of text; None: by the data's size
     validations: Size = 10
     valid_tokens: Positive = 32_768  # the most that each validation reads
     select_by: Metric = "loss"

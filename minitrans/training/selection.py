@@ -1,70 +1,169 @@
-"""Validation, and the choice of the weights that a run keeps."""
+"""Validation, and the choice of the weights that a run keeps.
+
+They are the latest weights that are not clearly worse than the best. A later model has learnt
+more, so a tie, or a difference that the validation data cannot tell from chance, goes to it.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
 
+import numpy as np
+
+from ..backend import Array
 from ..layers import Layer
+from ..text.metrics import Measure
 from .checkpoint import Checkpoint
 from .config import TrainConfig
 from .faults import diverged, first_bad
 from .progress import Reporter
 from .store import MODEL
 
+RESAMPLES = 200
+CONFIDENCE = 0.95
+_HIGHER_IS_BETTER = "bleu", "chrf", "reward"
+_NO_BETTER_THAN_NOISE = {"token_error": 60.0, "chrf": -20.0}  # as scores: lower is better
+
+
+@dataclass(frozen=True)
+class Validated:
+    loss: float
+    measure: Measure  # of `select_by`, by the example
+    enough: bool  # whether there are examples enough to rank two models
+
+
+Validate: TypeAlias = Callable[[], Validated]  # scores the weights as they are now
+
 
 class Selection:
-    """`validate()` scores the current weights, giving at least "loss" and `config.select_by`."""
-
     def __init__(
         self,
         model: Layer,
         config: TrainConfig,
-        validate: Callable[[], dict[str, float]],
+        validate: Validate,
         checkpoint: Checkpoint,
         reporter: Reporter,
     ) -> None:
-        self.model, self.config, self.validate = model, config, validate
-        self.checkpoint, self.reporter = checkpoint, reporter
-        self.state, self.folder = checkpoint.state, checkpoint.folder
+        self.model = model
+        self.config = config
+        self.validate = validate
+        self.checkpoint = checkpoint
+        self.reporter = reporter
+        self.state = checkpoint.state
+        self.folder = checkpoint.folder
+        self.metric = "loss" if config.select_by == "last" else config.select_by
+        self.sign = -1 if self.metric in _HIGHER_IS_BETTER else 1
         self.kept = checkpoint.kept_score()
+        if self.state.best is not None and checkpoint.best_counts is None:
+            with self._other_weights():  # format 1 saved the best weights, but not their counts
+                self.folder.load_tensors(MODEL, model.weights)
+                self.state.best = None
+                self._note_if_best(self._validated())
 
     def choose_best(self, progress: float, finished: bool, status: str) -> None:
-        """Validate the weights and, at the end, the mean of the last few. Keep the best."""
+        """Validate the weights and, at the end, the mean of the last few."""
         state, snapshots = self.state, self.checkpoint.snapshots
-        state.mark, score = progress, self.consider("valid", status)
-        improved = state.best is None or score < state.best
-        state.best, state.stale = (score, 0) if improved else (state.best, state.stale + 1)
+        state.mark = progress
+        found = self._validated()
+        state.stale = 0 if self._note_if_best(found) else state.stale + 1
+        kept = not self._clearly_worse(found)
+        self._record("valid", found, kept, status)
         if self.config.average > 1:
-            weights = self.checkpoint.optimizer.weights
-            snapshots.append(weights.copy())
+            snapshots.append(self.checkpoint.optimizer.weights.copy())
             del snapshots[: -self.config.average]
             if finished:
-                weights[...] = (
-                    sum(w - snapshots[0] for w in snapshots) / len(snapshots) + snapshots[0]
-                )
-                self.consider("averaged", status)
-                weights[...] = snapshots[-1]
-
-    def consider(self, label: str, status: str) -> float:
-        self.require_sound_weights()
-        scores, metric, step = self.validate(), self.config.select_by, self.state.step
-        if not math.isfinite(scores["loss"]):
-            raise diverged(self.state.step, "the validation loss")
-        score = -scores[metric] if metric in ("bleu", "chrf", "reward") else scores[metric]
-        if best := self.kept is None or score < self.kept:
-            self.folder.save_tensors(MODEL, self.model.weights, score)
-            self.kept = score
-        named = {f"{label}_{name}": value for name, value in scores.items()}
-        self.folder.log({"step": step, "seconds": self.state.seconds, **named})
-        shown = "  ".join(f"{label} {name} {value:.4f}" for name, value in scores.items())
-        self.reporter.say(f"step {step:,}  {status}  {shown}{'  (best)' if best else ''}")
-        return score
-
-    def require_sound_weights(self) -> None:
-        if name := first_bad(self.model.weights):
-            raise diverged(self.state.step, f"the weight {name}")
+                self._try_average(found.loss if kept else math.inf, status)
+        if progress >= 1 and kept and self._still_improving():
+            self.reporter.say("The run ended while still improving: a longer one would do better")
 
     def save(self) -> None:
-        self.require_sound_weights()
+        self._require_sound_weights()
         self.checkpoint.save()
         if self.kept is None:  # not validated yet, so the latest weights are the best guess
-            self.folder.save_tensors(MODEL, self.model.weights)
+            self.folder.save_weights(self.model)
+
+    def _validated(self) -> Validated:
+        self._require_sound_weights()
+        found = self.validate()
+        if not math.isfinite(found.loss):
+            raise diverged(self.state.step, "the validation loss")
+        return found
+
+    def _score(self, found: Validated) -> float:
+        """Lower is better."""
+        return self.sign * found.measure.value()
+
+    def _note_if_best(self, found: Validated) -> bool:
+        """Whether the score or the loss is the lowest yet."""
+        state, score = self.state, self._score(found)
+        lower_score = state.best is None or score < state.best
+        lower_loss = state.best_loss is None or found.loss < state.best_loss
+        if lower_score or (lower_loss and score == state.best):
+            state.best = score
+            self.checkpoint.best_counts = found.measure.counts
+        if lower_loss:
+            state.best_loss = found.loss
+        return lower_score or lower_loss
+
+    def _clearly_worse(self, found: Validated) -> bool:
+        """Whether the best weights win on nearly all resamples of the examples (Koehn 2004).
+
+        They must have learnt the task, too: short nonsense has fewer errors than long nonsense.
+        """
+        best = self.state.best
+        if best is None or best >= min(self._score(found), self._noise_level()):
+            return False
+        if not found.enough or self.config.select_by == "last":
+            return False
+        now, then = found.measure.counts, self.checkpoint.best_counts
+        rng, of_sums, wins = np.random.default_rng(0), found.measure.of_sums, 0
+        for _ in range(RESAMPLES):
+            drawn = np.bincount(rng.integers(len(now), size=len(now)), minlength=len(now))
+            wins += self.sign * of_sums(drawn @ then) < self.sign * of_sums(drawn @ now)
+        return wins >= CONFIDENCE * RESAMPLES
+
+    def _noise_level(self) -> float:
+        return _NO_BETTER_THAN_NOISE.get(self.metric, math.inf)
+
+    def _try_average(self, loss_to_beat: float, status: str) -> None:
+        """The mean is kept if it scores better than the kept weights. A tie goes to the loss."""
+        first, *others = self.checkpoint.snapshots
+        with self._other_weights() as weights:
+            weights[...] = first + sum(w - first for w in others) / (1 + len(others))
+            found = self._validated()
+            kept = (self._score(found), found.loss) < (self.kept, loss_to_beat)
+            self._record("averaged", found, kept, status)
+
+    @contextmanager
+    def _other_weights(self) -> Iterator[Array]:
+        weights = self.checkpoint.optimizer.weights
+        latest = weights.copy()
+        yield weights
+        weights[...] = latest
+
+    def _record(self, label: str, found: Validated, kept: bool, status: str) -> None:
+        if kept:
+            self.kept = self._score(found)
+            self.folder.save_weights(self.model, self.kept)
+        scores, step = {"loss": found.loss, self.metric: found.measure.value()}, self.state.step
+        named = {f"{label}_{name}": value for name, value in scores.items()}
+        self.folder.log({"step": step, "seconds": self.state.seconds, **named, "kept": kept})
+        shown = "  ".join(f"{label} {name} {value:.4f}" for name, value in scores.items())
+        self.reporter.say(f"step {step:,}  {status}  {shown}{'  (kept)' if kept else ''}")
+
+    def _still_improving(self) -> bool:
+        """Whether the loss and the score both gained over 2% in the last fifth of the run."""
+        records = [record for record in self.folder.metrics() if "valid_loss" in record]
+        earlier = [record for record in records if record["step"] <= 0.81 * self.state.step]
+        if not earlier:
+            return False
+        then, now, name = earlier[-1], records[-1], f"valid_{self.metric}"
+        gain = self.sign * (then[name] - now[name])
+        return bool(now["valid_loss"] < 0.98 * then["valid_loss"] and gain > 0.02 * abs(then[name]))
+
+    def _require_sound_weights(self) -> None:
+        trained = {name: p.value for name, p in self.model.parameters().items() if not p.frozen}
+        if name := first_bad(trained):
+            raise diverged(self.state.step, f"the weight {name}")

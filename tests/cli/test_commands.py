@@ -17,6 +17,8 @@ posix = pytest.mark.skipif(os.name != "posix", reason="POSIX pipes and limits")
 def test_train_shows_what_it_read_and_the_run_can_move(cli, arch, tmp_path):
     data = write_tsv(tmp_path / "a.tsv", [("[b]x[/b]", ":cat:"), *PAIRS[:29], ("a" * 2000, "A")])
     status, out, err = cli("train", data, "--out", tmp_path / "run", "--arch", arch, *QUICK)
+    notice, err = err.split("\n", 1)
+    assert "line 1 is taken as data" in notice
     assert (status, out) == (0, f"{tmp_path / 'run'}\n")
     assert err.startswith("First pair: '[b]x[/b]' -> ':cat:'\nRead 31 pairs: 30 kept for training")
     assert "1 left out for being over 1,024 tokens" in err
@@ -131,7 +133,8 @@ def test_twenty_lines_train_with_each_kind_of_token(cli, arch, kind, tmp_path):
 def test_bad_input_gets_one_line_and_leaves_nothing(cli, tmp_path, content, options, message):
     if content is not None:
         (tmp_path / "a.tsv").write_bytes(content)
-    status, out, err = cli("train", tmp_path / "a.tsv", "--out", tmp_path / "run", *QUICK, *options)
+    options = ["--no-header", *QUICK, *options]
+    status, out, err = cli("train", tmp_path / "a.tsv", "--out", tmp_path / "run", *options)
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert message in err
     assert not (tmp_path / "run").exists()
@@ -226,7 +229,7 @@ def test_typed_lines_are_answered_at_once_and_a_closed_pipe_is_quiet(runs):
             process.stdin.write(line)
             assert process.stdout.readline() == answer
         process.stdout.close()
-        process.stdin.write("é\n".encode())
+        process.stdin.write("abc\u00a0\n".encode())
         process.stdin.close()
         assert process.stderr.read() == b""
 

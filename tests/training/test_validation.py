@@ -12,13 +12,20 @@ from tests.support.toys import PAIRS, TINY, WORDS
 def test_the_best_weights_are_kept_and_patience_stops_the_run(tmp_path):
     contrary = [(word, word.upper()) for word in WORDS[:50]]
     trained = train(
-        PAIRS, tmp_path, valid=contrary, **TINY | {"steps": 2000, "validations": 200}, patience=5
+        PAIRS,
+        tmp_path,
+        valid=contrary,
+        **TINY | {"steps": 2000, "validations": 200},
+        patience=5,
+        select_by="loss",
     )
     records = [r for r in trained.folder.metrics() if "valid_loss" in r]
     losses = [r["valid_loss"] for r in records]
     assert records[-1]["step"] < 2000
     assert np.argmin(losses) == len(losses) - 6
-    assert trained.evaluate(contrary).loss == pytest.approx(min(losses), 1e-5)
+    kept = [r["valid_loss"] for r in records if r["kept"]][-1]
+    assert trained.evaluate(contrary).loss == pytest.approx(kept, 1e-5)
+    assert kept < min(losses[-1], 1.05 * min(losses))
 
 
 def test_validation_sources_that_training_has_are_counted(tmp_path, capsys):

@@ -1,0 +1,192 @@
+"""Training pairs: read, tokenised, split, and measured."""
+
+import math
+import unicodedata
+import zlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ..backend import Ids, to_host
+from ..ops.contract import require
+from ..text.batching import PairExamples
+from ..text.codec import Codec
+from ..text.corpus import alphabet
+from ..text.fitting import fit_codec, grow_codec, suggest_copy_kind, suggest_kind
+from ..text.reading import Rows
+from ..text.unknown import Unknown
+from .corpus import Corpus, Split, counted, fingerprint, has_unknown, unknown_notes, within
+from .notices import unknown_in_sources
+from .prompts import PromptExamples, prompt_examples
+from .settings import Settings
+from .trained import Trained
+
+Pairs = list[tuple[str, str]]
+FEWEST_TO_SPLIT = 300  # distinct sources
+_FEWEST_IN_FORMAT_1 = 100  # which did not record how many it held out
+MOST_LABELS = 500
+_SHORTEST_ANSWER_CAP = 64  # tokens
+
+
+class RawPairs:
+    """With a teacher, training targets become its translations. Validation keeps the true ones."""
+
+    def __init__(
+        self, pairs: Rows[tuple[str, str]], valid: Pairs, teacher: Trained | None = None
+    ) -> None:
+        rows = (f"{source}\0{target}" for source, target in (*pairs, ("", ""), *valid))
+        taught = [str(zlib.crc32(to_host(teacher.model.weights.flat)))] if teacher else []
+        self.fingerprint = fingerprint(chain(rows, taught))
+        self.reading = pairs.reading
+        self.training: Pairs = list(pairs)  # before any are held out
+        self.valid = valid
+        self.teacher = teacher
+        self._split = Split(source for source, _ in pairs)
+        self._taught: Pairs | None = None
+
+    def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Kinds of token and, for BPE, a size at which most pieces are still seen often."""
+        sources, targets = _sides(self.training)
+        kinds = {
+            "source_tokens": given.get("source_tokens") or suggest_kind(sources),
+            "target_tokens": given.get("target_tokens") or suggest_kind(targets),
+        }
+        if given.get("copy"):
+            named = given.get("source_tokens") or given.get("target_tokens")
+            kinds = dict.fromkeys(kinds, named or suggest_copy_kind(sources))
+        if "bpe" not in kinds.values() or "words" in kinds.values():
+            return kinds
+        size = min(16_000, 100 * round(math.sqrt(sum(map(len, sources + targets))) / 40))
+        return kinds | {"vocab_size": max(size, len(alphabet(sources + targets)) + 300)}
+
+    def hold_out(self) -> int:
+        """How many sources to hold out, each with all of its pairs."""
+        return 0 if self.valid else self._split.twentieth(FEWEST_TO_SPLIT)
+
+    def codec(self, settings: Settings, start: Codec | None) -> Codec:
+        sources, targets = _sides(self._learnt(settings))
+        if start is None:
+            return fit_codec(settings.text, targets, sources, settings.model.copy)
+        if start.source is None:
+            return grow_codec(start, settings.text, sources + targets)
+        return grow_codec(start, settings.text, targets, sources)
+
+    def _held(self, settings: Settings) -> Ids:
+        """(training pairs,)"""
+        count = 0 if self.valid else settings.train.hold_out
+        if count is None:
+            count = self._split.twentieth(_FEWEST_IN_FORMAT_1)
+        return self._split.held(count)
+
+    def _learnt(self, settings: Settings) -> Pairs:
+        if self.teacher and self._taught is None:
+            rows = list(zip(self.training, self._held(settings), strict=True))
+            sources = list(dict.fromkeys(source for (source, _), held in rows if not held))
+            (results,) = self.teacher.stream([sources])
+            found = zip(sources, results, strict=True)
+            taught = {source: best[0].text for source, best in found if isinstance(best, list)}
+            self._taught = [(s, t if held else taught.get(s) or t) for (s, t), held in rows]
+        return self._taught or self.training
+
+    def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus:
+        learnt, is_given = self._learnt(settings), bool(self.valid)
+        pairs = learnt + self.valid
+        held = np.concatenate([self._held(settings), np.ones(len(self.valid), bool)])
+        examples: PairExamples | PromptExamples
+        if codec.source is None:
+            examples = prompt_examples(codec, pairs)
+            ids = [examples.texts.ids]
+            n = examples.prompt_lengths
+            m = examples.texts.packing.lengths - n
+            lengths = n + m - 1
+        else:
+            examples = PairExamples(*codec.pairs(pairs), codec.target.start)
+            ids = [examples.source.ids, examples.target.ids]
+            n, m = examples.source.packing.lengths, examples.target.packing.lengths
+            lengths = np.maximum(n, m) - 1
+        train, valid, left_out = within(settings.text.max_length, lengths, held, is_given, "pair")
+        fitted = {"cap_ratio": 0.0, "cap_extra": max(2 * int(m[train].max()), _SHORTEST_ANSWER_CAP)}
+        if isinstance(examples, PairExamples):
+            shape, roomy = _fit_model(_taken(examples, train), settings, given)
+            fitted = _fit_cap(n[train], m[train]) | shape
+            if not roomy.all():
+                train, left_out = train[roomy], f"{left_out} and {(~roomy).sum():,} for the canvas"
+                require(len(train), "no target fits its canvas: raise canvas_ratio or canvas_extra")
+        source, target = self.training[0]
+        notes = [
+            f"First pair: {source[:200]!r} -> {target[:200]!r}",
+            f"{counted(len(learnt), 'pair', len(train), len(valid), is_given)}, {left_out}",
+        ]
+        if shared := self._shared_sources():
+            notes.append(
+                f"{shared:,} validation pairs have a source that training also has, "
+                "which can mislead the choice of the best weights"
+            )
+        valid = valid if len(valid) else train
+        valid_pairs, spelling = [pairs[i] for i in valid], 0.0
+        if has_unknown(codec, *ids):
+            in_training = _unknown(codec, [pairs[i] for i in train])
+            in_valid = _unknown(codec, valid_pairs)
+            notes += unknown_notes(in_training[0] + in_training[1], in_valid[0] + in_valid[1])
+            spelling = float(in_valid[1].nats.sum())
+        labels = find_labels(learnt, settings.text.labels)
+        parts = _taken(examples, train), _taken(examples, valid)
+        return Corpus(*parts, notes, fitted, valid_pairs, labels, spelling)
+
+    def _shared_sources(self) -> int:
+        if not self.valid:
+            return 0
+        trained = {_composed(source) for source, _ in self.training}
+        return sum(_composed(source) in trained for source, _ in self.valid)
+
+
+def find_labels(pairs: Pairs, closed: bool | None) -> tuple[str, ...]:
+    """The targets, if there are few of them and a new source is unlikely to have a new one.
+
+    The chance of that is about the share of pairs whose target occurs once (Good 1953).
+    """
+    if closed is False:
+        return ()
+    counts = Counter(_composed(target) for _, target in set(pairs))
+    rows, once = counts.total(), list(counts.values()).count(1)
+    few = 2 <= len(counts) <= min(MOST_LABELS, rows / 4)
+    return tuple(sorted(counts)) if closed or (few and once <= max(1, rows / 50)) else ()
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def _sides(pairs: Sequence[tuple[str, str]]) -> tuple[list[str], list[str]]:
+    return [source for source, _ in pairs], [target for _, target in pairs]
+
+
+def _unknown(codec: Codec, pairs: Pairs) -> tuple[Unknown, Unknown]:
+    """In the sources and in the targets."""
+    sources, targets = _sides(pairs)
+    return unknown_in_sources(codec, sources), codec.unknown_targets(targets, sources)
+
+
+def _taken(examples: Any, chosen: Ids) -> Any:
+    if isinstance(examples, PromptExamples):
+        return examples.take(chosen)
+    return PairExamples(examples.source.take(chosen), examples.target.take(chosen), examples.start)
+
+
+def _fit_model(
+    examples: PairExamples, settings: Settings, given: Mapping[str, Any]
+) -> tuple[dict[str, Any], Ids]:
+    """The settings that an architecture takes from the lengths, and which pairs it can write."""
+    kind, sides = settings.model.architecture, (examples.source, examples.target)
+    fitted = kind.fit(settings.model, *sides)
+    shape = {name: value for name, value in fitted.items() if name not in given}
+    return fitted, kind.holds(settings.model.changed(**shape), *sides)
+
+
+def _fit_cap(n: Ids, m: Ids) -> dict[str, Any]:
+    """A cap on translations that every training target is within."""
+    ratio = round(1.5 * float(m.sum() / n.sum()), 2)
+    return {"cap_ratio": ratio, "cap_extra": max(0, math.ceil((m - ratio * n).max())) + 5}
