@@ -1,6 +1,6 @@
 """`train`: from files to a run folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from ..models import Model
 from ..ops.contract import require
 from ..text.data import Data
 from ..training.checkpoint import Checkpoint
-from ..training.loop import Loop
+from ..training.loop import Loop, Step
 from ..training.progress import Reporter
 from ..training.ranks import RankTrainer, cores_for_a_rank, follow, mpi_job
 from ..training.trainer import Trainer
@@ -43,6 +43,7 @@ def train(
     device: str = "cpu",
     threads: int | None = None,
     quiet: bool = False,
+    callback: Callable[[Step], Any] | None = None,
     **settings: Any,
 ) -> Trained:
     """Train a model into the folder `out`, and return it with its best weights.
@@ -51,8 +52,10 @@ def train(
     what suits the data. `model` is a class of your own. `resume` goes on with the run in `out`, if
     there is one. `init` is a run whose weights and tokenisers are the starting point. `teacher` is
     a run whose translations replace the training targets. The `reward` setting may be a function.
+    `callback` sees each step's loss, weights and gradients.
     """
     load_device(device)
+    require(callback is None or callable(callback), "callback must be a function of one step")
     reward = settings["reward"] if callable(settings.get("reward")) else None
     if reward:
         settings["reward"] = f"{reward.__module__}:{getattr(reward, '__qualname__', 'function')}"
@@ -83,7 +86,7 @@ def train(
             raise InputError(
                 "the data does not fit in memory, even as ids: train on a part of it"
             ) from None
-        _carry_out(plan, folder, reward, workers, device, world, Reporter(quiet))
+        _carry_out(plan, folder, reward, workers, device, world, Reporter(quiet), callback)
         if world:
             world.bcast(None)
             world.bcast(load(out, model=model))
@@ -107,6 +110,7 @@ def _carry_out(
     device: str,
     world: Any,
     reporter: Reporter,
+    callback: Callable[[Step], Any] | None,
 ) -> None:
     settings, codec, corpus = plan.settings, plan.codec, plan.corpus
     model = first_model(plan, device)
@@ -129,7 +133,7 @@ def _carry_out(
         if kernels_on.get():
             kernels_for(load_device(device))  # compiling is not training time
         validate = Validator(model, codec, settings, corpus, workers, reward)
-        Loop(trainer, corpus.train, validate, checkpoint, reporter).run()
+        Loop(trainer, corpus.train, validate, checkpoint, reporter, callback).run()
 
 
 def _given(
