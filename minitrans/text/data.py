@@ -167,10 +167,6 @@ def _text(
     return Text(texts, replace(reading, encoding=encoding or like.encoding, raw=raw))
 
 
-def load_text(data: Data, encoding: str = "utf-8") -> str:
-    return "".join(load_corpus(data, None, encoding, raw=True))
-
-
 def stream_sources(
     path: str | os.PathLike[str],
     columns: Columns | None = None,

@@ -71,12 +71,6 @@ def as_if_read(text: str) -> str:
     return "".join(_with_lf_ends(iter([text.removeprefix("\ufeff")])))
 
 
-def stream_lines(
-    binary_file: BinaryIO | io.BufferedIOBase, name: str, encoding: str = "utf-8"
-) -> Iterator[list[str]]:
-    return lines_of_blocks(_with_lf_ends(_decoded(binary_file, name, encoding)))
-
-
 def lines_of_blocks(blocks: Iterable[str]) -> Iterator[list[str]]:
     """Yield the lines that have arrived so far: one as it is typed, or a block of a file."""
     unfinished: list[str] = []

@@ -2,27 +2,39 @@ import io
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from minitrans.errors import InputError
-from minitrans.text.lines import LOOKAHEAD, read_lines, read_text, stream_lines
+from minitrans.text.lines import LOOKAHEAD, lines_of_blocks, read_blocks, read_lines, read_text
 
 
-class Trickle:
+class Trickle(io.BytesIO):
     """A pipe that hands over a few bytes at a time."""
 
     def __init__(self, data, step):
-        self.file, self.step = io.BytesIO(data), step
+        super().__init__(data)
+        self.step = step
 
-    def read(self, size):
-        return self.file.read(self.step)
+    def read1(self, size):
+        return self.read(self.step)
+
+
+def piped(file):
+    return mock.patch("sys.stdin", mock.Mock(buffer=file))
 
 
 def streamed(data, step=1, encoding="utf-8"):
-    return [line for lines in stream_lines(Trickle(data, step), "in", encoding) for line in lines]
+    with piped(Trickle(data, step)):
+        return [line for lines in lines_of_blocks(read_blocks("-", encoding)) for line in lines]
+
+
+def first_lines(file):
+    with piped(file):
+        return next(lines_of_blocks(read_blocks("-")))
 
 
 @pytest.mark.parametrize(
@@ -60,17 +72,18 @@ def test_text_keeps_its_layout(tmp_path):
     assert read_text(tmp_path / "in") == "if x:\n\t y  \n\n"
 
 
-def test_a_typed_line_arrives_while_the_pipe_is_open():
+@pytest.mark.parametrize(("typed", "line"), [(b"one\ntw", "one"), (b"a\n", "a"), (b"\n", "")])
+def test_a_typed_line_arrives_while_the_pipe_is_open(typed, line):
     read_end, write_end = os.pipe()
     with open(read_end, "rb") as reader, open(write_end, "wb", buffering=0) as writer:
-        writer.write(b"one\ntw")
-        assert next(stream_lines(reader, "in")) == ["one"]
+        writer.write(typed)
+        assert first_lines(reader) == [line]
 
 
 @pytest.mark.parametrize("end", [b"\n", b"\r"])
 def test_a_large_file_is_not_read_whole(end):
     file = io.BytesIO((b"word" + end) * LOOKAHEAD)
-    assert set(next(stream_lines(file, "in"))) == {"word"}
+    assert set(first_lines(file)) == {"word"}
     assert file.tell() < 2 * LOOKAHEAD
 
 
