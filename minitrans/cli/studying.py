@@ -8,7 +8,18 @@ from typer import Argument, Option
 import minitrans
 
 from ..errors import notice
-from .options import Device, Json, RunPath, Set, Threads, gather, print_json
+from .options import (
+    Device,
+    Json,
+    OwnModel,
+    RunPath,
+    Set,
+    Threads,
+    gather,
+    load_run,
+    own_model,
+    print_json,
+)
 
 Page = Annotated[Path, Option(metavar="PAGE.html", help="The page to write.")]
 Target = Annotated[str | None, Option(help="Look at this output, not the model's own.")]
@@ -27,10 +38,14 @@ def explain(
     ] = None,
     head: Annotated[int, Option(help="The attention head to show, from 0.")] = 0,
     assignments: Set = None,
+    model: OwnModel = None,
 ) -> None:
     """Write a page that steps through a forward and a backward pass, number by number."""
     settings = gather(assignments)
-    minitrans.explain(run, source, target, block=block, head=head, settings=settings).save(out)
+    page = minitrans.explain(
+        run, source, target, block=block, head=head, model=own_model(model), settings=settings
+    )
+    page.save(out)
     print(out)
 
 
@@ -39,11 +54,12 @@ def inspect(
     source: Annotated[str, Option(help=_SOURCE)],
     out: Page,
     target: Target = None,
+    model: OwnModel = None,
     device: Device = "cpu",
     threads: Threads = None,
 ) -> None:
     """Write a page of probabilities, attention, saliency and gradients for one sentence."""
-    minitrans.inspect(minitrans.load(run, device, threads), source, target).save(out)
+    minitrans.inspect(load_run(run, model, device, threads), source, target).save(out)
     print(out)
 
 

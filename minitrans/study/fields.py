@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..backend import Ids
-from ..layers import Convolution, Layer, PostNormResidual, PreNormResidual
+from ..layers import GRU, Convolution, Layer, PostNormResidual, PreNormResidual, SelfAttention
 from ..models.bytenet import MultiplicativeUnit
 from ..ops import Window
 from ..ops.contract import require
@@ -56,6 +56,11 @@ def receptive_field(stack: Layer | Iterable[Window | tuple[int, ...]]) -> Recept
         size += window.reach * jump
         jump *= window.stride
     return ReceptiveField(tuple(w for w, _ in steps), tuple(s for _, s in steps), size, jump)
+
+
+def sees_all(stack: Layer) -> bool:
+    """Whether attention or a recurrence lets it see past the field of its convolutions."""
+    return any(isinstance(layer, SelfAttention | GRU) for layer in stack.layers().values())
 
 
 def _unpadded(kernel: int, dilation: int = 1, stride: int = 1) -> Window:

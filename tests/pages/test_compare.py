@@ -1,9 +1,12 @@
 import json
+from pathlib import Path
 
 import pytest
 
 from minitrans import InputError, compare, train
 from tests.support.toys import PAIRS, TINY
+
+VALID = [("abcde", "EDCBA"), ("fedab", "BADEF")]
 
 
 @pytest.fixture(scope="module")
@@ -11,7 +14,7 @@ def two(tmp_path_factory):
     folder = tmp_path_factory.mktemp("compared")
     fixed = TINY | {"dropout": 0.1, "steps": 6}
     return [
-        train(PAIRS, folder / name / "run", **fixed, lr=lr)
+        train(PAIRS, folder / name / "run", valid=VALID, **fixed, lr=lr)
         for name, lr in [("a", 0.01), ("b", 0.002)]
     ]
 
@@ -21,9 +24,8 @@ def test_the_table_has_what_differs_and_the_kept_weights_scores(two):
     assert found.settings == {"lr": {"a/run": 0.01, "b/run": 0.002}}
     assert found.warnings == []
     for name, trained in zip(["a/run", "b/run"], two, strict=True):
-        log = trained.folder.metrics()
-        losses = [v for r in log for k, v in r.items() if k in ("valid_loss", "averaged_loss")]
-        assert found.results["valid loss"][name] == min(losses)
+        loss = trained.evaluate(VALID).loss
+        assert found.results["valid loss"][name] == pytest.approx(loss, rel=1e-4)
         assert found.results["weights"][name] == trained.model.parameter_count()
         assert found.results["steps taken"][name] == 6
     assert [line.split() for line in str(found).splitlines()[:2]] == [
@@ -40,6 +42,11 @@ def test_the_command_prints_the_table_and_writes_overlaid_curves(cli, two, runs,
     _, out, err = cli("compare", paths[0], runs("lm").folder.path, "--json")
     assert "differ in their data" in err
     assert set(json.loads(out)["settings"]["task"].values()) == {"translate", "lm"}
+
+
+def test_a_run_of_format_1_shows_its_best_validation():
+    found = compare(Path(__file__).parents[1] / "saved_runs/format-1/transformer")
+    assert found.results["valid loss"] == {"transformer": pytest.approx(0.2179388)}
 
 
 def test_what_is_no_run_is_named(tmp_path):

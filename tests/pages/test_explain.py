@@ -3,11 +3,12 @@ import html
 import numpy as np
 import pytest
 
-from minitrans import Batch, InputError, Sequences, explain, trace, train
+from minitrans import Batch, InputError, Sequences, explain, inspect, trace, train
+from minitrans.cli.options import own_model
 from minitrans.layers import Convolution, Layer, Linear, SelfAttention, Sequential
 from minitrans.models import ModelConfig, Transformer, Vocabulary
 from tests.pages.subjects import CASES, Highway, X, explained
-from tests.support.toys import PAIRS, TINY
+from tests.support.toys import PAIRS, TINY, WORDS
 
 
 def require_true_steps(explanation):
@@ -130,3 +131,29 @@ def test_the_command(cli, runs, tmp_path):
     assert cli("explain", run, "--source", "abc", "--block", 0, "--head", 1, "--out", page)[0] == 0
     assert "Softmax, head 1" in page.read_text("utf-8")
     assert "--source" in cli("explain", run, "--out", page)[2]
+
+
+def test_the_commands_take_a_users_class(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from minitrans.models import Transformer\nclass Mine(Transformer): ..."
+    )
+    own, page, run = f"{tmp_path / 'mine.py'}:Mine", tmp_path / "page.html", tmp_path / "run"
+    assert cli("explain", "--model", own, "--out", page)[0] == 0
+    assert "A tiny Mine" in page.read_text("utf-8")
+    train(PAIRS, run, model=own_model(own), **TINY)
+    for command in ("explain", "inspect"):
+        assert cli(command, run, "--source", "abc", "--model", own, "--out", page)[0] == 0
+        assert "--model" in cli(command, run, "--source", "abc", "--out", page)[2]
+    assert cli("compare", run)[0] == 0
+
+
+@pytest.mark.parametrize("kind", ["lines", "tuned on pairs", "lora"])
+def test_other_kinds_of_language_model(runs, tmp_path, kind):
+    pairs, start = [("the fox", "dog"), ("lazy", "brown")] * 4, runs("lm").folder.path
+    few = {"steps": 2, "quiet": True}
+    if kind == "lines":
+        trained = train(WORDS, tmp_path / "run", task="lines", **TINY)
+    else:
+        trained = train(pairs, tmp_path / "run", init=start, lora=2 * (kind == "lora"), **few)
+    require_true_steps(explain(trained, "fab"))
+    assert "saliency" in inspect(trained, "fab").views

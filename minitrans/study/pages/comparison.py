@@ -1,7 +1,9 @@
 """`compare`: what differs between runs and how each did, as a table and as overlaid curves."""
 
+import json
 import math
 import os
+import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any
 from ...errors import InputError
 from ...runs.folder import RunFolder
 from ...runs.trained import Trained
-from ...training.store import MODEL
+from ...training.store import FROZEN, MANIFEST, MODEL
 from .page import View, printable, section, text
 from .report import curve
 from .svg import line_chart
@@ -50,16 +52,16 @@ def compare(*runs: str | Path | Trained | Iterable[str | Path | Trained]) -> Com
     if not given:
         raise InputError("give the runs to compare")
     folders = _named([run.folder if isinstance(run, Trained) else RunFolder(run) for run in given])
-    manifests = {name: folder.manifest() for name, folder in folders.items()}
     logs = {name: folder.metrics() for name, folder in folders.items()}
-    settings = _by_row({name: manifest.settings.flat() for name, manifest in manifests.items()})
+    settings = _by_row({name: folder.saved_settings() for name, folder in folders.items()})
     settings = {key: row for key, row in settings.items() if len(set(map(repr, row.values()))) > 1}
     results = _by_row({name: _results(folder, logs[name]) for name, folder in folders.items()})
 
+    manifests = [json.loads((folder.path / MANIFEST).read_bytes()) for folder in folders.values()]
     warnings = []
-    if len({manifest.data for manifest in manifests.values()}) > 1:
+    if len({manifest["data"] for manifest in manifests}) > 1:
         warnings.append("the runs differ in their data, so their scores may not be comparable")
-    elif len({manifest.tokenizers["target.tokenizer"] for manifest in manifests.values()}) > 1:
+    elif len({manifest["tokenizers"]["target.tokenizer"] for manifest in manifests}) > 1:
         warnings.append("the runs differ in their tokens, so losses a token are not comparable")
     differing = _markup(settings) if settings else "<p>Nothing: the settings are the same.</p>"
     scored = "Scores are of the weights that each run kept, on its validation data."
@@ -89,26 +91,45 @@ def _by_row(columns: Mapping[str, Mapping[str, Any]]) -> Table:
     return {key: {name: column.get(key) for name, column in columns.items()} for key in keys}
 
 
-def _results(folder: RunFolder, log: list[dict[str, Any]]) -> dict[str, Any]:
-    from safetensors import safe_open
+def _weights(folder: RunFolder) -> int:
+    """From the headers of its files."""
+    from safetensors import SafetensorError, safe_open
 
-    kept = folder.notes(MODEL, lambda score: score)
-    with safe_open(folder.path / MODEL, "np") as file:
-        shapes = [file.get_slice(key).get_shape() for key in file.keys()]  # noqa: SIM118
-    found: dict[str, Any] = {"weights": sum(map(math.prod, shapes))}
+    sizes = {}
+    for path in filter(Path.exists, (folder.path / MODEL, folder.path / FROZEN)):
+        try:
+            with safe_open(path, "np") as file:
+                sizes |= {k: math.prod(file.get_slice(k).get_shape()) for k in file.keys()}  # noqa: SIM118
+        except SafetensorError as error:
+            raise InputError(f"{path} is cut off or foreign: {error}") from None
+    return sum(sizes.values())
+
+
+def _results(folder: RunFolder, log: list[dict[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {"weights": _weights(folder)}
     if times := curve(log, "seconds"):
-        found |= {"steps taken": times[-1][0], "seconds": round(times[-1][1], 1)}
-    if speeds := sorted(speed for _, speed in curve(log, "tokens_per_second")):
-        found["tokens a second"] = round(speeds[len(speeds) // 2])
-    for record in log:
-        scores = {k.partition("_")[2]: v for k, v in record.items() if k.startswith(_VALIDATIONS)}
-        if kept is not None and any(score in (kept, -kept) for score in scores.values()):
-            return (
-                found
-                | {"kept at step": record["step"]}
-                | {f"valid {name}": score for name, score in scores.items()}
-            )
+        found["steps taken"] = times[-1][0]
+        found["seconds"] = round(times[-1][1], 1)
+    if speeds := [speed for _, speed in curve(log, "tokens_per_second")]:
+        found["tokens a second"] = round(statistics.median(speeds))
+    if kept := _kept(folder, log):
+        found["kept at step"] = kept["step"]
+        found |= {f"valid {name}": score for name, score in _scores(kept).items()}
     return found
+
+
+def _scores(record: dict[str, Any]) -> dict[str, float]:
+    return {k.partition("_")[2]: v for k, v in record.items() if k.startswith(_VALIDATIONS)}
+
+
+def _kept(folder: RunFolder, log: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """The validation of the weights that the run kept. A log of format 1 does not mark it."""
+    if marked := [record for record in log if record.get("kept")]:
+        return marked[-1]
+    metric = folder.saved_settings()["select_by"]
+    best = max if metric in ("bleu", "chrf", "reward") else min
+    scored = [record for record in log if metric in _scores(record)]
+    return best(scored, key=lambda record: _scores(record)[metric], default=None)
 
 
 def _cells(table: Table) -> list[list[str]]:

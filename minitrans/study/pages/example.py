@@ -45,7 +45,10 @@ def from_run(trained: Trained, source: str, target: str | None, limit: int) -> E
     if not source.strip():
         raise InputError("the sentence is empty")
     refuse_long("the sentence", len((codec.source or codec.target).encode(source)), limit)
-    if codec.source is None:
+    if codec.source is None and trained.translates:
+        target = trained.translate(source) if target is None else target
+        batch = trained.batch([(source, target)])
+    elif codec.source is None:
         target = trained.generate(source, 12, temperature=0) if target is None else target
         batch = trained.batch([source + target])
     elif target is None:

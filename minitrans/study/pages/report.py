@@ -13,7 +13,7 @@ from ...layers import PostNormResidual, PreNormResidual, Run, SelfAttention
 from ...models import ByteNet, Model
 from ...runs.trained import Trained
 from ...workers import Workers
-from ..fields import receptive_field
+from ..fields import receptive_field, sees_all
 from ..tracing import Trace, saliency, trace
 from .example import NO_TOKEN, Namer, from_run
 from .page import View, label, section, text
@@ -161,7 +161,7 @@ def _fields(model: Model, sources: list[str], inputs: list[str]) -> Iterator[str
         ("encoder", model.encoder, sources),
         ("decoder", model.decoder, inputs),
     ):
-        field = receptive_field(stack or [])
+        field = receptive_field([] if stack is None or sees_all(stack) else stack)
         if (isinstance(model, ByteNet) or name == "encoder") and field.size > 1:
             position = len(tokens) // 2 if name == "encoder" else len(tokens) - 1
             levels = field.levels(position, len(tokens))

@@ -76,7 +76,7 @@ def explain(
     if settings:
         raise InputError(f"{', '.join(settings)}: settings are for the built-in model only")
     if isinstance(subject, str | Path):
-        subject = load(subject)
+        subject = load(subject, model=model)
     if isinstance(subject, Trained):
         if source is None:
             raise InputError("give the sentence to explain, with --source")

@@ -9,7 +9,7 @@ import numpy as np
 from .... import layers, ops
 from ....layers import Run
 from ....methods.copying import OpenEmbedding
-from ...fields import receptive_field
+from ...fields import receptive_field, sees_all
 from .agreement import layer_agreement
 from .calls import Call
 from .formulas import Axis, Grid
@@ -321,7 +321,7 @@ def _cone(call: Call, scene: Scene, tokens: Axis) -> dict[str, Any] | None:
     own = getattr(call.layer, "window", None)
     levels = [window for window in found.windows if window.reach]
     places = [i for i, window in enumerate(levels) if window is own]
-    if not places or any(window.padding == "none" for window in levels):
+    if not places or sees_all(stack) or any(window.padding == "none" for window in levels):
         return None
     taps = [{"dilation": w.dilation, "offsets": w.offsets.tolist()} for w in levels]
     return {"tokens": tokens, "levels": taps, "level": places[0]}

@@ -75,7 +75,7 @@ class Subject:
         has_gradients = any(grid.role == "gradient" for grid in self.grids.values())
         ahead = self.step(forward) if forward else None
         back = self.step(backward) if backward and has_gradients else None
-        return Part(label, shape, ahead, back)
+        return Part(label, shape, ahead, back if back and back.writes else None)
 
     def _rename(self, words: str) -> str:
         names = {f"d{old}": f"d{new}" for old, new in self.renamed.items()} | dict(self.renamed)
