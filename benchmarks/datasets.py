@@ -1,5 +1,6 @@
 """The public data sets, under one folder. docs/recipes.md says where each comes from."""
 
+import random
 import re
 import zlib
 from dataclasses import dataclass, field
@@ -58,6 +59,34 @@ def sentiment(data, scratch):
     return _by_hash([pair for path in files for pair in load_pairs(path)], lambda pair: pair[0], 5)
 
 
+SMALL_LANGUAGES = "ady", "gre", "ice", "khm", "lav", "mlt_latn", "slv"
+
+
+def g2p(data, language):
+    parts = ("train", "dev", "test")
+    return Split(*(load_pairs(data / f"g2p/{language}_{p}.tsv", header=False) for p in parts))
+
+
+def inflection(data, language, amount):
+    """From a lemma and its tags to the form. `amount` is "low" or "medium"."""
+    files = (data / f"inflection/{language}-{p}.tsv" for p in (f"train-{amount}", "dev", "test"))
+    return Split(*(load_pairs(path, "1+3,2", header=False) for path in files))
+
+
+def names(data):
+    """The test is 1,000 names drawn at random, as makemore's is."""
+    items = read_text(data / "names/names.txt").split()
+    random.Random(0).shuffle(items)
+    return Split(items[1000:], None, items[:1000])
+
+
+def names_copied(trained, pairs):
+    """The percentage of ViGGO's meanings whose game is named exactly in the output."""
+    sources = list(dict.fromkeys(source for source, _ in pairs))
+    outputs = zip(sources, trained.translate(sources), strict=True)
+    return 100 * sum(game_name(source) in output for source, output in outputs) / len(sources)
+
+
 def game_name(meaning):
     found = re.search(r"name\[(.*?)\]", meaning)
     return found[1] if found else ""
@@ -70,11 +99,11 @@ def viggo(data, scratch):
         for part in ("train", "valid", "test")
         for pair in load_pairs(data / f"viggo/{part}.csv")
     ]
-    names = sorted({game_name(meaning) for meaning, _ in pairs} - {""})
-    tested, checked = names[::8], names[4::16]
+    games = sorted({game_name(meaning) for meaning, _ in pairs} - {""})
+    tested, checked = games[::8], games[4::16]
 
-    def about(games):
-        return [pair for pair in pairs if game_name(pair[0]) in games]
+    def about(chosen):
+        return [pair for pair in pairs if game_name(pair[0]) in chosen]
 
     train = [pair for pair in pairs if not any(name in " ".join(pair) for name in tested + checked)]
     return Split(train, about(checked), about(tested))

@@ -39,7 +39,7 @@ def refuse_nonsense(settings: Settings, given: Mapping[str, Any], prompted: bool
         (" ".join(others), not model.own, "arch"),
         ("wiring", "heads" in others and not model.own, "arch"),
         (_ALIGNING, issubclass(kind, ByteNet), "arch"),
-        (f"copy coverage_loss {stepwise}", parallel, "arch"),
+        (f"copy coverage_loss ensemble {stepwise}", parallel, "arch"),
         ("block kernel max_dilation", parallel and model.nat_encoder != "bytenet", "nat_encoder"),
         ("wiring", parallel and model.nat_encoder == "bytenet", "nat_encoder"),
         ("rotary_base", "positions" in given and model.positions != "rotary", "positions"),

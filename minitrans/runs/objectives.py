@@ -7,9 +7,11 @@ import numpy as np
 from ..backend import Ids
 from ..decoding import Rules, Search, decode
 from ..methods.alignment import CoverageLoss, GuidedAttention
+from ..methods.ensemble import EachMember
 from ..methods.inputs import HideWords, ScheduledSampling, TokenNoise, common_words
 from ..methods.metric import MetricTraining
 from ..methods.rewards import Reward
+from ..methods.stems import MadeUpStems
 from ..models import Model
 from ..models.objective import Objective
 from ..packing import Sequences
@@ -46,6 +48,10 @@ def choose_objective(
             c.sharpness,
             c.reward_from,
         )
+    if settings.model.ensemble > 1:
+        objective = EachMember(objective)
+    if c.stems and isinstance(examples, PairExamples):
+        objective = MadeUpStems.fitted(objective, examples.source, examples.target, c.stems)
     if settings.model.copy and c.hide_words and isinstance(examples, PairExamples):
         objective = HideWords(
             objective, common_words(examples.source, codec.target.size), c.hide_words

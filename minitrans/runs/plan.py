@@ -14,7 +14,7 @@ from ..text.data import Data, Text, load_corpus, load_items, load_pairs, load_te
 from ..text.reading import Reading
 from .compatibility import refuse_nonsense
 from .corpus import Corpus, Raw, RawLines, RawText
-from .defaults import choose_settings
+from .defaults import Choice, choose_approach, choose_settings, explained
 from .folder import RunFolder, Usage
 from .pairs import RawPairs
 from .settings import Settings
@@ -77,7 +77,8 @@ def plan_new(
     raw = dataset.read(task, start.usage.reading if start else None, raw="task" in given)
     prompted = isinstance(raw, RawPairs) and start is not None and start.codec.source is None
     given = {name: value for name, value in given.items() if name != "task" or not prompted}
-    wanted = _wanted(raw, given, start)
+    approach = _approach(raw, given, start)
+    wanted = _wanted(raw, approach.settings | given)
     asked = Settings.from_flat(wanted)
     refuse_nonsense(asked, given, prompted)
     codec = raw.codec(asked, start.codec if start else None)
@@ -85,19 +86,29 @@ def plan_new(
     if start:
         corpus = _continued(corpus, start, asked)
     wanted = {"select_by": suited_metric(asked, corpus, codec)} | wanted
-    settings = choose_settings(wanted, corpus, codec, device, threads, start is not None)
+    choice = choose_settings(wanted, corpus, codec, device, threads, start is not None)
+    settings = Settings.from_flat(choice.settings)
+    corpus.notes.extend(explained(approach, choice))
     refuse_nonsense(settings, given, prompted)
     usage = Usage(raw.reading, corpus.labels, prompted)
     return Plan(settings, codec, corpus, raw.fingerprint, usage, start=start)
 
 
-def _wanted(raw: Raw, given: Mapping[str, Any], start: Trained | None) -> dict[str, Any]:
-    """The settings that the user, her class, the starting run and the raw data decide."""
+def _approach(raw: Raw, given: Mapping[str, Any], start: Trained | None) -> Choice:
+    """The settings that the user's class, the starting run and the raw data decide."""
     declared = config_for(given.get("model")).declared
     if start:
-        wanted = declared | _inherited(start, given) | dict(given)
-    else:
-        wanted = raw.suggested(declared | dict(given)) | declared | dict(given)
+        return Choice(declared | _inherited(start, given))
+    asked = declared | dict(given)
+    choice = Choice(raw.suggested(asked))
+    if isinstance(raw, RawPairs):
+        choose_approach(choice, raw.training, asked)
+    choice.add(**declared)
+    return choice
+
+
+def _wanted(raw: Raw, wanted: dict[str, Any]) -> dict[str, Any]:
+    """With what follows from those settings before there is a tokeniser."""
     if isinstance(raw, RawPairs):
         wanted = {"hold_out": raw.hold_out()} | wanted
     if wanted.get("copy"):  # a word must be the same token with and without its punctuation

@@ -67,7 +67,6 @@ class TokenDropout(Layer):
 
 class Transducer(Model):
     Settings = TransducerSettings
-    SIZES = [(64, 1), (64, 2), (96, 2), (128, 2), (128, 3), (192, 3), (256, 4)]  # noqa: RUF012
 
     def __init__(self, config: TransducerSettings, vocabulary: Vocabulary) -> None:
         super().__init__(config, vocabulary)

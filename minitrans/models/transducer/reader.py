@@ -24,7 +24,7 @@ from ...layers import (
 )
 from ...layers.gru import Timeline
 from ...packing import Packing
-from ...text.tokenizers import END
+from ...text.tokenizers import END, START
 
 _TINY = 1e-20  # keeps a token that no cell can write from dividing by zero
 
@@ -34,7 +34,7 @@ class Reader(Layer):
 
     h[t, j] = relu(body(ids)[t] Wq + memory[j] Wk) gives a cell's two gates, and e[t, j], the
     distribution of what it writes. a[t, j] is the chance that token t is written at j, given the
-    tokens before it. If it `copies`, one more thing to write is the source token at j.
+    tokens before it. If it `copies`, the start symbol stands for the source token at j.
     """
 
     def __init__(self, body: Layer, width: int, hidden: int, size: int, copies: bool) -> None:
@@ -45,7 +45,7 @@ class Reader(Layer):
         gates = Linear(hidden, 2)
         gates.bias = Parameter((2,), mean=1)  # at first, it tends to write one token at each place
         self.gates = Sequential(linear=gates, sigmoid=Sigmoid())
-        self.head = Linear(hidden, size + copies)
+        self.head = Linear(hidden, size)
         self.size = size
         self.copies = copies
 
@@ -111,11 +111,13 @@ class Reader(Layer):
             return shares, lambda de: ops.softmax_backward(de, shares)
         copied = xp.arange(len(j)), xp.asarray(source[j])
         e = xp.zeros((len(j), max(size, int(source.max(initial=0)) + 1)), shares.dtype)
-        e[:, :size] = shares[:, :size]
-        e[copied] += shares[:, size]
+        e[:, :size] = shares
+        e[:, START] = 0
+        e[copied] += shares[:, START]
 
         def backward(de: Array) -> Array:
-            dshares = xp.concatenate([de[:, :size], de[copied][:, None]], axis=1)
+            dshares = de[:, :size].copy()
+            dshares[:, START] = de[copied]
             return ops.softmax_backward(dshares, shares)
 
         return e, backward

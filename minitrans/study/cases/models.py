@@ -122,7 +122,8 @@ MODEL_CASES: dict[str, Callable[[Draw], Case]] = {
     "RNN copy": _case(arch="rnn", copy=True),
     "RNN lm": _case(pairs=False, arch="rnn"),
     "Transducer": _case(arch="transducer", heads=1, width=4, token_dropout=0.2),
-    "Transducer two heads": _case(arch="transducer", heads=2, width=4),
+    "Transducer copy": _case(arch="transducer", heads=2, width=4, copy=True),
+    "Transformer ensemble": _case(ensemble=2),
 }
 LOSS_CASES: dict[str, Callable[[Draw], Case]] = {
     "TeacherForcing": _case(_PLAIN),
@@ -131,6 +132,8 @@ LOSS_CASES: dict[str, Callable[[Draw], Case]] = {
     "ScheduledSampling": _case(O.ScheduledSampling(_PLAIN, 0.5, "linear", 2), pairs=False),
     "TokenNoise": _case(O.TokenNoise(_PLAIN, 0.5), pairs=False),
     "HideWords": _case(O.HideWords(TeacherForcing(), np.arange(SYMBOLS) < 3, 1.0), copy=True),
+    "MadeUpStems": _case(O.MadeUpStems(_PLAIN, np.arange(3, SYMBOLS), 1.0, kept=0)),
+    "EachMember": _case(O.EachMember(_PLAIN), ensemble=2),
     **{
         f"ParallelLoss {method}": _case(
             ParallelLoss(0.1, method == "length"), arch="nat", nat_method=method

@@ -1,0 +1,88 @@
+"""`train` with no settings on small public data, beside each task's published baseline."""
+
+import statistics
+import tempfile
+import time
+from functools import partial
+
+import minitrans
+
+from . import datasets
+from .common import print_table
+
+
+def _wrong(trained, test):
+    return trained.evaluate(test).sequence_error
+
+
+def _right(trained, test):
+    return 100 - _wrong(trained, test)
+
+
+def _nats(trained, test):
+    return trained.evaluate(test).loss
+
+
+def _g2p(**baselines):
+    return {name: (partial(datasets.g2p, language=name), b) for name, b in baselines.items()}
+
+
+def _inflection(amount, **baselines):
+    return {
+        f"{name}-{amount}": (partial(datasets.inflection, language=name, amount=amount), baseline)
+        for name, baseline in baselines.items()
+    }
+
+
+# group: (measure, its function, {row: (data, published baseline)})
+GROUPS = {
+    "g2p-800": (
+        "word error %",
+        _wrong,
+        _g2p(ady=22, gre=21, ice=12, khm=34, lav=55, mlt_latn=19, slv=49),
+    ),
+    "g2p-8000": ("word error %", _wrong, _g2p(dut=14.7, jpn_hira=5.2, vie_hanoi=2.5)),
+    "inflection-1000": ("right %", _right, _inflection("medium", spanish=86.3, turkish=32.8)),
+    "inflection-100": ("right %", _right, _inflection("low", spanish=61.8, turkish=13.2)),
+    "names": ("nats a character", _nats, {"names": (datasets.names, 1.92)}),
+    "viggo": (
+        "unseen names copied %",
+        datasets.names_copied,
+        {"viggo": (partial(datasets.viggo, scratch=None), None)},
+    ),
+}
+
+
+def _measure(options, name, split, score):
+    """The seconds are those of `train` alone, with its validations."""
+    with tempfile.TemporaryDirectory() as out:
+        task = "lines" if name == "names" else None
+        start, cpu_start = time.perf_counter(), time.process_time()
+        trained = minitrans.train(
+            split.train, out, valid=split.valid, task=task, threads=options.threads
+        )
+        seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+        return {
+            "result": score(trained, split.test),
+            "steps": trained.settings.train.steps,
+            "seconds": seconds,
+            "CPU seconds": cpu_seconds,
+        }
+
+
+def run(options):
+    """`--only` takes a group or a row."""
+    rows = []
+    for group, (measure, score, members) in GROUPS.items():
+        done = [
+            {"data": name, "measure": measure, "baseline": baseline}
+            | _measure(options, name, read(options.data), score)
+            for name, (read, baseline) in members.items()
+            if not options.only or {group, name} & set(options.only)
+        ]
+        if len(done) == len(members) > 1:
+            means = {key: statistics.fmean(r[key] for r in done) for key in ("baseline", "result")}
+            done.append({"data": f"{group}, mean", "measure": measure} | means)
+        rows += done
+    print_table([row | {"result": f"{row['result']:.4g}"} for row in rows])
+    return rows

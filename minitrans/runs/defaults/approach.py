@@ -1,0 +1,81 @@
+"""Before there are tokenisers: the architecture, the kinds of token, and whether to copy."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...models import ModelConfig
+from ...text.config import TextConfig
+from ...text.fitting import fit_codec, suggest_copy_kind
+from . import survey
+from .choice import Choice
+from .sizes import SMALL_VOCABULARY
+from .survey import Pairs
+
+_SAMPLE = 1000  # pairs to measure
+_MOST_PAIRS = 20_000  # with more, a Transformer learns the order by itself, and is faster
+# A transducer's work grows with the product of the two lengths and the vocabulary.
+_MEAN_CHARACTERS, _MOST_CHARACTERS = 40, 200
+_IN_ORDER = 0.6  # pronunciation and inflection score 0.7 to 1; dates and translation under 0.5
+
+_SIDES = "source_tokens", "target_tokens"
+_TOKENS = {*_SIDES, "vocab_size", "shared_vocab"}
+# A user who sets one of these has a model in mind, which is a Transformer unless `arch` differs.
+_MODEL = {*ModelConfig.names(), "model", "freeze", "guided_attention", "coverage_loss"}
+_MODEL |= {"scheduled_sampling", "token_noise", "hide_words"}
+_MODEL -= {"dropout", "token_dropout", "copy", "ensemble"}
+
+
+def choose_approach(choice: Choice, pairs: Pairs, given: Mapping[str, Any]) -> None:
+    """Add to `choice`, which holds the kinds of token that suit each side on its own."""
+    sample = pairs[:: -(-len(pairs) // _SAMPLE)]
+    free = not given.keys() & _MODEL
+    open_kinds = "target_tokens" not in given and not given.get("copy")
+    if open_kinds and survey.spaced_symbols([target for _, target in sample]):
+        choice.add(target_tokens="words")
+    if given.get("arch") == "transducer" or (free and _few_and_short(pairs)):
+        _transduce(choice, sample, given)
+    unasked = not given.keys() & {*_TOKENS, "copy", "label_smoothing"}
+    if free and unasked and "arch" not in choice.settings:
+        _copy_words(choice, pairs[:: -(-len(pairs) // (10 * _SAMPLE))])
+
+
+def _few_and_short(pairs: Pairs) -> bool:
+    if len(pairs) > _MOST_PAIRS:
+        return False
+    lengths = [len(source) for source, _ in pairs]
+    longest = max(len(side) for pair in pairs for side in pair)
+    return sum(lengths) <= _MEAN_CHARACTERS * len(pairs) and longest <= _MOST_CHARACTERS
+
+
+def _transduce(choice: Choice, pairs: Pairs, given: Mapping[str, Any]) -> None:
+    """A transducer, if it was asked for or the targets follow their sources."""
+    wanted = choice.settings | dict(given)
+    kinds = {side: "chars" if wanted[side] == "bpe" else wanted[side] for side in _SIDES}
+    pairs = [(source[:_MOST_CHARACTERS], target[:_MOST_CHARACTERS]) for source, target in pairs]
+    sources, targets = [s for s, _ in pairs], [t for _, t in pairs]
+    codec = fit_codec(TextConfig(normalize="nfd", **kinds), targets, sources)
+    source, target = codec.pairs(pairs)
+    if "arch" not in given:
+        order = survey.order(source, target)
+        labels = target.packing.lengths.mean() < 3
+        if order < _IN_ORDER or labels or codec.target.size > SMALL_VOCABULARY:
+            return
+        choice.add(f"a transducer, as targets follow their sources (order {order:.2f} of 1)")
+    choice.add(arch="transducer", normalize="nfd", **kinds)
+    letters = all((kinds | given)[side] == "chars" for side in _SIDES)
+    may_copy = given.get("copy", not given.get("label_smoothing")) and given.get("shared_vocab", 1)
+    share = survey.stem_share(source, target) if letters and may_copy else 0.0
+    if share >= 0.2:
+        reason = f"copying and made-up stems, as {share:.0%} of the targets is copied"
+        choice.add(reason * ("stems" not in given), copy=True, stems=0.7)
+
+
+def _copy_words(choice: Choice, pairs: Pairs) -> None:
+    """A pointer, if many words are copied, and a vocabulary of words can write the others."""
+    if suggest_copy_kind([target for _, target in pairs]) == "chars":
+        return
+    copied, new = survey.word_shares(pairs)
+    if copied >= 0.2 and new <= 0.02:
+        reason = f"copying, as {copied:.0%} of the targets' words are in their source"
+        choice.add(reason, copy=True, **dict.fromkeys(_SIDES, "bare_words"))
+        choice.settings.pop("vocab_size", None)  # that was for BPE

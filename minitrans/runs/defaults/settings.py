@@ -1,0 +1,85 @@
+"""Once the data is encoded: everything that is still open."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ...models.bytenet import dilations
+from ...text.batching import Examples, LineExamples, PairExamples
+from ...text.codec import Codec
+from ..corpus import Corpus
+from ..settings import Settings
+from .choice import Choice
+from .sizes import SMALL_VOCABULARY, Sizer
+
+_LONGEST_FIELD = 4096
+
+
+def choose_settings(
+    given: Mapping[str, Any], corpus: Corpus, codec: Codec, device: str, threads: int, tuning: bool
+) -> Choice:
+    """`tuning` says that the weights are trained already. The result holds what is `given` too."""
+    asked = Settings.from_flat(given)
+    choice = Choice(dict(corpus.fitted))
+    choice.add(**_shape(asked, given, corpus.train, codec), **_method(asked, given, tuning))
+    Sizer(choice, given, corpus, codec, tuning).choose(device, threads)
+    if asked.model.arch == "bytenet" and isinstance(corpus.train, PairExamples):
+        _cover(choice, given, _length(asked, corpus.train, 0.99))
+    choice.add(**given)
+    return choice
+
+
+def _shape(
+    asked: Settings, given: Mapping[str, Any], examples: Examples, codec: Codec
+) -> dict[str, Any]:
+    model = asked.model
+    head_width = model.head_width or (
+        model.width // model.heads if "heads" in given and "width" in given else 2
+    )
+    return {
+        "branch_gain": 0.0 if model.norm_position == "pre" and model.residual else 1.0,
+        "positions": "sinusoidal" if head_width % 2 else "rotary",
+        "tie_embeddings": codec.target.size > SMALL_VOCABULARY,
+        "max_dilation": min(16, 2 ** max(1, round(math.log2(_length(asked, examples, 0.9) / 3)))),
+    }
+
+
+def _length(asked: Settings, examples: Examples, share: float) -> float:
+    """What that share of the sequences are within, on both sides."""
+    if isinstance(examples, PairExamples):
+        lengths = np.maximum(examples.source.packing.lengths, examples.target.packing.lengths)
+        return float(np.quantile(lengths, share))
+    if isinstance(examples, LineExamples):
+        return float(np.quantile(examples.lines.packing.lengths, share))
+    return asked.text.context / 4
+
+
+def _cover(choice: Choice, given: Mapping[str, Any], length: float) -> None:
+    """Widen ByteNet's dilations, and then deepen it, until its field is that long."""
+    while "max_dilation" not in given:
+        c = Settings.from_flat(choice.settings | dict(given)).model
+        rates = dilations(c.layers, c.max_dilation)
+        if c.kernel == 1 or 1 + (c.kernel - 1) * sum(rates) >= min(length, _LONGEST_FIELD):
+            return
+        if len(rates) > c.max_dilation.bit_length():  # a block is left for a wider dilation
+            choice.add(max_dilation=2 * c.max_dilation)
+        elif "layers" not in given:
+            choice.add(layers=c.layers + 1)
+        else:
+            return
+
+
+def _method(asked: Settings, given: Mapping[str, Any], tuning: bool) -> dict[str, Any]:
+    transduces = asked.model.arch == "transducer"  # its steps are too small to pay for Muon
+    optimizer = given.get("optimizer", "adamw" if tuning or transduces else "muon")
+    lr = {"muon": 8e-3, "adamw": 8e-3 if transduces else 3e-3, "sgd": 0.03}[optimizer]
+    smooths = asked.text.task == "translate" and not asked.model.copy and not transduces
+    method = {
+        "optimizer": optimizer,
+        "lr": lr / (3 if given.get("lora") else 30 if tuning else 1),
+        "label_smoothing": 0.1 if smooths else 0.0,
+        "reward_from": 0.0 if tuning else 0.8,
+    }
+    return method | ({"hide_words": 0.0} if transduces else {})

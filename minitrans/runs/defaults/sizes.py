@@ -1,0 +1,197 @@
+"""The length of a run, and the model, batch and dropout that go with it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...text.batching import LineExamples, PairExamples
+from ...text.codec import Codec
+from ..corpus import Corpus
+from ..settings import Settings
+from ..trained import model_for
+from .choice import Choice
+from .speed import NOMINAL, measured_speed
+
+SMALL_VOCABULARY = 500
+_STEP_SECONDS = 0.003  # what a step costs however small it is
+_TOKENS_A_MINUTE = 200_000  # of data, for each minute of a run whose length is not given
+_MOST_MINUTES = 10
+_TRANSDUCER_MINUTES = 1.5
+_CELL = 1400  # operations for each number in a transducer's cell, which no matrix product speeds
+_LARGE = 10_000_000  # weights; past this, a batch's activations take gigabytes
+
+
+@dataclass
+class Sizer:
+    choice: Choice
+    given: Mapping[str, Any]
+    corpus: Corpus
+    codec: Codec
+    tuning: bool
+
+    def __post_init__(self) -> None:
+        self.asked = self._with({})
+        examples = self.corpus.train
+        self.targets = self.tokens = examples.tokens
+        self.work = 1.0  # the weights that a target token costs, as a share of the model's
+        self.length = float(self.asked.text.context)  # of the sequence that a token lies in
+        if isinstance(examples, PairExamples):
+            self.tokens += examples.source.packing.tokens
+            self.work = self.tokens / (2 * self.targets)
+            sides = examples.source.packing, examples.target.packing
+            self.length = sum(float(side.lengths @ side.lengths) for side in sides) / self.tokens
+        elif isinstance(examples, LineExamples):
+            lengths = examples.lines.packing.lengths
+            self.length = float(lengths @ lengths) / self.tokens
+
+    def _with(self, size: Mapping[str, Any]) -> Settings:
+        return Settings.from_flat({**self.choice.settings, **size, **self.given})
+
+    def _weights(self, size: Mapping[str, Any]) -> int:
+        return model_for(self._with(size), self.codec).parameter_count()
+
+    def choose(self, device: str, threads: int) -> None:
+        """Small data gets steps, the same on every machine. Large data gets minutes."""
+        train = self.asked.train
+        minutes = train.minutes
+        if not (train.steps or minutes) and (minutes := self._minutes_needed()):
+            self.choice.add(f"{minutes:g} minutes, for {self.tokens:,} tokens", minutes=minutes)
+        speed = NOMINAL
+        if minutes:
+            speed = train.speed or measured_speed(self.asked.model, device, threads)
+        if self.asked.model.arch == "transducer":
+            size, steps = self._transducer(minutes, speed)
+        else:
+            size, steps = self._largest(minutes, speed)
+        if self.tuning:  # more would undo what the weights have learnt
+            size["dropout"] = min(size["dropout"], 0.1)
+        if self.given.get("lora"):
+            size |= {"dropout": 0.0, "weight_decay": 0.0}
+        if train.optimizer == "sgd":
+            size["weight_decay"] = 0.0
+        settings = self._with(size)
+        seen = steps * self._a_step(settings.train.batch_tokens)
+        self.choice.add(**size, **self._validation(seen))
+        if minutes:
+            reason = f"width {settings.model.width}, for the time at speed={speed:g} GFLOP/s"
+            self.choice.add(reason * ("width" not in self.given), speed=speed)
+        elif not train.steps:
+            reason = f"{steps:,} steps and dropout {settings.model.dropout:g}"
+            self.choice.add(f"{reason}, for {self.tokens:,} tokens", steps=steps)
+
+    def _minutes_needed(self) -> float | None:
+        """None if the run takes under two minutes, or under ten to tune a large model."""
+        if self.tuning and (weights := self._weights({})) > _LARGE:
+            seconds = 3 * self.targets * 6 * weights * self.work / (NOMINAL * 1e9)
+            return _MOST_MINUTES if seconds > 60 * _MOST_MINUTES else None
+        minutes = round(min(_MOST_MINUTES, self.tokens / _TOKENS_A_MINUTE), 1)
+        return minutes if minutes > 2 else None
+
+    def _a_step(self, batch: int) -> int:
+        """The target tokens of a step."""
+        return min(batch * self.asked.train.accumulate, self.targets)
+
+    def _seconds(self, size: Mapping[str, Any], weights: int, batch: int, speed: float) -> float:
+        """Of a step. Attention adds work with length, and the update costs some tokens' worth."""
+        width = (size | dict(self.given))["width"]
+        attends = self.asked.model.arch != "bytenet"
+        tokens = self._a_step(batch) * self.work * (1 + attends * self.length / (8 * width))
+        return _STEP_SECONDS + 6 * weights * (tokens + min(2 * width, 256)) / (speed * 1e9)
+
+    def _largest(self, minutes: float | None, speed: float) -> tuple[dict[str, Any], int]:
+        """The largest model that the run and the data can feed, and its number of steps."""
+        best: tuple[dict[str, Any], int] | None = None
+        # The tokens that a model should read for each weight. A large vocabulary needs width first.
+        readings = 12 if self.codec.target.size <= SMALL_VOCABULARY else 4
+        for rung in self.asked.model.architecture.sizes(self.asked.model):
+            size = rung | _fit_heads(rung["width"], self.given)
+            weights = self._weights(size)
+            batch, steps = self._run(size, weights, minutes, speed)
+            epochs = steps * self._a_step(batch) / self.targets
+            if best and (epochs * self.tokens < readings * weights or weights > 3 * self.tokens):
+                break
+            pressure = epochs * weights / self.tokens  # how easily the data is learnt by heart
+            dropout = round(20 * _between(0.0, 0.08 * math.log2(pressure / 10), 0.3)) / 20
+            decay = 0.05 if dropout else 0.01
+            best = size | {"batch_tokens": batch, "dropout": dropout, "weight_decay": decay}, steps
+        assert best
+        return best
+
+    def _run(
+        self, size: Mapping[str, Any], weights: int, minutes: float | None, speed: float
+    ) -> tuple[int, int]:
+        """The batch and the steps of one model."""
+        large = weights > _LARGE and self.tuning
+        most_batch = 512 if large else max(256, self.targets // 8)
+        if self.work > 2:  # the sources are most of a batch
+            most_batch = max(32, round(most_batch / self.work))
+        if steps := self.asked.train.steps:
+            return self.given.get("batch_tokens", min(1024, most_batch)), steps
+        pairs = isinstance(self.corpus.train, PairExamples)
+        seconds = 60 * (minutes or max(self.tokens / _TOKENS_A_MINUTE, 1))
+        seen = seconds * speed * 1e9 / (6 * weights * self.work)
+        batch = min(most_batch, 8192, max(256, 2 ** round(math.log2(0.6 * math.sqrt(seen)))))
+        batch = self.given.get("batch_tokens", batch)
+        steps = math.ceil(seconds / self._seconds(size, weights, batch, speed))
+        if minutes:
+            return batch, steps
+        an_epoch = self.targets / self._a_step(batch)
+        if large:
+            return batch, math.ceil(max(3 * an_epoch, 20))
+        return batch, _rounded(min(steps, max(200, (100 if pairs else 30) * an_epoch)))
+
+    def _transducer(self, minutes: float | None, speed: float) -> tuple[dict[str, Any], int]:
+        """The amount of data decides a member's shape and steps, and the time their number."""
+        more = math.log2(self.targets / 6000)  # doublings past about 800 words
+        size = _fit_heads(64 if more < 2.5 else 80 if more < 5 else 128, self.given) | {
+            "layers": 1,
+            "encoder_layers": self.given.get("layers", 1 if more < 1.5 else 2),
+            "batch_tokens": 32 * round(6 * 2 ** (0.3 * _between(0, more, 8))),
+            "dropout": round(20 * _between(0.1, 0.3 - 0.045 * more, 0.3)) / 20,
+            "token_dropout": round(0.12 * 2 ** (-0.45 * max(more, 0)), 2),
+            "weight_decay": round(1.5 * 2 ** (-0.45 * max(more, 0)), 2),
+        }
+        batch = self.given.get("batch_tokens", size["batch_tokens"])
+        weights = self._weights(size | {"ensemble": 1}) // self.given.get("ensemble", 1)
+        cells = self._a_step(batch) * self.length
+        a_step = self._seconds(size, weights, batch, speed / 2)  # too small a step for two cores
+        a_step += cells * (self.codec.target.size + size["width"]) * _CELL / (speed * 1e9)
+        seconds = 60 * (minutes or _TRANSDUCER_MINUTES)
+        steps = self.asked.train.steps or min(1000 * 2 ** (0.3 * max(more, -2)), seconds / a_step)
+        members = int(_between(1, seconds / (steps * a_step), 8 if minutes else 4))
+        if "ensemble" not in self.given and members > 1:
+            self.choice.add(f"an ensemble of {members}, as there is time", ensemble=members)
+        if minutes:
+            steps = seconds / (a_step * self.given.get("ensemble", members))
+        return size, _rounded(steps)
+
+    def _validation(self, seen: float) -> dict[str, Any]:
+        """A few percent of the time. Decoding a token costs about as much as learning it."""
+        if self.given.keys() & {"patience", "average", "validations"}:
+            return {}
+        scored = min(self.corpus.valid.tokens, self.asked.train.valid_tokens)
+        affordable = int(seen * (0.05 if isinstance(self.corpus.train, PairExamples) else 0.1))
+        fewest = 1024 if self.tuning and self._weights({}) > _LARGE else 8192
+        if affordable >= 3 * scored:
+            return {"validations": min(10, affordable // scored)}
+        return {"validations": 3, "valid_tokens": max(affordable // 3, fewest)}
+
+
+def _between(low: float, value: float, high: float) -> float:
+    return min(max(low, value), high)
+
+
+def _rounded(steps: float) -> int:
+    return math.ceil(float(f"{steps:.2g}"))
+
+
+def _fit_heads(width: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A width and heads such that each head has an even width, where there is a choice."""
+    if "head_width" in given:
+        return {"width": width}
+    if "heads" in given:
+        return {"width": -(-width // (2 * given["heads"])) * 2 * given["heads"]}
+    width = given.get("width", width)
+    fitting = [h for h in range(1, (4 if width <= 64 else width // 32) + 1) if width % (2 * h) == 0]
+    return {"width": width} | ({"heads": fitting[-1]} if fitting else {"head_width": 16})
