@@ -1,12 +1,94 @@
 """What the time given, the data and a recipe decide."""
 
+import random
+
 import pytest
 
 from minitrans import train
+from minitrans.models.bytenet import dilations
+from minitrans.runs.defaults import sizes
+from minitrans.runs.demos import date_pairs
 from minitrans.runs.settings import RECIPES, Settings, read_recipe
 from minitrans.training import loop
 from minitrans.training.trainer import Trainer
 from tests.support.toys import PAIRS, TEXT, TINY
+
+_rng = random.Random(0)
+STEMS = sorted(
+    {"".join(_rng.choices("abdegiklmnoprstu", k=_rng.randint(4, 7))) for _ in range(240)}
+)
+SOUNDS = [
+    (stem, " ".join(stem.upper().replace("K", "K S").replace("E", "")) or "E") for stem in STEMS
+]
+FORMS = [
+    (f"{stem}\t{('N;SG', 'N;PL')[i % 2]}", stem + "en" * (i % 2)) for i, stem in enumerate(STEMS)
+]
+GREETINGS = [(f"greet {stem} at noon", f"Good day to you , {stem} !") for stem in STEMS]
+
+
+@pytest.fixture
+def chosen(tmp_path_factory, monkeypatch):
+    """The settings of a run that takes no step."""
+    monkeypatch.setattr(loop.Loop, "run", lambda self: None)
+    return lambda data, **given: train(data, tmp_path_factory.mktemp("run"), **given).settings
+
+
+def test_targets_in_their_sources_order_get_a_transducer_and_the_run_says_why(chosen, capsys):
+    settings = chosen(SOUNDS)
+    assert (settings.model.arch, settings.model.copy) == ("transducer", False)
+    assert settings.text.target_tokens == "words"
+    assert settings.train.steps > 500
+    assert "Chose a transducer, as targets follow their sources" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [PAIRS, date_pairs(300), [(stem, "yes" if "a" in stem else "no") for stem in STEMS]],
+    ids=["reversed", "dates", "labels"],
+)
+def test_other_pairs_get_a_plain_transformer(chosen, pairs):
+    model = chosen(pairs).model
+    assert (model.arch, model.copy, model.ensemble) == ("transformer", False, 1)
+
+
+def test_copying_follows_from_what_is_copied(chosen):
+    forms = chosen(FORMS)
+    assert (forms.model.arch, forms.model.copy, forms.train.stems) == ("transducer", True, 0.7)
+    assert forms.text.target_tokens == "chars"
+    padded = [(f"{source} and be as polite as you can", target) for source, target in GREETINGS]
+    sentences = chosen([(source, f"{target} It is noon") for source, target in padded])
+    assert (sentences.model.copy, sentences.text.target_tokens) == (True, "bare_words")
+    assert chosen(FORMS, copy=True, width=16).text.target_tokens == "chars"
+
+
+@pytest.mark.parametrize("given", [{"width": 32}, {"guided_attention": 1}, {"arch": "transformer"}])
+def test_a_setting_of_the_model_keeps_the_transformer(chosen, given):
+    model = chosen(FORMS, **given).model
+    assert (model.arch, model.copy) == ("transformer", False)
+
+
+def test_copying_can_be_turned_off(chosen):
+    settings = chosen(FORMS, copy=False)
+    assert (settings.model.arch, settings.train.stems) == ("transducer", 0)
+
+
+def test_the_measured_speed_sizes_the_model_and_repeats_the_choice(chosen, monkeypatch, tmp_path):
+    (text := tmp_path / "text.txt").write_text(TEXT * 100)
+    here = chosen(text, task="lm", minutes=1)
+    assert here.train.speed > 0
+
+    def on(measured, **given):
+        monkeypatch.setattr(sizes, "measured_speed", lambda *_: measured)
+        return chosen(text, task="lm", minutes=1, **given)
+
+    assert on(2000.0).model.width > on(2.0).model.width
+    assert on(1e-3, speed=here.train.speed) == here
+
+
+@pytest.mark.parametrize("length", [20, 50, 200])
+def test_bytenet_sees_as_far_back_as_a_long_target_of_a_short_source(chosen, length):
+    model = chosen([(stem[:2], (stem * 50)[:length]) for stem in STEMS], arch="bytenet").model
+    assert 1 + 2 * sum(dilations(model.layers, model.max_dilation)) > length
 
 
 def test_minutes_set_the_schedule_and_sleep_does_not_count(tmp_path, monkeypatch):
@@ -38,7 +120,7 @@ def test_defaults_grow_with_the_time_given_and_not_past_the_data(tmp_path, monke
     def size(name, minutes):
         out = tmp_path / f"{name}{minutes}"
         return train(
-            tmp_path / f"{name}.txt", out, task="lm", minutes=minutes, threads=2, quiet=True
+            tmp_path / f"{name}.txt", out, task="lm", minutes=minutes, speed=260, quiet=True
         ).model.parameter_count()
 
     assert size("big", 10) > 4 * size("big", 0.1) >= 4 * size("small", 10)
@@ -49,14 +131,14 @@ def test_a_short_run_validates_less_often_unless_something_counts_on_it(tmp_path
     (text := tmp_path / "text.txt").write_text(TEXT * 300)
 
     def validations(**given):
-        trained = train(text, tmp_path / str(given), task="lm", threads=2, quiet=True, **given)
+        trained = train(text, tmp_path / str(given), task="lm", speed=260, quiet=True, **given)
         return trained.settings.train.validations, trained.settings.train.valid_tokens
 
     assert validations(minutes=0.005) == (3, 8192)
     short = {"minutes": 0.005}
     for chosen in [
         {"minutes": 10},
-        {"steps": 5},
+        {"steps": 5000},
         short | {"patience": 4},
         short | {"validations": 10},
     ]:

@@ -171,11 +171,12 @@ class Sizer:
         if self.given.keys() & {"patience", "average", "validations"}:
             return {}
         scored = min(self.corpus.valid.tokens, self.asked.train.valid_tokens)
-        affordable = int(seen * (0.05 if isinstance(self.corpus.train, PairExamples) else 0.1))
+        share = 0.05 if self.corpus.valid_pairs else 0.1
         fewest = 1024 if self.tuning and self._weights({}) > _LARGE else 8192
+        affordable = max(int(share * seen), 3 * fewest)
         if affordable >= 3 * scored:
             return {"validations": min(10, affordable // scored)}
-        return {"validations": 3, "valid_tokens": max(affordable // 3, fewest)}
+        return {"validations": 3, "valid_tokens": affordable // 3}
 
 
 def _between(low: float, value: float, high: float) -> float:
