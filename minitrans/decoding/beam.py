@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .. import ops
-from ..backend import Array, Ids, to_host
+from ..backend import Ids
+from .extending import best_extensions
 from .search import Hypothesis, Repeats, Rules
 from .stepper import Feeder
 
@@ -20,9 +20,9 @@ def beam_search(stepper: Feeder, start: Ids, rules: Rules) -> list[list[Hypothes
     repeats = Repeats()
     while len(live):
         logits, before = stepper.feed(tokens), totals  # (live * width, vocabulary)
-        log_totals = ops.log_sum_exp(logits)
-        rules.apply(logits, live.repeat(totals.shape[1]), written, repeats)
-        totals, parents, tokens = _extend(logits, log_totals, totals, search.beam)
+        totals, parents, tokens = best_extensions(
+            logits, totals, 2 * search.beam, rules, live, written, repeats
+        )  # at most half of them can be the end symbol
         ends = (tokens == rules.end).nonzero()
         if len(ends[0]):
             length = written.shape[1]
@@ -54,17 +54,3 @@ def _admit(new: Hypothesis, best: list[Hypothesis], count: int) -> float:
     best.sort(key=lambda hypothesis: -hypothesis.score)
     del best[count:]
     return best[-1].score if len(best) == count else -np.inf
-
-
-def _extend(logits: Array, log_totals: Array, totals: Array, beam: int) -> tuple[Array, Ids, Ids]:
-    """Each sentence's 2 * beam best extensions, best first. At most half of them can end it.
-
-    Returns their log-probabilities, the rows that they extend, and their tokens.
-    """
-    sentences, width = totals.shape
-    k = min(2 * beam, logits.shape[1])
-    values, ids = ops.top_k(logits, k)  # (sentences * width, k)
-    extended = totals.reshape(-1, 1) + to_host(values - log_totals[:, None])
-    order = (-extended).reshape(sentences, -1).argsort(kind="stable")[:, : 2 * beam]
-    order = order + np.arange(0, extended.size, width * k)[:, None]
-    return extended.take(order), order // k, to_host(ids).take(order)

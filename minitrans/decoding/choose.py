@@ -1,6 +1,5 @@
 """The quickest stepper that gives what a model's `forward` gives."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,14 +18,14 @@ if TYPE_CHECKING:
 PROBE_TOKENS = 300
 
 
-def record_model(model: Model) -> Record:
+def record_model(model: Model, known: Record | None = None) -> Record:
     """From the ids to the logits of every position. Raises `UnrecordableError` with the cause."""
 
     def forward(source: Sequences, inputs: Sequences) -> list[object]:
         batch = Batch(None if model.encoder is None else source, inputs, inputs.ids)
         return [model(batch, Run())[0]]
 
-    return record(forward)
+    return record(forward, known)
 
 
 def stepper_for(
@@ -44,27 +43,32 @@ def stepper_for(
         if program := _program(model, known):
             folded = source and not source.unfolded
             return FusedStepper(program, model.unfold(source) if folded else source, window)
-    if known.foreign and "leaks" not in known.found:
-        known.found["leaks"] = _steps_differ(model)
-    return Stepper(model, source, window, noise, whole=known.found.get("leaks", False))
+    if known.steps_differ is None:
+        known.steps_differ = known.foreign and _steps_differ(model)
+    return Stepper(model, source, window, noise, whole=known.steps_differ)
 
 
 def _program(model: Model, known: Snapshot) -> "Program | None":
-    """It reads the weights in place. One that holds numbers worked out from them is not kept."""
+    """A program reads the weights in place. If it may hold numbers that were worked out from them,
+    or from anything else, the model is recorded again to see whether they have changed."""
     from .program import Program
 
-    if "program" not in known.found:
-        with suppress(UnrecordableError):
-            found = record_model(model)
+    if known.settled:
+        return known.program
+    program = known.program
+    try:
+        found = record_model(model, program and program.record)
+        if program is None or found is not program.record:
             program = Program(found)
-            flat = model.weights.flat
-            live = (
-                x.flags.c_contiguous and np.may_share_memory(x, flat) for x in found.constants()
-            )
-            if known.foreign or not all(live):
-                return program
-            known.found["program"] = program
-    return known.found.setdefault("program", None)  # type: ignore[no-any-return]
+    except UnrecordableError:
+        known.program, known.settled = None, True
+        return None
+    program.tables.forget()
+    constants = list(found.constants())
+    if all(x.flags.c_contiguous and x.dtype == np.float32 for x in constants):  # none was copied
+        weights = all(np.may_share_memory(x, model.weights.flat) for x in constants)
+        known.program, known.settled = program, weights and not known.foreign
+    return program
 
 
 def _steps_differ(model: Model) -> bool:
@@ -84,7 +88,8 @@ def _steps_differ(model: Model) -> bool:
         source = Sequences.of(rng.integers(model.vocabulary.source or 1, size=n) for n in (3, 2))
     stepper = Stepper(twin, source)
     for tokens in np.split(ids[:, :-1], [1], axis=1):
-        stepper.feed(tokens) if tokens.size else None
+        if tokens.size:
+            stepper.feed(tokens)
     stepper.select(np.array([1, 0]))
     stepped = to_host(stepper.feed(ids[::-1, -1:]))[0]
     inputs = Sequences.of(ids[1:])

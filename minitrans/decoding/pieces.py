@@ -56,11 +56,11 @@ class Pieces:
             return ""
         text = self.held + text.removeprefix(self.skip)
         self.skip = ""
-        places = [text.index(stop) for stop in self.stops if stop in text]
-        if places:
+        found = [(text.index(s) + len(s), text.index(s)) for s in self.stops if s in text]
+        if found:  # the one that is complete first, however the text was cut into pieces
             self.stopped = True
             self.held = ""
-            return text[: min(places)]
+            return text[: min(found)[1]]
         begun = (n for stop in self.stops for n in range(1, len(stop)) if text.endswith(stop[:n]))
         sure = len(text) - max(begun, default=0)
         self.held = text[sure:]

@@ -38,6 +38,7 @@ class Program:
     def __init__(self, record: Record) -> None:
         (output,) = record.outputs
         expect(output.rows == "target" and output.dtype == np.float32, "not float32 logits")
+        self.record = record
         self.logits = output.width
         self.most_positions = record.most_positions
         self.tables = PositionTables(record)

@@ -7,6 +7,7 @@ import numpy as np
 from .. import ops
 from ..backend import Array, Ids, array_module, to_host
 from ..ops.dropout import mix_keys
+from .extending import best_extensions
 from .search import Hypothesis, Repeats, Rules, Search
 from .stepper import Feeder
 
@@ -55,20 +56,21 @@ class Sampler:
         totals = [0.0] * len(live)
         for step in range(written.shape[1]):
             logits = self.stepper.feed(tokens)  # (live, vocabulary)
-            log_totals = ops.log_sum_exp(logits)
-            rules.apply(logits, live, written[:, :step], repeats)
             sentences = live.tolist()
             if search.temperature:
+                log_totals = ops.log_sum_exp(logits)
+                rules.apply(logits, live, written[:, :step], repeats)
                 uniform = [(mix_keys(self.keys[s], step) + 0.5) / 2**32 for s in sentences]
-                values, tokens = draw(logits, search, uniform)
+                values, drawn = draw(logits, search, uniform)
+                log_ps, tokens = to_host(values - log_totals[:, None]), to_host(drawn)
             else:
-                values, tokens = ops.top_k(logits, 1)
-            written[:, step : step + 1] = tokens = to_host(tokens)
-            log_ps = to_host(values[:, 0] - log_totals).tolist()
+                log_ps, _, tokens = best_extensions(
+                    logits, np.zeros((len(live), 1)), 1, rules, live, written[:, :step], repeats
+                )
+            written[:, step : step + 1] = tokens  # (live, 1)
             going = []
-            for i, (s, [token], log_p) in enumerate(
-                zip(sentences, tokens.tolist(), log_ps, strict=True)
-            ):
+            chosen = zip(sentences, tokens.tolist(), log_ps.tolist(), strict=True)
+            for i, (s, [token], [log_p]) in enumerate(chosen):
                 allowed = log_p > -np.inf  # the rules may leave no token at all
                 totals[s] += log_p if allowed else 0
                 ended = token == rules.end or not allowed

@@ -72,6 +72,18 @@ class Rules:
         """The steps at which no sentence has a token forced on it."""
         return range(0 if self.prefixes is None else self.prefixes.shape[1], self.caps.min())
 
+    @cached_property
+    def _bans(self) -> tuple[Ids, Ids]:
+        """Before `min_length`, and from then on."""
+        always = np.sort(self.unwritable).astype(np.int64)
+        return np.sort(np.append(always, self.end)) if self.search.min_length else always, always
+
+    def bans(self, step: int) -> Ids | None:
+        """The forbidden tokens in order, if that is all that `apply` would do at this step."""
+        if step not in self._free_steps or self.search.no_repeat or self.other_ends:
+            return None
+        return self._bans[step >= self.search.min_length]
+
     def is_capped(self, sentence: int, length: int, end_log_p: float) -> bool:
         return bool(length >= self.caps[sentence] and end_log_p < math.log(0.5))
 

@@ -25,9 +25,10 @@ class Snapshot:
         self._views = [view for part in parts for view in _views(vars(part).values())]
         self._views += [vars(owner).values() for owner in (*kinds, ops)]
         self._then = list(chain.from_iterable(self._views))
-        # Code from outside may read anything, such as a global, so no record of it is kept.
-        self.foreign = any(map(_is_foreign, self._then))
-        self.found: dict[str, Any] = {}
+        self.foreign = any(map(_is_foreign, self._then))  # such code may read anything
+        self.program: Any = None
+        self.settled = False  # the program, or the lack of one, holds for as long as this does
+        self.steps_differ: bool | None = None  # from the whole pass, in a trial
 
     def is_current(self) -> bool:
         now = list(chain.from_iterable(self._views))

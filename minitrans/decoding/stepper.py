@@ -16,7 +16,8 @@ class Feeder:
     """Gives the logits that follow what it has been fed.
 
     `window` is for a language model that was trained on that many positions: when they are used
-    up, it starts again from the latest half. A long prompt goes in `part` tokens at a time.
+    up, it starts again from the latest half, or three quarters of a longer prompt. A prompt goes in
+    `part` tokens at a time.
     """
 
     def __init__(self, window: int | None, part: int = 512) -> None:
@@ -30,7 +31,7 @@ class Feeder:
                 tokens if self.recent is None else np.concatenate([self.recent, tokens], 1)
             )
             if self.recent.shape[1] > self.window:
-                keep = max(min(tokens.shape[1], self.window), self.window // 2)
+                keep = max(min(tokens.shape[1], self.window * 3 // 4), self.window // 2, 1)
                 tokens = self.recent = self.recent[:, -keep:]
                 self.position = 0
                 self._restart()

@@ -21,11 +21,15 @@ class PositionTables:
     def __init__(self, record: Record) -> None:
         self._calls: dict[Value, Call] = {}
         self._columns: dict[Value, int] = {}  # of those that steps read
-        self._made = 0, np.empty(0, np.float32)
+        self.forget()
         for call in record.calls:
             follows = call.inputs and all(x in self for x in call.inputs)
             if call.op == "positions" or (follows and self._can_tabulate(call)):
                 self._calls[call.result] = call
+
+    def forget(self) -> None:
+        """Work the tables out again when they are next needed."""
+        self._made = 0, np.empty(0, np.float32)
 
     def _can_tabulate(self, call: Call) -> bool:
         if call.op == "gather_rows":  # learned positions are a table already

@@ -29,13 +29,15 @@ __all__ = [
 Pass = Callable[[Sequences, Sequences], Sequence[Array]]
 
 
-def record(forward: Pass) -> Record:
+def record(forward: Pass, known: Record | None = None) -> Record:
     """The calls behind the arrays that `forward(source, inputs)` returns.
 
     The source counts as unfolded. `len` must give a number, so the pass is taken at two sizes, and
-    refused if they differ.
+    refused if they differ. If the first gives the calls of `known`, that is returned.
     """
     found = _record(forward, 3, 59, 61)
+    if known is not None and found.same_as(known):
+        return known
     again = _record(forward, 1009, 1_000_003, 1_000_033)
     expect(found.same_as(again), "a pass that depends on the batch's size, or on chance")
     return found

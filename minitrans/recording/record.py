@@ -107,7 +107,8 @@ class Record:
             [part for call in record.calls for part in (call.op, *call.arguments)] + record.outputs
             for record in (self, other)
         )
-        return len(ours) == len(theirs) and all(map(_same, ours, theirs))
+        alike = len(ours) == len(theirs) and self.most_positions == other.most_positions
+        return alike and all(map(_same, ours, theirs))
 
     def __repr__(self) -> str:
         return "\n".join(map(repr, self.calls))

@@ -266,6 +266,22 @@ def test_a_layer_that_reads_a_variable_or_one_weight_decodes_with_its_present_va
         assert_steps_equal_the_pass(model, stepper_for(model, SOURCE))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda s, x, run: x + np.sin(run.packing.positions[:, None].astype("f") * s.gain.value),
+        lambda s, x, run: x * s.gain.value[::-1],
+        lambda s, x, run: x * np.exp(s.gain.value),
+    ],
+)
+def test_nothing_that_was_worked_out_from_the_weights_outlives_them(function):
+    own = Own(function)
+    model = holding(own)
+    stepper_for(model, SOURCE).feed(np.zeros((3, 1), int))
+    own.gain.value[:] *= -2
+    assert_steps_equal_the_pass(model, stepper_for(model, SOURCE))
+
+
 @pytest.mark.parametrize("kernels", [True, False], ids=["kernels", "plain"])
 def test_a_model_s_own_forward_is_obeyed(kernels):
     model = build()

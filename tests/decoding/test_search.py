@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from minitrans import Batch, Sequences
+from minitrans import Batch, Sequences, use_kernels
 from minitrans.decoding import Rules, Search, decode
 from minitrans.decoding.beam import beam_search
+from minitrans.decoding.extending import best_extensions
 from minitrans.decoding.parallel import remask_counts
 from minitrans.decoding.sampling import sample, truncate
+from minitrans.decoding.search import Repeats
 from tests.support.toys import draws, random_model
 
 END = 1
@@ -131,6 +133,64 @@ def test_samples_follow_their_distribution(options, wanted):
         tuple(best[0].ids) for best in run(lambda written: (0.2, 0.5, 0.3), 1, 4000, **options)
     )
     assert [counts[ids] / 4000 for ids in [(), (2,), (3,)]] == pytest.approx(wanted, abs=0.025)
+
+
+@given(draws)
+def test_the_kernel_finds_the_same_extensions(d):
+    sentences, width, size = d.size(1, 3), d.size(1, 5), d.choice([4, 33, 700])
+    logits = d.rng.standard_normal((sentences * width, size), np.float32) * 3 + d.choice([0, -90])
+    totals, count, step = -d.rng.random((sentences, width)), d.size(1, 20), d.size(0, 3)
+    totals[0, 1:] = -np.inf
+    rules = Rules(Search(min_length=1), END, np.array([2, 0]), np.full(sentences, 3))
+    state = rules, np.arange(sentences), np.zeros((len(logits), step), int), Repeats()
+    found = best_extensions(logits.copy(), totals, count, *state)
+    with use_kernels(False):
+        wanted = best_extensions(logits.copy(), totals, count, *state)
+    np.testing.assert_allclose(found[0], wanted[0], atol=1e-4)
+    possible = wanted[0] > -np.inf
+    assert all(
+        (a[possible] == b[possible]).all() for a, b in zip(found[1:], wanted[1:], strict=True)
+    )
+
+
+@pytest.mark.parametrize("n", [1, 2, 4])
+def test_the_index_of_repeats_agrees_with_a_search_while_rows_are_reordered(n):
+    rng, repeats, written = np.random.default_rng(n), Repeats(), np.zeros((3, 0), int)
+    for step in range(60):
+        wanted = {
+            (i, row[t])
+            for i, row in enumerate(written.tolist())
+            for t in range(n - 1, step)
+            if row[t - n + 1 : t] == row[step - n + 1 :]
+        }
+        assert set(zip(*repeats.after(written, n), strict=True)) == wanted
+        written = np.hstack([written[rng.integers(0, 3, 3)], rng.integers(0, 3, (3, 1))])
+
+
+def test_a_step_of_no_repeat_looks_only_at_earlier_runs_that_began_alike():
+    repeats, written = Repeats(), np.random.default_rng(0).integers(0, 100, (1, 3000))
+    for step in range(3000):
+        repeats.after(written[:, :step], 3)
+    assert max(map(len, repeats.steps.values())) < 10
+
+
+@pytest.mark.parametrize("options", [{}, {"beam": 4}, {"temperature": 1}], ids=str)
+def test_a_text_ends_when_every_token_would_repeat(options):
+    (found,) = run(lambda written: (1e-9, 0.6, 0.4), 9, no_repeat=1, min_length=9, **options)[0]
+    assert sorted(found.ids) == [2, 3]
+    assert not found.capped
+
+
+@pytest.mark.parametrize("beam", [1, 2])
+def test_only_a_text_that_would_have_gone_on_is_capped(beam):
+    def ends_at_three(written):
+        return (0.98, 0.01, 0.01) if len(written) == 3 else (1e-6, 0.9, 0.1)
+
+    assert [run(ends_at_three, cap, beam=beam)[0][0].capped for cap in (2, 3, 4)] == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_mask_predict_masks_fewer_each_time():

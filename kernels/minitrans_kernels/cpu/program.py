@@ -14,9 +14,12 @@ from .product import product_part
 from .program_arithmetic import copy_row, elementwise, reduce_groups
 from .program_attention import attention_step
 from .program_halves import dot_rows_of_halves, linear_of_halves
+from .program_search import best_extensions
 from .program_steps import STEP, Do, Room, array_at, locate
 from .sharing import shared, span
 from .views import matrix
+
+__all__ = ["MOST_HALVED_ROWS", "best_extensions", "run"]
 
 MOST_HALVED_ROWS = 4  # with more, arithmetic takes longer than reading float32 weights
 
