@@ -47,13 +47,30 @@ def _specification(model):
     return spec
 
 
-def prepare(workload, inter, intra):
+def translator_of(model, inter=1, intra=1):
     """`inter` batches side by side, each on `intra` threads."""
     with tempfile.TemporaryDirectory() as folder:
-        _specification(TRAINING[workload.model].model()).save(folder)
-        translator = ctranslate2.Translator(
+        _specification(model).save(folder)
+        return ctranslate2.Translator(
             folder, compute_type="float32", inter_threads=inter, intra_threads=intra
         )
+
+
+def generator_of(folder, compute_type, threads):
+    """Greedy generation from a converted checkpoint: (the prompt's tokens, count) -> ids"""
+    generator = ctranslate2.Generator(str(folder), compute_type=compute_type, intra_threads=threads)
+
+    def generate(tokens, count):
+        (result,) = generator.generate_batch(
+            [tokens], min_length=count, max_length=count, include_prompt_in_result=False
+        )
+        return result.sequences_ids[0]
+
+    return generate
+
+
+def prepare(workload, inter, intra):
+    translator = translator_of(TRAINING[workload.model].model(), inter, intra)
     source = [list(map(str, ids)) for ids in workload.source().tolist()]
     options = dict.fromkeys(["min_decoding_length", "max_decoding_length"], workload.length)
     if workload.temperature:

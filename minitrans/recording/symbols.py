@@ -44,6 +44,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         self.dtype = storage.value.dtype
         self.rows = storage.value.rows
         self._layout = layout
+        self._taken: dict[Value, Value] = {}  # these columns of each value that was stored
 
     @property
     def layout(self) -> Ids:
@@ -60,7 +61,9 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         index = self._layout[0].ravel()
         if np.array_equal(index, np.arange(stored.width)):
             return stored
-        return self.call("columns", [stored, index], index.shape).value
+        if stored not in self._taken:
+            self._taken[stored] = self.call("columns", [stored, index], index.shape).value
+        return self._taken[stored]
 
     def call(self, op: str, arguments: Any, features: Any = None, dtype: Any = None) -> "Symbol":
         """The result of a call, with these rows and, unless they are given, features and dtype."""
