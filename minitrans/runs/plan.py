@@ -86,7 +86,7 @@ def plan_new(
     if start:
         corpus = _continued(corpus, start, asked)
     wanted = {"select_by": suited_metric(asked, corpus, codec)} | wanted
-    choice = choose_settings(wanted, corpus, codec, device, threads, start is not None)
+    choice = choose_settings(wanted, corpus, codec, device, threads, start)
     settings = Settings.from_flat(choice.settings)
     corpus.notes.extend(explained(approach, choice))
     refuse_nonsense(settings, given, prompted)

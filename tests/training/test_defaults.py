@@ -91,6 +91,18 @@ def test_bytenet_sees_as_far_back_as_a_long_target_of_a_short_source(chosen, len
     assert 1 + 2 * sum(dilations(model.layers, model.max_dilation)) > length
 
 
+def test_tuning_is_gentle_only_where_the_model_has_something_to_lose(tmp_path):
+    start = train(PAIRS, tmp_path / "start", **TINY | {"steps": 100, "lr": 0.03}).folder.path
+    digits = str.maketrans("abcdefABCDEF", "123456123456")
+    other = [(source.translate(digits), target.translate(digits)) for source, target in PAIRS]
+    same, new = (
+        train(pairs[:50], tmp_path / name, init=start, steps=1, quiet=True).settings.train
+        for name, pairs in {"same": PAIRS, "new": other}.items()
+    )
+    assert (same.optimizer, new.optimizer) == ("adamw", "muon")
+    assert same.lr < new.lr / 10
+
+
 def test_minutes_set_the_schedule_and_sleep_does_not_count(tmp_path, monkeypatch):
     now = [0.0]
     monkeypatch.setattr(

@@ -11,18 +11,28 @@ from ...text.batching import Examples, LineExamples, PairExamples
 from ...text.codec import Codec
 from ..corpus import Corpus
 from ..settings import Settings
+from ..trained import Trained
 from .choice import Choice
 from .sizes import SMALL_VOCABULARY, Sizer
+from .tuning import needs_care
 
 _LONGEST_FIELD = 4096
 
 
 def choose_settings(
-    given: Mapping[str, Any], corpus: Corpus, codec: Codec, device: str, threads: int, tuning: bool
+    given: Mapping[str, Any],
+    corpus: Corpus,
+    codec: Codec,
+    device: str,
+    threads: int,
+    start: Trained | None,
 ) -> Choice:
-    """`tuning` says that the weights are trained already. The result holds what is `given` too."""
+    """`start` is the run that has the first weights. The result holds what is `given` too."""
     asked = Settings.from_flat(given)
     choice = Choice(dict(corpus.fitted))
+    tuning = start is not None and (bool(given.get("lora")) or needs_care(start, corpus.train))
+    if start and not tuning and "lr" not in given:
+        choice.add("the full learning rate, as the starting model knows little of this data")
     choice.add(**_shape(asked, given, corpus.train, codec), **_method(asked, given, tuning))
     Sizer(choice, given, corpus, codec, tuning).choose(device, threads)
     if asked.model.arch == "bytenet" and isinstance(corpus.train, PairExamples):

@@ -19,7 +19,7 @@ _TOKENS_A_MINUTE = 200_000  # of data, for each minute of a run whose length is 
 _MOST_MINUTES = 10
 _TRANSDUCER_MINUTES = 1.5
 _CELL = 1400  # operations for each number in a transducer's cell, which no matrix product speeds
-_LARGE = 10_000_000  # weights; past this, a batch's activations take gigabytes
+LARGE = 10_000_000  # weights; past this, a batch's activations take gigabytes
 
 
 @dataclass
@@ -82,7 +82,7 @@ class Sizer:
 
     def _minutes_needed(self) -> float | None:
         """None if the run takes under two minutes, or under ten to tune a large model."""
-        if self.tuning and (weights := self._weights({})) > _LARGE:
+        if self.tuning and (weights := self._weights({})) > LARGE:
             seconds = 3 * self.targets * 6 * weights * self.work / (NOMINAL * 1e9)
             return _MOST_MINUTES if seconds > 60 * _MOST_MINUTES else None
         minutes = round(min(_MOST_MINUTES, self.tokens / _TOKENS_A_MINUTE), 1)
@@ -122,7 +122,7 @@ class Sizer:
         self, size: Mapping[str, Any], weights: int, minutes: float | None, speed: float
     ) -> tuple[int, int]:
         """The batch and the steps of one model."""
-        large = weights > _LARGE and self.tuning
+        large = weights > LARGE and self.tuning
         most_batch = 512 if large else max(256, self.targets // 8)
         if self.work > 2:  # the sources are most of a batch
             most_batch = max(32, round(most_batch / self.work))
@@ -172,7 +172,7 @@ class Sizer:
             return {}
         scored = min(self.corpus.valid.tokens, self.asked.train.valid_tokens)
         share = 0.05 if self.corpus.valid_pairs else 0.1
-        fewest = 1024 if self.tuning and self._weights({}) > _LARGE else 8192
+        fewest = 1024 if self.tuning and self._weights({}) > LARGE else 8192
         affordable = max(int(share * seen), 3 * fewest)
         if affordable >= 3 * scored:
             return {"validations": min(10, affordable // scored)}
