@@ -1,4 +1,4 @@
-"""`python -m benchmarks.gpu_check`: everything on a GPU in under 8 minutes, from a bare checkout.
+"""`python -m benchmarks.gpu_check`: everything on a GPU in under 12 minutes, from a bare checkout.
 
 Each stage has its own process and time limit, so a crash or a hang costs that stage alone.
 `python -m benchmarks.gpu_check STAGE` runs one, as under `compute-sanitizer`.
@@ -8,9 +8,10 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,16 +20,39 @@ sys.path.append(str(Path(__file__).parents[1] / "kernels"))
 import numpy as np
 
 import minitrans
-from minitrans.backend import load_device
-from minitrans.bench import DECODING, TRAINING
+from minitrans.backend import load_device, to_host
+from minitrans.bench import DECODING, TRAINING, queued_seconds
+from minitrans.bench.workloads import Training
+from minitrans.models import ModelConfig
 from minitrans.runs.demos import date_pairs
 from minitrans.study.cases import GRADIENT_CHECKS, run_check
 from minitrans.workers import Workers
 
 from .common import interleaved
 
-SECONDS = 460  # for all the stages
-CHECKING_SECONDS = 170  # for those that time nothing, and so run side by side
+CHECKING_SECONDS = 200  # for the stages that time nothing, and so run side by side
+PREPARING_SECONDS = 300  # for the others to compile, side by side
+TIMING_SECONDS = 30  # for each of those in turn
+READY = "ready to be timed"
+
+WORKLOADS = TRAINING | {
+    "nanogpt": Training(ModelConfig(width=384, layers=6, heads=6, dropout=0.2), 65, 64, (256, 256))
+}
+MODERN = {
+    "norm": "rms",
+    "activation": "swiglu",
+    "positions": "rotary",
+    "kv_heads": 2,
+    "bias": False,
+}
+SMALL = Training(ModelConfig(width=64, layers=2, dropout=0.1), 72, 16, (3, 40))
+STEPS = 8  # of a small workload, whose batches have several sizes
+REPLAYED = {  # whether it has pairs, changes to its model, and how it is trained
+    "text": (False, {"positions": "learned", "activation": "gelu"}, {}),
+    "modern": (False, MODERN, {"optimizer": "sgd", "accumulate": 2}),
+    "pairs": (True, {"positions": "rotary"}, {"optimizer": "muon"}),
+    "bytenet": (True, {"arch": "bytenet"}, {"optimizer": "muon"}),
+}
 
 
 def _summary(checks):
@@ -61,6 +85,7 @@ def against_cpu(arch, steps=20):
         "layers": 1,
         "dropout": 0.1,
         "validations": 1,
+        "precision": "float32",
     }
     with tempfile.TemporaryDirectory() as folder:
         cpu, gpu = (
@@ -79,31 +104,82 @@ def against_cpu(arch, steps=20):
     return f"scores within {gap:.1e} after {steps} steps; the same translations and gradients"
 
 
+def _distance(found, wanted):
+    return float(np.linalg.norm(to_host(found) - to_host(wanted)) / np.linalg.norm(to_host(wanted)))
+
+
+def _small(name):
+    """(a maker of trainers, their batches)"""
+    pairs, changes, settings = REPLAYED[name]
+    workload = replace(SMALL, config=SMALL.config.changed(**changes), pairs=pairs)
+    return partial(workload.trainer, Workers(1), **settings), [*map(workload.batch, range(STEPS))]
+
+
+def _replaying(trainer):
+    if trainer.replay is None:
+        raise AssertionError("it ran op by op: see the notice above")
+    return trainer
+
+
+def replay(name):
+    """Each step's gradient at equal weights, against the op-by-op path's and the CPU's."""
+    make, batches = _small(name)
+    found = []
+    for precision, usual, most in [("float32", 1e-4, 0.02), ("tf32", 0.05, 0.2)]:
+        replayed, op_by_op, cpu = (make(d, precision=precision) for d in ("cuda", "cuda", "cpu"))
+        errors = []
+        for i, batch in enumerate(batches):
+            weights = replayed.model.weights.flat
+            op_by_op.model.weights.flat[...], cpu.model.weights.flat[...] = (
+                weights,
+                to_host(weights),
+            )
+            for other in (op_by_op, cpu):
+                other.optimizer.steps = i
+                other.gradients(batch)
+            replayed.step(batch, 1e-4 * (i + 1))
+            errors.append([_distance(replayed.grads.flat, t.grads.flat) for t in (op_by_op, cpu)])
+        _replaying(replayed)
+        medians = np.median(errors, axis=0)  # now and then a ReLU near zero flips, and more in TF32
+        found.append("{} {:.0e} from op by op, {:.0e} from the CPU".format(precision, *medians))
+        if not (medians.max() < usual and np.max(errors) < most):
+            raise AssertionError(f"{found[-1]}; at worst {np.max(errors):.0e}")
+    return f"{replayed.replay.captures} graphs; " + "; ".join(found)
+
+
+def repeats(name):
+    """Twice over, and once with all its graphs made anew half way, as after resuming."""
+    make, batches = _small(name)
+    weights = []
+    for restart in (None, None, len(batches) // 2):
+        trainer = make("cuda")
+        for i, batch in enumerate(batches):
+            if i == restart:
+                _replaying(trainer).replay.graphs.clear()
+            trainer.step(batch, 1e-3)
+        weights.append(to_host(_replaying(trainer).model.weights.flat))
+    if not all(np.array_equal(weights[0], other) for other in weights[1:]):
+        raise AssertionError("the weights differ")
+    return f"the same bits after {len(batches)} steps, three times"
+
+
+def _await_turn():
+    """Under `main`, wait until no other stage is busy."""
+    if "--turn" in sys.argv:
+        print(READY, flush=True)
+        input()
+
+
 def training(name):
     from .peers import pytorch
 
-    cupy, torch = load_device("cuda"), pytorch.torch
-    torch.backends.cudnn.allow_tf32 = False  # float32 on both sides
-    with Workers(device="cuda") as workers:
-        jobs = {
-            "ours": TRAINING[name].prepare(workers, "cuda"),
-            "eager": pytorch.prepare(TRAINING[name], None, "cuda"),
-        }
-        seconds = interleaved(jobs, 2)
-        memory = (
-            cupy.get_default_memory_pool().total_bytes() >> 20,
-            torch.cuda.max_memory_reserved() >> 20,
-        )
-
-        def report():
-            times = ", ".join(f"{label} {1e3 * s:.2f} ms" for label, s in seconds.items())
-            best = min(s for label, s in seconds.items() if label != "ours")
-            return "{:.2f}x: {}; {} MB against {}".format(best / seconds["ours"], times, *memory)
-
-        print(report(), flush=True)  # stands if compiling runs out of time
-        jobs["graphs"] = pytorch.prepare(TRAINING[name], "reduce-overhead", "cuda")
-        seconds = interleaved(jobs, 3)
-    return report()
+    workload, wait = WORKLOADS[name], load_device("cuda").cuda.Device().synchronize
+    trainer = workload.trainer(Workers(1), "cuda")
+    jobs = workload.queue(trainer), pytorch.prepare_graph(workload, trainer.config.precision)
+    _await_turn()
+    ours, peer = np.median([[queued_seconds(j, wait, 0.5) for j in jobs] for _ in range(2)], axis=0)
+    _replaying(trainer)
+    return f"{peer / ours:.2f}x: {1e3 * ours:.3f} ms a step, and PyTorch {1e3 * peer:.3f}"
 
 
 def decoding():
@@ -117,6 +193,7 @@ def decoding():
     }
     config = transformers.M2M100Config(vocab_size=symbols, d_model=c.width, **sizes)
     peer, found = transformers.M2M100ForConditionalGeneration(config).cuda().eval(), []
+    _await_turn()
     with Workers(device="cuda") as workers:
         for name, workload in DECODING.items():
             source, n = torch.tensor(workload.source().tolist()).cuda(), workload.length
@@ -132,7 +209,8 @@ def decoding():
 
 def card():
     cupy = load_device("cuda")
-    return f"{cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}, CuPy {cupy.__version__}"
+    name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+    return f"{name}, sm_{cupy.cuda.Device().compute_capability}, CuPy {cupy.__version__}"
 
 
 STAGES = {
@@ -140,8 +218,10 @@ STAGES = {
     **{f"gradients-{part + 1}": partial(gradients, part) for part in range(4)},
     "kernels": kernels,
     **{arch: partial(against_cpu, arch) for arch in ("transformer", "bytenet", "nat", "rnn")},
+    **{f"replay-{name}": partial(replay, name) for name in REPLAYED},
+    **{f"repeats-{name}": partial(repeats, name) for name in ("pairs", "bytenet")},
     "speed-decoding": decoding,
-    **{f"speed-{name}": partial(training, name) for name in TRAINING},
+    **{f"speed-{name}": partial(training, name) for name in WORKLOADS},
 }
 
 
@@ -153,29 +233,51 @@ def _here(name):
         return False, f"{type(error).__name__}: {error}".strip().splitlines()[0]
 
 
-def _apart(name, seconds):
-    command = [sys.executable, "-m", "benchmarks.gpu_check", name]
-    try:
-        result = subprocess.run(
-            command, stdout=subprocess.PIPE, timeout=seconds, cwd=Path(__file__).parents[1]
-        )
-    except subprocess.TimeoutExpired as error:
-        return False, " ".join(["out of time", *(error.stdout or b"").decode().splitlines()[-1:]])
-    return result.returncode == 0, (result.stdout.decode().splitlines() or ["crashed"])[-1]
+class Apart:
+    """A stage in a process of its own."""
+
+    def __init__(self, name):
+        command = [sys.executable, "-m", "benchmarks.gpu_check", name, "--turn"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.process = subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes)
+        self.said = "crashed"
+
+    def listen(self, seconds):
+        """Until it ends, or is ready to be timed."""
+        timer = threading.Timer(seconds, self.process.kill)
+        timer.start()
+        for line in self.process.stdout:
+            self.said = line.strip()
+            if self.said == READY:
+                break
+        if self.said != READY and self.process.wait() < 0:
+            self.said = "crashed, or ran out of time"
+        timer.cancel()
+
+    def result(self):
+        if self.said == READY:
+            self.said = "crashed"
+            print(file=self.process.stdin, flush=True)
+            self.listen(TIMING_SECONDS)
+        return self.process.wait() == 0, self.said
+
+
+def _side_by_side(names, seconds):
+    stages = {name: Apart(name) for name in names}
+    with ThreadPoolExecutor(max(1, len(stages))) as pool:
+        list(pool.map(lambda stage: stage.listen(seconds), stages.values()))
+    return {name: stage.result() for name, stage in stages.items()}
 
 
 def main(isolated=True):
-    start, timed = time.monotonic(), [name for name in STAGES if name.startswith("speed")]
+    timed = [name for name in STAGES if name.startswith("speed")]
     checking = [name for name in STAGES if name not in timed]
-    with ThreadPoolExecutor(len(checking)) as pool:
-        found = (
-            pool.map(partial(_apart, seconds=CHECKING_SECONDS), checking)
-            if isolated
-            else map(_here, checking)
+    if isolated:
+        results = _side_by_side(checking, CHECKING_SECONDS) | _side_by_side(
+            timed, PREPARING_SECONDS
         )
-        results = dict(zip(checking, found, strict=True))
-    for i, name in enumerate(timed):
-        results[name] = _apart(name, (SECONDS - time.monotonic() + start) / (len(timed) - i))
+    else:
+        results = {name: _here(name) for name in STAGES}
     print(f"\n{'stage':16}{'result':8}details")
     for name, (passed, details) in results.items():
         print(f"{name:16}{'ok' if passed else 'FAILED':8}{details[:150]}")

@@ -164,11 +164,32 @@ def validate(workload):
     return torch.inference_mode()(lambda: F.cross_entropy(model(*arguments).flatten(0, 1), targets))
 
 
-def prepare(workload, mode=None, device="cpu", block=ByteNetBlock):
-    """One training step. `mode` is torch.compile's, or None for eager."""
+def prepare(workload, mode=None, block=ByteNetBlock):
+    """One training step on the CPU. `mode` is torch.compile's, or None for eager."""
+    step = _step(workload, "cpu", mode, block)
+    return lambda: step().item()
+
+
+def prepare_graph(workload, precision):
+    """On a GPU: compiled, with the whole step, optimiser included, in one CUDA graph."""
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    step, graph = _step(workload, "cuda", "default", ByteNetBlock), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        step()
+    return lambda alive=step: graph.replay()  # the graph does not hold the model
+
+
+def _step(workload, device, mode, block):
     torch.manual_seed(0)
     model = build(workload, block).to(device, torch.float32)
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, (0.9, 0.98), fused=True)
+    optimizer = torch.optim.AdamW(
+        model.parameters(), 1e-3, (0.9, 0.98), fused=True, capturable=device == "cuda"
+    )
     arguments, targets = tensors(workload, device)
 
     def loss_of():
@@ -184,6 +205,6 @@ def prepare(workload, mode=None, device="cpu", block=ByteNetBlock):
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
-        return loss.item()
+        return loss.detach()
 
     return step

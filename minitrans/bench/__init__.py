@@ -1,6 +1,6 @@
 """Standard workloads, and their timer."""
 
-from .timer import bench, median_seconds
+from .timer import bench, median_seconds, queued_seconds
 from .workloads import DECODING, TRAINING
 
-__all__ = ["DECODING", "TRAINING", "bench", "median_seconds"]
+__all__ = ["DECODING", "TRAINING", "bench", "median_seconds", "queued_seconds"]

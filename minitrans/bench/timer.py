@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from ..backend import load_device
 from ..errors import InputError
 from ..workers import Workers
 from .workloads import DECODING, TRAINING
@@ -20,6 +21,23 @@ def median_seconds(job: Callable[[], object], seconds: float = 1.0) -> float:
     return statistics.median(times)
 
 
+def queued_seconds(
+    job: Callable[[], object], wait: Callable[[], object], seconds: float = 1.0
+) -> float:
+    """The time of a call that only queues its work: the median of five runs, each waited for."""
+    times: list[float] = []
+    count = 3
+    for _ in range(6):  # the first finds the count
+        wait()
+        start = time.perf_counter()
+        for _ in range(count):
+            job()
+        wait()
+        times.append((time.perf_counter() - start) / count)
+        count = max(3, int(seconds / 5 / times[-1]))
+    return statistics.median(times[1:])
+
+
 def bench(
     workloads: Sequence[str] = (),
     device: str = "cpu",
@@ -34,7 +52,13 @@ def bench(
     with Workers(threads, device) as workers:
         for name in workloads or known:
             if training := TRAINING.get(name):
-                step = median_seconds(training.prepare(workers, device), seconds)
+                if device == "cpu":
+                    step = median_seconds(training.prepare(workers), seconds)
+                else:
+                    wait = load_device(device).cuda.Device().synchronize
+                    step = queued_seconds(
+                        training.queue(training.trainer(workers, device)), wait, seconds
+                    )
                 results[name] = {
                     "ms_per_step": 1e3 * step,
                     "tokens_per_second": len(training.batch().targets) / step,

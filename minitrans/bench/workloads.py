@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from ..packing import Batch, Packing, Sequences
 from ..training.config import TrainConfig
 from ..training.trainer import Trainer
 from ..workers import Workers, even_cuts
+
+BATCHES = 8  # that take turns on a GPU
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,8 @@ class Training:
         vocabulary = Vocabulary(self.symbols, self.symbols if self.pairs else None, self.pairs)
         return build_model(self.config, vocabulary).initialize(device=device)
 
-    def batch(self) -> Batch:
-        rng = np.random.default_rng(0)
+    def batch(self, seed: int = 0) -> Batch:
+        rng = np.random.default_rng(seed)
 
         def side() -> Sequences:
             packing = Packing(rng.integers(self.lengths[0], self.lengths[1] + 1, self.sequences))
@@ -47,11 +51,23 @@ class Training:
         mean = sum(self.lengths) // 2
         return replace(self, lengths=(mean, mean)).batch()
 
-    def prepare(self, workers: Workers, device: str = "cpu") -> Callable[[], float]:
-        config = TrainConfig(label_smoothing=self.smoothing)
-        trainer, batch = Trainer(self.model(device), config, workers), self.batch()
+    def trainer(self, workers: Workers, device: str = "cpu", **settings: Any) -> Trainer:
+        config = TrainConfig(label_smoothing=self.smoothing, **settings)
+        return Trainer(self.model(device), config, workers)
+
+    def prepare(self, workers: Workers) -> Callable[[], float]:
+        """One step on the CPU."""
+        trainer, batch = self.trainer(workers), self.batch()
         trainer.shards.warm_up(batch)
         return lambda: float(trainer.step(batch, 1e-3)[0])
+
+    def queue(self, trainer: Trainer) -> Callable[[], object]:
+        """One step on a GPU, not waited for. Each has another batch, whose graph is ready."""
+        batches = [self.batch(seed) for seed in range(BATCHES)]
+        for batch in batches:
+            trainer.step(batch, 1e-3)
+        turns = cycle(batches)
+        return lambda: trainer.step(next(turns).shard(0, self.sequences), 1e-3)  # new packings
 
     def flops(self) -> int:
         """Of the matrix products in a step: 2 a multiply-add, and backward is twice forward."""

@@ -20,7 +20,10 @@ def bench(
     if as_json:
         return print_json({"workloads": results})
     for name, figures in results.items():
-        shown = (f"{value:10,.1f} {unit.replace('_', ' ')}" for unit, value in figures.items())
+        shown = (
+            f"{value:10,.{2 if value < 10 else 1}f} {unit.replace('_', ' ')}"
+            for unit, value in figures.items()
+        )
         print(f"{name:10}", *shown)
 
 

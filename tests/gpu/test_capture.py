@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from minitrans import Packing, ops
+from minitrans import Packing, Sequences, ops
 from minitrans.layers import RotaryPositions, Run
 from minitrans.training.replay.padding import rounded
 from minitrans.training.replay.varying import Record
@@ -90,6 +90,16 @@ def test_host_work_is_done_again_for_each_batch():
     other = Packing([1, 0, 4]), 2
     assert record.again(*other)(rows).tolist() == index(*other).tolist()
     assert record.again(Packing([2, 4]), 1) is None  # another number of tokens
+
+
+def test_indexes_are_kept_while_the_packing_stays_the_same():
+    record = Record(Sequences.of([[1, 2], [3]]))
+    (side,) = record.inputs
+    places, sums = side.packing.places, side.ids + side.packing.places
+    first = record.again(Sequences.of([[4], [5, 6]]))
+    second = record.again(Sequences.of([[7], [8, 9]]))
+    assert second(places) is first(places)
+    assert (first(sums).tolist(), second(sums).tolist()) == ([4, 5, 7], [7, 8, 10])
 
 
 @pytest.mark.parametrize(

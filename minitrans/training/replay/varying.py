@@ -14,6 +14,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ...packing import Packing
+
 _CONSTANTS = int, float, str, type, type(None), type(...), np.generic, np.dtype, np.ndarray
 _PINNED = bool, np.bool_, str, type(None), np.dtype
 _SIZES = "tokens", "extent"  # of a packing: they give device arrays their shapes
@@ -35,11 +37,18 @@ class Record:
     def again(self, *inputs: Any) -> Callable[[Any], Any] | None:
         """What each stand-in is for these inputs, or None if they do not fit the record."""
         values = [*inputs, *self.values[len(inputs) :]]
+        changed = set(range(len(inputs)))
         for slot, function, arguments in self.calls:
+            if changed.isdisjoint(arguments):
+                continue
             value = function(*[values[i] for i in arguments])
-            if slot in self.pinned and not _same(value, values[slot]):
-                return None
-            values[slot] = value
+            if slot in self.pinned:
+                if type(value) is not type(values[slot]) or value != values[slot]:
+                    return None
+            elif not (type(value) is Packing and _alike(value, values[slot])):
+                values[slot] = value
+                changed.add(slot)
+        self.values = values
         return lambda x: values[x._slot] if type(x) is Varying else x
 
     def call(self, function: Callable[..., Any], *arguments: Any, pin: bool = False) -> Any:
@@ -83,8 +92,10 @@ class Record:
         return self._slots[key]
 
 
-def _same(a: Any, b: Any) -> bool:
-    return type(a) is type(b) and bool(a == b)
+def _alike(a: Packing, b: Packing) -> bool:
+    """Windows of text mostly lie as the last batch's did, and then their indexes still hold."""
+    parts = "lengths", "starts", "before", "first_position", "end_to_end"
+    return all(np.array_equal(getattr(a, part), getattr(b, part)) for part in parts)
 
 
 def _tuple(*items: Any) -> tuple[Any, ...]:
