@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..backend import Array, to_host
 from ..errors import DivergenceError
-from ..layers import Backward, Layer, Run, Tensors
+from ..layers import Backward, Layer, Run
 from ..packing import Batch
 from .trainer import Trainer
 
@@ -40,7 +40,7 @@ def _bad(x: Array) -> bool:
     return x is not None and not np.isfinite(to_host(x)).all()
 
 
-def first_bad(tensors: Tensors) -> str | None:
+def first_bad(tensors: Mapping[str, Array]) -> str | None:
     return next((name for name, x in tensors.items() if _bad(x)), None)
 
 

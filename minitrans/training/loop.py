@@ -15,7 +15,7 @@ from .checkpoint import Checkpoint
 from .faults import deferred_signals, diagnose, diverged
 from .progress import Reporter, clock
 from .schedules import learning_rate
-from .selection import Selection
+from .selection import Selection, Validate
 from .trainer import Trainer
 
 _LOG_LINES = 500  # about this many records of the training loss in a run
@@ -61,13 +61,13 @@ class Stopwatch:
 
 
 class Loop:
-    """`validate()` scores the current weights, giving at least "loss" and `config.select_by`."""
+    """`validate()` scores the current weights, and `callback` is given each `Step`."""
 
     def __init__(
         self,
         trainer: Trainer,
         examples: Examples,
-        validate: Callable[[], dict[str, float]],
+        validate: Validate,
         checkpoint: Checkpoint,
         reporter: Reporter,
         callback: Callable[[Step], object] | None = None,

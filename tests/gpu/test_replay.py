@@ -9,7 +9,8 @@ import minitrans
 from minitrans import Batch, DivergenceError, InputError, Sequences, ops
 from minitrans.backend import array_module, like, to_host
 from minitrans.layers import Layer, Sequential
-from minitrans.models import ModelConfig, Vocabulary, build_model
+from minitrans.methods.lora import add_lora
+from minitrans.models import ModelConfig, Vocabulary, build_model, objective
 from minitrans.training.config import TrainConfig
 from minitrans.training.loop import Loop
 from minitrans.training.replay import step as replay_module
@@ -38,6 +39,8 @@ def trainer(device, pairs=False, extra=None, train=None, **shape):
     if extra:
         first, *rest = model.decoder
         model.decoder = Sequential(first, extra(), *rest)
+    if config.lora:
+        add_lora(model, config.lora)
     model.initialize(device=device)
     if config.freeze:
         model.freeze(config.freeze)
@@ -74,6 +77,7 @@ CASES = {
     "bare, frozen": {
         "norm": "none", "positions": "none", "residual": False, "train": {"freeze": "*.key.*"},
     },
+    "wired, LoRA": {"pairs": True, "wiring": "full", "train": {"lora": 2}},
     "ByteNet pairs": {"arch": "bytenet", "pairs": True, "train": {"optimizer": "muon"}},
     "ByteNet text": {"arch": "bytenet", "block": "multiplicative", "layers": 1},
 }  # fmt: skip
@@ -89,6 +93,11 @@ def test_replay_follows_the_cpu(card, name, capsys):
     gpu.step(batches[0], 0.01)
     assert card.cuda.state.waits == waits
     assert card.cuda.state.replays == replays + gpu.config.accumulate + 1
+
+
+def test_a_head_that_goes_in_pieces_is_replayed(card, monkeypatch):
+    monkeypatch.setitem(objective.MOST_LOGITS, "cupy", 11 * 20)
+    assert assert_follows_the_cpu([batch(0), batch(1)]).replay
 
 
 def test_a_card_without_tf32_replays_with_plain_kernels(card, monkeypatch):
@@ -250,6 +259,18 @@ def test_the_command_trains_by_replay_and_resumes_exactly(card, cli, tmp_path, m
     whole, halves = (logged(tmp_path / name) for name in ("whole", "halves"))
     assert len(whole) == 6
     assert whole == halves
+
+
+def test_a_callback_sees_each_step_as_it_ends(card, tmp_path):
+    seen = []
+
+    def note(step):
+        norm = np.linalg.norm(step.grads.flat.get())
+        seen.append((step.step, step.loss, pytest.approx(norm, 1e-5)))
+        assert list(step.weights) == list(step.grads)
+
+    minitrans.train(PAIRS[:20], tmp_path / "run", callback=note, **RUN | {"steps": 2})
+    assert seen == logged(tmp_path / "run")
 
 
 def logged(folder):

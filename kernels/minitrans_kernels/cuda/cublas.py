@@ -2,7 +2,8 @@
 
 import ctypes as C
 import importlib
-from functools import cache, lru_cache
+import threading
+from functools import cache
 from typing import Any
 
 from .device import Array, cupy, empty, queue
@@ -15,6 +16,7 @@ _BATCH_COUNT, _BATCH_STRIDE = 5, 6
 _MOST_WORKSPACE, _ALIGNMENTS = 1, (5, 6, 7, 8)
 
 _WORKSPACE_BYTES = 32 << 20
+_in_turn = threading.Lock()  # a plan holds the bias of the product that is being launched
 
 
 @cache
@@ -63,7 +65,7 @@ def _layout(shape: tuple[int, ...]) -> Any:
     return made
 
 
-@lru_cache(maxsize=4096)
+@cache
 def _plan(
     shapes: tuple[Any, ...], turn_a: bool, turn_b: bool, epilogue: int, tf32: bool, alignment: int
 ) -> tuple[Any, list[Any], Any]:
@@ -99,14 +101,15 @@ def product(
     operation, (b_layout, a_layout, add_layout, out_layout), algorithm = _plan(
         (b.shape, a.shape, out.shape), turn_a, turn_b, epilogue, queue().tf32, 16 if aligned else 4
     )
-    _set("MatmulDesc", operation, _BIAS_POINTER, _pointer(bias))
     stream = cupy().cuda.get_current_stream().ptr
-    _call(
-        "Matmul", _handle(), operation,
-        C.byref(C.c_float(alpha)), _pointer(b), b_layout, _pointer(a), a_layout,
-        C.byref(C.c_float(0 if add is None else beta)), _pointer(out if add is None else add),
-        add_layout, _pointer(out), out_layout,
-        algorithm, C.c_void_p(_workspace(stream).ptr), C.c_size_t(_WORKSPACE_BYTES),
-        C.c_void_p(stream),
-    )  # fmt: skip
+    with _in_turn:
+        _set("MatmulDesc", operation, _BIAS_POINTER, _pointer(bias))
+        _call(
+            "Matmul", _handle(), operation,
+            C.byref(C.c_float(alpha)), _pointer(b), b_layout, _pointer(a), a_layout,
+            C.byref(C.c_float(0 if add is None else beta)), _pointer(out if add is None else add),
+            add_layout, _pointer(out), out_layout,
+            algorithm, C.c_void_p(_workspace(stream).ptr), C.c_size_t(_WORKSPACE_BYTES),
+            C.c_void_p(stream),
+        )  # fmt: skip
     return out

@@ -4,6 +4,7 @@ Op by op, a padded batch goes through the same kernels in the same order. So a s
 bits whichever way it is taken, and a run resumes exactly.
 """
 
+import gc
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -13,7 +14,7 @@ import numpy as np
 
 from minitrans_kernels.cuda.graph import Arena, Graph
 
-from ...backend import Array, array_module, kernels_on, use_precision
+from ...backend import Array, array_module, kernels_on, to_host, use_precision
 from ...errors import MinitransError, notice
 from ...layers import Layer, Run
 from ...models.objective import TeacherForcing
@@ -57,6 +58,13 @@ class Replay:
 
     def step(self, batch: Batch, lr: float) -> tuple[Array, Array]:
         """Queues the step, and waits for the device only to check a graph."""
+        try:
+            return self._step(batch, lr)
+        except Exception:
+            to_host(self.results)  # the steps before must end while their feeds still exist
+            raise
+
+    def _step(self, batch: Batch, lr: float) -> tuple[Array, Array]:
         trainer, optimizer = self.trainer, self.trainer.optimizer
         if not self.captures:
             self._check_model(batch)
@@ -168,6 +176,7 @@ class Replay:
         del graph, record
         self.graphs.clear()
         self.arena = None
+        gc.collect()
         self._capture(size, work, inputs, words)
 
     def _check_model(self, batch: Batch) -> None:

@@ -85,7 +85,7 @@ class Record:
             return self._result(slice, x.start, x.stop, x.step)
         if not issubclass(type(x), _CONSTANTS):
             raise TypeError(f"a {type(x).__name__} is combined with a host value from the batch")
-        key = type(x), id(x) if isinstance(x, np.ndarray) else repr(x)
+        key: Any = type(x), id(x) if isinstance(x, np.ndarray) else repr(x)
         if key not in self._slots:
             self._slots[key] = len(self.values)
             self.values.append(x)
