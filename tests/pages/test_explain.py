@@ -68,6 +68,14 @@ def test_a_users_layer_shows_its_own_source_and_its_mistake():
     assert {step.title for step in wrong if not step.agreement.passed} == {"Highway"}
 
 
+def test_a_gradient_of_the_wrong_shape_disagrees():
+    class Transposed(Layer):
+        def forward(self, x, run):
+            return 2 * x, lambda dy: 2 * dy.T
+
+    assert not explain(Transposed(), X).steps[-1].agreement.passed
+
+
 def test_right_code_that_is_not_complex_safe_still_agrees():
     class Magnitude(Layer):
         def forward(self, x, run):

@@ -95,7 +95,7 @@ def _weights(folder: RunFolder) -> int:
     """From the headers of its files."""
     from safetensors import SafetensorError, safe_open
 
-    sizes = {}
+    sizes: dict[str, int] = {}
     for path in filter(Path.exists, (folder.path / MODEL, folder.path / FROZEN)):
         try:
             with safe_open(path, "np") as file:

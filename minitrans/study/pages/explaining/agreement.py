@@ -72,8 +72,10 @@ def layer_agreement(call: Call) -> Agreement | None:
     if real_input:
         points.append(record.input)
         grads.append(np.zeros_like(record.input) if record.dinput is None else record.dinput)
-    if not points or any(np.shape(g) != np.shape(x) for g, x in zip(grads, points, strict=True)):
+    if not points:
         return None
+    if np.shape(grads[-1]) != np.shape(points[-1]):  # a dx of the wrong shape has no slope
+        return Agreement(np.nan, np.nan, np.nan, "complex step", False)
 
     def function(*values: Array) -> Array:
         dtype = values[0].dtype

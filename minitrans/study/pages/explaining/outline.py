@@ -24,8 +24,8 @@ from .agreement import agreement, layer_agreement
 from .attention import Head
 from .calls import Call, own_parameters
 from .formulas import Axis, Grid
-from .leaves import LEAVES, subject
-from .steps import Part, Rule, Scene, Subject, weight_grids
+from .leaves import LEAVES
+from .steps import Part, Rule, Scene, Subject, subject, weight_grids
 
 _ATTENTION = {
     SelfAttention: "self-attention",

@@ -10,7 +10,7 @@ import numpy as np
 from ....backend import Array, Ids
 from ....layers import Layer, Parameter
 from ..example import Namer
-from .agreement import Agreement
+from .agreement import Agreement, layer_agreement
 from .calls import Call
 from .formulas import WHOLE, Axis, Formula, Grid, Role
 
@@ -163,6 +163,12 @@ class Scene:
         if isinstance(grad, np.ndarray):
             grids[f"d{name}"] = self.grid(call, grad, columns, "gradient")
         return grids
+
+
+def subject(title: str, call: Call, scene: Scene) -> Subject:
+    """A layer's call, with its input as x and its output as y."""
+    grids = scene.entering(call) | scene.leaving(call)
+    return Subject(title, call.layer.path, grids, layer_agreement(call))
 
 
 def weight_grids(
