@@ -77,7 +77,11 @@ def sampling(options, workers, scratch):
 
     for sentences, top_p in [(1, 1.0), (64, 1.0), (64, 0.9)]:
         workload = Decoding(sentences, 1, temperature=0.8, top_p=top_p)
-        peers = {"CTranslate2": ctranslate.prepare(workload, workers.threads, 1)}
+        splits = {(1, 1), (1, workers.threads), (workers.threads, 1)}
+        peers = {
+            f"CTranslate2, {inter} × {intra} threads": ctranslate.prepare(workload, inter, intra)
+            for inter, intra in splits
+        }
         yield f"Sampling, `mt`, batch {sentences}, top-p {top_p}", workload.prepare(workers), peers
 
 

@@ -40,18 +40,25 @@ def _kinds(width, heads):
 
 
 def _ours(layer, x, workers, threads):
-    """As in training, each thread takes whole sequences and has its own gradients."""
+    """As in training: whole sequences for each team, whose gradients are then added up."""
     sequences, length, width = x.shape
     shards = [
-        (x[a:b].reshape(-1, width), L.Run(layer.weights.zeros_like(), Packing([length] * (b - a))))
+        (x[a:b].reshape(-1, width), L.Run(layer.zero_grads(), Packing([length] * (b - a))))
         for a, b in even_cuts(np.ones(sequences), threads)
     ]
+    total, *others = (run.grads.flat for _, run in shards)
 
     def both_ways(shard):
+        shard[1].grads.flat.fill(0)
         y, backward = layer(*shard)
         backward(y)
 
-    return lambda: workers.map(both_ways, shards)
+    def step():
+        workers.map(both_ways, shards)
+        for other in others:
+            np.add(total, other, out=total)
+
+    return step
 
 
 def run(options):
@@ -65,7 +72,7 @@ def run(options):
             layer, peer = _kinds(width, heads)[name]()
             x = np.random.default_rng(0).standard_normal((sequences, length, width), np.float32)
             with Workers(threads) as workers:
-                # PyTorch too leaves small work to one thread.
+                # The better of one team and two: PyTorch too leaves small work to one thread.
                 ours = {n: _ours(layer.initialize(), x, workers, n) for n in {1, threads}}
                 theirs = pytorch_layers.prepare(peer, x, threads)
                 seconds = interleaved(ours | {"peer": theirs}, 1, 0.03)

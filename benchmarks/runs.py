@@ -1,4 +1,4 @@
-"""How much of a benchmark step's speed a whole call of `train` keeps."""
+"""How much of a benchmark step's speed a whole call of `train` keeps, with its own optimiser."""
 
 import tempfile
 import time
@@ -37,13 +37,14 @@ def run(options):
         tokens = len(workload.batch().targets)
         with tempfile.TemporaryDirectory() as scratch:
             path, settings = _write_data(workload, Path(scratch))
-            settings |= asdict(workload.config) | {"optimizer": "adamw", "batch_tokens": tokens}
+            settings |= asdict(workload.config) | {"batch_tokens": tokens}
             settings |= {"minutes": MINUTES, "threads": options.threads, "quiet": True}
             start = time.perf_counter()
             trained = minitrans.train(path, Path(scratch, "run"), **settings)
             speed = tokens * trained.folder.metrics()[-1]["step"] / (time.perf_counter() - start)
         alone = (before + benchmark(name)) / 2
-        row = {"workload": name, "benchmark tokens/s": alone, "train tokens/s": speed}
+        row = {"workload": name, "benchmark tokens/s (adamw)": alone, "train tokens/s": speed}
+        row["optimiser"] = trained.settings.train.optimizer
         rows.append(row | {"% kept": 100 * speed / alone})
     print_table(rows)
     return rows

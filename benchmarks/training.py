@@ -1,7 +1,9 @@
 """Training steps beside PyTorch and JAX: time, share of the matrix-product ceiling, and memory."""
 
 import importlib.util
+import os
 import statistics
+from pathlib import Path
 
 import numpy as np
 
@@ -27,7 +29,7 @@ def ceiling(workers):
 
 
 def peak_memory(engine, name, threads):
-    """MB of the whole process at its peak, and of that, what came after the imports."""
+    """MB at the peak, worker processes included, and of that, what came after the imports."""
     with Workers(threads) as workers:
         if engine == "minitrans":
             kernels_for(np)
@@ -40,7 +42,9 @@ def peak_memory(engine, name, threads):
             before, step = resident_mb(), pytorch.prepare(TRAINING[name])
         for _ in range(5):
             step()
-    return resident_mb("VmHWM"), resident_mb("VmHWM") - before
+        children = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+        peak = sum(resident_mb("VmHWM", process) for process in ["self", *children])
+    return peak, peak - before
 
 
 def run(options):
@@ -84,7 +88,7 @@ def run(options):
     print_table([*rows, {"workload": "geometric mean"} | means])
     print(
         f"\nThe ceiling is {limit / 1e9:.0f} GFLOP/s. "
-        "Memory is the process's peak (and its growth after imports)."
+        "Memory is the peak of all processes (and its growth after imports)."
     )
     return {"rows": rows, "geometric_mean": means, "ceiling_gflops": limit / 1e9}
 

@@ -78,23 +78,37 @@ def bytenet(w, c, inputs, source, key):
     return relu(linear(w, "decoder.hidden", norm(w, "decoder.norm", x))) @ w["decoder.head.table"].T
 
 
-def prepare(workload):
-    c, batch, smoothing = workload.config, workload.bucketed(), workload.smoothing
-    network = bytenet if c.arch == "bytenet" else transformer
-    data = [
+def arrays(batch):
+    """The inputs, the source and the targets, each (sequences, length)."""
+    return [
         None if ids is None else jnp.asarray(ids.reshape(len(batch), -1))
         for ids in (batch.inputs.ids, batch.source and batch.source.ids, batch.targets)
     ]
 
-    def loss_of(weights, inputs, source, targets, key):
-        log_p = jax.nn.log_softmax(network(weights, c, inputs, source, key))
+
+def objective(workload):
+    c, smoothing = workload.config, workload.smoothing
+    network = bytenet if c.arch == "bytenet" else transformer
+
+    def loss_and_logits(weights, inputs, source, targets, key):
+        logits = network(weights, c, inputs, source, key)
+        log_p = jax.nn.log_softmax(logits)
         picked = jnp.take_along_axis(log_p, targets[..., None], -1).mean()
-        return -(1 - smoothing) * picked - smoothing * log_p.mean()
+        return -(1 - smoothing) * picked - smoothing * log_p.mean(), logits
+
+    return loss_and_logits
+
+
+def prepare(workload):
+    data, differentiate = (
+        arrays(workload.bucketed()),
+        jax.value_and_grad(objective(workload), has_aux=True),
+    )
 
     def update(state, data):
         weights, means, squares, t = state
         key = jax.random.fold_in(jax.random.key(0, impl="rbg"), t)
-        loss, grads = jax.value_and_grad(loss_of)(weights, *data, key)
+        (loss, _), grads = differentiate(weights, *data, key)
         scale = 1 / jnp.maximum(1, jnp.sqrt(sum((g * g).sum() for g in grads.values())))
         means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * scale * g, means, grads)
         squares = jax.tree.map(lambda s, g: 0.98 * s + 0.02 * (scale * g) ** 2, squares, grads)
