@@ -45,9 +45,11 @@ Set = Annotated[
 
 def own_model(name: str | None) -> Any:
     """The class that --model names, if it was given."""
+    if name is None:
+        return None
     from ..runs.own import find_model
 
-    return None if name is None else find_model(name)
+    return find_model(name)
 
 
 def load_run(run: Path, model: str | None, device: str, threads: int | None) -> "minitrans.Trained":

@@ -9,6 +9,7 @@ from typing import Any, overload
 import numpy as np
 
 from ..backend import aligned_empty, load_device
+from ..catalog import config_for
 from ..decoding.generate import Generator, Stop
 from ..decoding.translate import Translation, accepted
 from ..errors import InputError
@@ -19,11 +20,13 @@ from ..packing import Batch, Sequences
 from ..text.codec import Codec
 from ..text.columns import Columns
 from ..text.data import Data, as_sources, load_corpus, load_items, load_pairs
+from ..text.tokenizers import OWN_KINDS
 from ..training.store import MODEL
 from ..workers import Workers
 from . import evaluation, scoring
 from .folder import RunFolder, Usage
 from .notices import Tally, report, report_capped, unknown_in_sources
+from .own import refuse_if_unlike
 from .settings import Settings
 from .writing import Writer, writer_for
 
@@ -92,17 +95,14 @@ class Trained:
         """All that it can write, if its targets are a closed set."""
         return self.usage.labels
 
-    def save(self, out: str | Path) -> "Trained":
-        """Write a new run folder with the weights as they are now."""
-        settings = self.settings.changed(lora=0)
-        built = model_for(settings, self.codec)
-        for path in sorted(_structure(built).items() ^ _structure(self.model).items()):
-            raise InputError(
-                f"{path[0] or 'the model'} is not what the run's settings build, so it could not "
-                "be loaded: make the change in a class of your own, and load with model="
-            )
-        finite = all(np.isfinite(weight).all() for weight in self.model.weights.values())
-        require(finite, "a weight is not finite, so the model could not be loaded")
+    def save(self, out: str | Path, model: type[Model] | None = None) -> "Trained":
+        """Write a new run folder with the weights as they are now.
+
+        If layers have changed too, `model` is a class of your own that builds them so.
+        """
+        own = {} if model is None else {"model": model, "arch": config_for(model).arch}
+        settings = self.settings.changed(lora=0, **own)
+        refuse_if_unlike(self.model, model_for(settings, self.codec))
         folder = RunFolder(out)
         folder.refuse_if_taken()
         with folder.locked():
@@ -246,7 +246,8 @@ class Trained:
             if text.task == "lines":
                 lines = load_items(data, columns, encoding, **how)
                 return evaluation.evaluate_lines(model, codec, lines, self._window, workers)
-            corpus = load_corpus(data, columns, encoding, raw=self.usage.reading is None, **how)
+            raw = self.usage.reading is None and codec.target.kind in OWN_KINDS  # as format 1 read
+            corpus = load_corpus(data, columns, encoding, raw=raw, **how)
             return evaluation.evaluate_text(model, codec, corpus, text.context, workers)
 
     def batch(self, examples: Sequence[tuple[str, str]] | Sequence[str]) -> Batch:
@@ -289,9 +290,3 @@ class Trained:
         return Generator(self.model, self.codec.target, self._window, lines), self.codec.cased(
             prompt
         )
-
-
-def _structure(model: Model) -> dict[str, Any]:
-    """The class of each layer and the shape of each parameter, by path."""
-    shapes = {name: parameter.shape for name, parameter in model.parameters().items()}
-    return {path: type(layer).__qualname__ for path, layer in model.layers().items()} | shapes

@@ -64,6 +64,7 @@ METHODS = [
         "optimizer": "sgd",
     },
     {"arch": "nat", "glancing": True},
+    {"freeze": "encoder,*.embed", "average": 2},
     {"arch": "rnn", "attention": "monotonic", "coverage": True, "coverage_loss": 1},
 ]
 

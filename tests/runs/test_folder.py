@@ -1,15 +1,18 @@
 """Run folders: never overwritten, named when damaged, and opened by later versions."""
 
+import copy
 import json
+import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 from minitrans import InputError, load, train
-from tests.support.toys import PAIRS, TINY
+from minitrans.text.tokenizers import Tokenizer
+from tests.support.toys import PAIRS, TEXT, TINY
 
 
 def contents(folder):
@@ -65,6 +68,11 @@ def cut_in_half(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
+def zero_a_part(path):
+    content = path.read_bytes()
+    path.write_bytes(content[:-500] + bytes(100) + content[-400:])
+
+
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
@@ -74,6 +82,9 @@ def cut_in_half(path):
         ("model.safetensors", lambda p: save_file({"w": np.ones(2)}, p), "another model"),
         ("checkpoint.safetensors", cut_in_half, "cut off"),
         ("checkpoint.safetensors", lambda p: save_file({"w": np.ones(2)}, p), "foreign"),
+        ("model.safetensors", zero_a_part, "checksum"),
+        ("checkpoint.safetensors", zero_a_part, "checksum"),
+        ("model.safetensors", lambda p: save_file(load_file(p), p), "foreign"),
         ("target.tokenizer", cut_in_half, "damaged"),
         ("run.json", cut_in_half, "damaged"),
         ("run.json", lambda p: p.write_text('{"format": 99}'), "format 99"),
@@ -87,6 +98,48 @@ def test_a_damaged_run_is_named_in_one_line(runs, tmp_path, name, damage, messag
     assert "\n" not in str(error.value)
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "frozen.safetensors"])
+def test_another_run_s_weights_are_refused(name, tmp_path):
+    for seed in (0, 1):
+        train(PAIRS[:20], tmp_path / str(seed), seed=seed, freeze="encoder", **TINY)
+    shutil.copy(tmp_path / "1" / name, tmp_path / "0" / name)
+    with pytest.raises(InputError, match=f"{name} is foreign"):
+        load(tmp_path / "0")
+
+
+def test_a_file_is_replaced_once_its_reader_lets_go(tmp_path, monkeypatch):
+    """Windows refuses to replace a file that is open."""
+    replace, refusals = Path.replace, [PermissionError(), PermissionError()]
+
+    def refuse_twice(new, old):
+        if old.name == "model.safetensors" and refusals:
+            raise refusals.pop()
+        return replace(new, old)
+
+    monkeypatch.setattr(Path, "replace", refuse_twice)
+    assert train(PAIRS[:20], tmp_path, **TINY).folder.metrics()[-1]["step"] == TINY["steps"]
+    assert not refusals
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_run_works_on_its_own(runs, clone):
+    original = runs("transformer")
+    assert original.translate("abc") == "CBA"
+    twin = clone(original)
+    assert twin.translate("abc") == "CBA"
+    twin.model.weights.flat[:] = 0
+    assert (twin.translate("abc") == "CBA", original.translate("abc")) == (False, "CBA")
+
+
+def test_data_that_does_not_fit_in_memory_is_named(tmp_path, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(Tokenizer, "encode_long", exhausted)
+    with pytest.raises(InputError, match="the data does not fit in memory"):
+        train(TEXT, tmp_path, task="lm", **TINY)
+
+
 @pytest.mark.parametrize(
     "folder",
     sorted((Path(__file__).parents[1] / "saved_runs").glob("*/*/")),
@@ -94,7 +147,7 @@ def test_a_damaged_run_is_named_in_one_line(runs, tmp_path, name, damage, messag
 )
 def test_runs_saved_by_released_versions_open_whole(folder, tmp_path):
     wanted, trained = json.loads(folder.with_suffix(".json").read_text()), load(folder)
-    if trained.codec.source is None:
+    if not trained.translates:
         (data := tmp_path / "text.txt").write_text(wanted["data"])
         assert trained.generate("the", 20, temperature=0) == wanted["outputs"]
     else:
@@ -106,3 +159,4 @@ def test_runs_saved_by_released_versions_open_whole(folder, tmp_path):
         data, shutil.copytree(folder, tmp_path / "run"), resume=True, steps=steps, quiet=True
     )
     assert resumed.folder.metrics()[-1]["step"] == steps
+    assert json.loads((tmp_path / "run" / "run.json").read_text())["format"] == 2

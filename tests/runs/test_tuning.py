@@ -1,0 +1,94 @@
+"""Language models tuned on pairs, with adapters or with frozen weights."""
+
+import csv
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import minitrans
+from minitrans import InputError, load, train
+from tests.support.checkpoints import WRITERS
+from tests.support.toys import TEXT
+
+ANSWERS = [("the fox", "jumps"), ("the dog", "lazy, brown"), ("quick", "over the dog")]
+FAST = {"lr": 0.03, "validations": 1, "dropout": 0, "quiet": True}
+
+
+@pytest.fixture(scope="module")
+def imported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("imported")
+    return {
+        family: getattr(minitrans, f"import_{family}")(
+            write(folder / family), folder / f"{family}-run"
+        )
+        for family, write in WRITERS.items()
+    }
+
+
+@pytest.mark.parametrize("start", ["gpt2", "llama", "own"])
+def test_a_table_of_pairs_is_learnt_as_prompts_and_answers(start, imported, runs, cli, tmp_path):
+    start = runs("lm") if start == "own" else imported[start]
+    with (table := tmp_path / "a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("source", "target"), *ANSWERS])
+    tuned = train(
+        table,
+        tmp_path / "run",
+        init=start.folder.path,
+        steps=80,
+        **FAST | {"lr": 0.01 if start.codec.target.kind == "chars" else 0.03},
+    )
+    assert cli("translate", tmp_path / "run", table)[1].splitlines() == [b for _, b in ANSWERS]
+    assert tuned.translate(["", "quick"]) == ["", "over the dog"]
+    result = tuned.evaluate(table)
+    batch = tuned.batch(ANSWERS)
+    assert result.sequence_error == 0
+    assert result.loss == pytest.approx(-sum(tuned.score(ANSWERS)) / batch.scored)
+    assert train(table, tmp_path / "run", resume=True, steps=81, quiet=True).translates
+
+
+def test_the_loss_is_on_the_answer_alone_after_the_chat_template(imported, tmp_path):
+    tuned = train(ANSWERS, tmp_path, init=imported["llama"].folder.path, steps=1, quiet=True)
+    tokenizer, batch = tuned.codec.target, tuned.batch(ANSWERS[:1])
+    prompt = tokenizer.chat("the fox").tolist()
+    answer = [*tokenizer.encode_all(["jumps"])[0], tokenizer.end]
+    assert batch.inputs.ids.tolist() == prompt + answer[:-1]
+    assert batch.targets[batch.weights == 1].tolist() == answer
+
+
+def test_a_tuned_language_model_writes_only_labels(imported, tmp_path):
+    pairs = [(word, "long" if len(word) > 3 else "short") for word in set(TEXT.split())]
+    tuned = train(sorted(pairs), tmp_path, init=imported["gpt2"].folder.path, steps=1, quiet=True)
+    (ranked,) = tuned.hypotheses(["fox"], n_best=2)
+    assert {output.text for output in ranked} == {"long", "short"}
+    assert sum(output.probability for output in ranked) == pytest.approx(1)
+
+
+def test_adapters_alone_are_trained_and_saved_and_then_merged(imported, tmp_path):
+    start, stamps = imported["llama"], set()
+    settings = FAST | {"init": start.folder.path, "lora": 2, "steps": 6, "validations": 3}
+    frozen = tmp_path / "whole" / "frozen.safetensors"
+    whole = train(
+        ANSWERS, frozen.parent, callback=lambda _: stamps.add(frozen.stat().st_ino), **settings
+    )
+    assert stamps == {frozen.stat().st_ino}
+    assert all(".lora_" in name for name in load_file(frozen.parent / "model.safetensors"))
+    for name, weight in load_file(frozen).items():
+        np.testing.assert_array_equal(weight, start.model.weights[name])
+    assert list(whole.model.weights) == list(start.model.weights)
+    validated = whole.folder.metrics()[-1]["valid_loss"]
+    assert whole.evaluate(ANSWERS).loss == pytest.approx(validated, 1e-4)
+
+    with pytest.raises(ZeroDivisionError):
+        train(ANSWERS, tmp_path / "cut", callback=lambda step: 1 / (4 - step.step), **settings)
+    resumed = train(ANSWERS, tmp_path / "cut", resume=True, quiet=True)
+    np.testing.assert_array_equal(resumed.model.weights.flat, whole.model.weights.flat)
+
+    again = train(ANSWERS, tmp_path / "again", init=frozen.parent, steps=1, lr=0, quiet=True)
+    saved = load(whole.save(tmp_path / "saved").folder.path)
+    assert again.score(ANSWERS) == saved.score(ANSWERS) == whole.score(ANSWERS)
+
+
+def test_adapters_need_a_trained_model(tmp_path):
+    with pytest.raises(InputError, match="--init"):
+        train(ANSWERS, tmp_path, lora=2)
