@@ -14,20 +14,25 @@ from . import datasets
 from .common import COMMAND, QUIET, print_table, resident_mb, timed_process
 
 
-def _first_step(*arguments):
+def _first_step(*arguments, **options):
     """Ten minutes' model and batch, stopped after one step."""
     return timed_process(
-        [*COMMAND, "train", *arguments, "--steps=1", "--set=width=128", "--set=layers=4"], **QUIET
+        [*COMMAND, "train", *arguments, "--steps=1", "--set=width=128", "--set=layers=4"],
+        **QUIET,
+        **options,
     )
 
 
-def _refusal(*arguments):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (2 << 30,) * 2)
+def _memory_cap(gigabytes):
+    return lambda: resource.setrlimit(resource.RLIMIT_AS, (gigabytes << 30,) * 2)
 
+
+def _refusal(*arguments):
+    cap = _memory_cap(2)
     start = time.perf_counter()
     result = subprocess.run([*COMMAND, *arguments], preexec_fn=cap, capture_output=True, text=True)
-    if result.returncode != 1 or "memory" in result.stderr or result.stderr.count("\n") != 1:
+    said = [line for line in result.stderr.splitlines() if not line.startswith("notice:")]
+    if result.returncode != 1 or "memory" in result.stderr or len(said) != 1:
         raise AssertionError(result.stderr)
     return time.perf_counter() - start, None
 
@@ -52,6 +57,11 @@ def run(options):
             found[f"first step, 100 MB as {kind}"] = _first_step(
                 scratch / "text", "--task=lm", f"--target-tokens={kind}", "--out", scratch / kind
             )
+        with (scratch / "huge").open("wb") as huge:
+            huge.writelines([(scratch / "text").read_bytes()] * 10)
+        found["first step, 1 GB as chars under a 4 GB cap"] = _first_step(
+            scratch / "huge", "--task=lm", "--out", scratch / "1gb", preexec_fn=_memory_cap(4)
+        )
 
         split, run = datasets.cmudict(options.data, scratch), scratch / "g2p"
         timed_process([*COMMAND, "train", split.train, "--out", run, "--minutes=0.05"], **QUIET)

@@ -74,8 +74,12 @@ class Selection:
             snapshots.append(self.checkpoint.optimizer.weights.copy())
             del snapshots[: -self.config.average]
             if finished:
-                self._try_average(found.loss if kept else math.inf, status)
-        if progress >= 1 and kept and self._still_improving():
+                kept |= self._try_average(found.loss if kept else math.inf, status)
+        if finished and not kept:
+            last = [record for record in self.folder.metrics() if record.get("kept")][-1:]
+            step = f"step {last[0]['step']:,}" if last else "an earlier step"
+            self.reporter.say(f"Kept the weights of {step}: the last were clearly worse")
+        elif progress >= 1 and self._still_improving():
             self.reporter.say("The run ended while still improving: a longer one would do better")
 
     def save(self) -> None:
@@ -127,7 +131,7 @@ class Selection:
     def _noise_level(self) -> float:
         return _NO_BETTER_THAN_NOISE.get(self.metric, math.inf)
 
-    def _try_average(self, loss_to_beat: float, status: str) -> None:
+    def _try_average(self, loss_to_beat: float, status: str) -> bool:
         """The mean is kept if it scores better than the kept weights. A tie goes to the loss."""
         first, *others = self.checkpoint.snapshots
         with self._other_weights() as weights:
@@ -135,6 +139,7 @@ class Selection:
             found = self._validated()
             kept = (self._score(found), found.loss) < (self.kept, loss_to_beat)
             self._record("averaged", found, kept, status)
+        return kept
 
     @contextmanager
     def _other_weights(self) -> Iterator[Array]:

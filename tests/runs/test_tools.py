@@ -12,7 +12,7 @@ from minitrans import InputError, load, train
 from minitrans.runs.pairs import find_labels
 from tests.support.toys import PAIRS, TINY, WORDS, write_tsv
 
-LABELLED = [(word, "vowel first" if word[0] in "ae" else "other") for word in WORDS]
+LABELLED = [(word, "has a" if "a" in word else "other") for word in WORDS]
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_targets_are_labels_if_a_new_one_is_unlikely(pairs, count):
 def test_only_a_label_is_ever_written(tmp_path):
     raw = train(LABELLED, tmp_path / "a", target_tokens="chars", **TINY | {"steps": 1})
     for ranked in load(tmp_path / "a").hypotheses(WORDS[::50], n_best=2):
-        assert {output.text for output in ranked} == set(raw.labels) == {"vowel first", "other"}
+        assert {output.text for output in ranked} == set(raw.labels) == {"has a", "other"}
         assert sum(output.probability for output in ranked) == pytest.approx(1, 1e-5)
     assert not train(LABELLED, tmp_path / "b", labels=False, **TINY).labels
     tuned = train(LABELLED[:3], tmp_path / "c", init=tmp_path / "a", steps=1, quiet=True)
@@ -95,14 +95,14 @@ def test_only_a_label_is_ever_written(tmp_path):
 def test_labels_are_judged_by_accuracy_and_f1(sorter, cli, tmp_path):
     table = write_tsv(
         tmp_path / "a.tsv",
-        [("abc", "vowel first"), ("bcd", "other"), ("cde", "other"), ("dab", "vowel first")],
+        [("abc", "has a"), ("bcd", "other"), ("cde", "other"), ("deb", "has a")],
     )
     result = json.loads(cli("evaluate", sorter.folder.path, table, "--json")[1])
     assert (result["accuracy"], result["macro_f1"]) == (75, pytest.approx((200 / 3 + 80) / 2))
-    assert result["confusions"] == [{"reference": "vowel first", "output": "other", "count": 1}]
+    assert result["confusions"] == [{"reference": "has a", "output": "other", "count": 1}]
     out = cli("translate", sorter.folder.path, table, "--probability")[1]
     label, probability = out.splitlines()[0].split("\t")
-    assert (label, 0.5 < float(probability) <= 1) == ("vowel first", True)
+    assert (label, 0.5 < float(probability) <= 1) == ("has a", True)
 
 
 def test_predictions_confusions_and_intervals(runs, cli, tmp_path):
