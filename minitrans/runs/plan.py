@@ -83,8 +83,8 @@ def plan_new(
     refuse_nonsense(asked, given, prompted)
     codec = raw.codec(asked, start.codec if start else None)
     corpus = raw.encode(codec, asked, wanted)
-    if start:
-        corpus = _continued(corpus, start, asked)
+    if start and start.translates and isinstance(raw, RawPairs):
+        corpus = _continued(corpus, {target for _, target in raw.training}, start, asked)
     wanted = {"select_by": suited_metric(asked, corpus, codec)} | wanted
     choice = choose_settings(wanted, corpus, codec, device, threads, start)
     settings = Settings.from_flat(choice.settings)
@@ -128,22 +128,20 @@ def _inherited(start: Trained, given: Mapping[str, Any]) -> dict[str, Any]:
     fixed = {name: value for name, value in fixed.items() if name not in (*_FREE, *_CAP)}
     if text.task == "lm" and given.get("task") == "lines":
         del fixed["task"]
+    extends = issubclass(given.get("model", object), start.settings.model.architecture)
+    if extends and not start.settings.model.own:
+        del fixed["arch"]
     _refuse_changes(fixed, given, f"the run in {start.folder.path}")
     return {"context": min(text.context, 256)} | fixed
 
 
-def _continued(corpus: Corpus, start: Trained, asked: Settings) -> Corpus:
+def _continued(corpus: Corpus, targets: set[str], start: Trained, asked: Settings) -> Corpus:
     """A model that is tuned can still write what it could: as long a text, and its old labels."""
-    fitted, labels = dict(corpus.fitted), corpus.labels
-    if not (corpus.valid_pairs and (start.codec.source or start.usage.prompted)):
-        return corpus
-    for name in _CAP:
-        fitted[name] = max(fitted[name], getattr(start.settings.text, name))
-    old = set(start.usage.labels)
-    targets = {target for _, target in corpus.valid_pairs}
-    if asked.text.labels is not False and (old & set(labels) or (old and targets <= old)):
+    cap = {name: max(corpus.fitted[name], getattr(start.settings.text, name)) for name in _CAP}
+    labels, old = corpus.labels, set(start.labels)
+    if asked.text.labels is not False and (old & set(labels) or targets <= old):
         labels = tuple(sorted(old | set(labels)))
-    return replace(corpus, fitted=fitted, labels=labels)
+    return replace(corpus, fitted=corpus.fitted | cap, labels=labels)
 
 
 def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) -> Plan:
@@ -153,7 +151,11 @@ def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) 
     task = "translate" if usage.prompted else settings.text.task
     raw = dataset.read(task, usage.reading, raw=usage.reading is None)
     if manifest.data != raw.fingerprint:
-        raise InputError(f"the run in {folder.path} was trained on other data; use another --out")
+        hint = "give the --columns and --header or --no-header that it read by, or "
+        raise InputError(
+            f"the run in {folder.path} was trained on other data; "
+            f"{hint * (usage.reading is None and task == 'translate')}use another --out"
+        )
     given = {name: value for name, value in given.items() if (name, value) != ("task", task)}
     if "steps" in given or "minutes" in given:
         settings = settings.changed(steps=given.get("steps"), minutes=given.get("minutes"))
