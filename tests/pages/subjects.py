@@ -22,6 +22,7 @@ CASES = {
     "wide llama": {"settings": LLAMA | WIDE | {"kv_heads": 2}, "block": 1, "head": 3},
     "rnn": PAIR | {"settings": {"arch": "rnn"}, "block": 1},
     "nat": {"settings": {"arch": "nat"}},
+    "transducers": PAIR | {"settings": {"arch": "transducer", "ensemble": 2}},
     "wired": PAIR | {"settings": {"wiring": "full", "layers": 2}},
 }
 

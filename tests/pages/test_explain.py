@@ -53,10 +53,14 @@ def test_a_run_of_each_architecture(runs, name):
     require_true_steps(explain(runs(name), "abc"))
 
 
-@pytest.mark.parametrize("settings", [{"copy": True}, {"freeze": "encoder,*.attention"}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"copy": True}, {"arch": "transducer", "ensemble": 2}, {"freeze": "encoder,*.attention"}],
+)
 def test_a_run_with_a_method(tmp_path, settings):
     trained = train(PAIRS, tmp_path / "run", **TINY, **settings, branch_gain=1)
     require_true_steps(explain(trained, "abc", "CBA"))
+    assert "attention" in inspect(trained, "abc", "CBA").views
 
 
 def test_a_users_layer_shows_its_own_source_and_its_mistake():

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from ...backend import Ids
 from ...decoding.translate import too_long
 from ...errors import InputError
+from ...methods.ensemble import members
 from ...models import Model
 from ...packing import Batch, Sequences
 from ...runs.trained import Trained
@@ -25,6 +26,16 @@ class Example:
     output: str
     source_names: Namer
     target_names: Namer
+
+    @cached_property
+    def member(self) -> Model:
+        """The model to look inside: of an ensemble, its first member."""
+        return members(self.model)[0].copy() if self.note else self.model
+
+    @property
+    def note(self) -> str:
+        count = getattr(self.model.config, "ensemble", 1)
+        return f"the first of {count} members" if count > 1 else ""
 
     @property
     def sources(self) -> list[str]:

@@ -63,9 +63,9 @@ def inspect(trained: Trained, source: str, target: str | None = None) -> Report:
     with Workers(1):
         example = from_run(trained, source, target, MAX_TOKENS)
         model, batch = example.model, example.batch
-        record = trace(model, batch)
+        record = trace(example.member, batch)
         chances = to_host(ops.softmax(model(batch, Run())[0]))
-        influence = saliency(model, batch)
+        influence = saliency(example.member, batch)
     ids = batch.targets if model.stepwise else chances.argmax(axis=1)
     sources, inputs, outputs = example.sources, example.inputs, example.target_names(ids)
     if not model.stepwise:
@@ -96,7 +96,7 @@ def inspect(trained: Trained, source: str, target: str | None = None) -> Report:
         "receptive_field": (
             "Receptive field",
             "The positions at each depth that reach one output.",
-            "".join(_fields(model, sources, inputs)),
+            "".join(_fields(example.member, sources, inputs)),
         ),
         "gradients": (
             "Gradient norms by depth",
@@ -108,6 +108,8 @@ def inspect(trained: Trained, source: str, target: str | None = None) -> Report:
     views = {name: section(*parts) for name, parts in sections.items() if parts[-1]}
     heading = f"<h1>{text(example.title)}</h1>"
     heading += f"<p>{text(type(model).__name__)}, {model.parameter_count():,} weights</p>"
+    if example.note:
+        heading += f"<p>Saliency, attention and gradients are those of {example.note}.</p>"
     return Report(heading + "".join(view.markup for view in views.values()), views, attention)
 
 

@@ -114,7 +114,7 @@ def _ready(layer: Any) -> Any:
 
 
 def _of_example(example: Example, block: int | None, head: int) -> Explanation:
-    model, batch = _ready(example.model), example.batch
+    model, batch = _ready(example.member), example.batch
     calls = Calls(closed_blocks(model, block))
     objective = model.objective()
     loss, backward = objective(model, batch, Run(model.zero_grads(), trace=calls))
@@ -141,8 +141,13 @@ def _of_example(example: Example, block: int | None, head: int) -> Explanation:
     else:
         parts.append(objective_part(scores, dscores, objective, mean_loss))
     sentence = " → ".join(filter(None, (example.source, example.output)))
-    facts = f"{model.parameter_count():,} weights · loss {mean_loss:.3f}"
-    return _page(parts, title=example.title, sentence=printable(sentence), facts=facts)
+    facts = [example.note, f"{model.parameter_count():,} weights", f"loss {mean_loss:.3f}"]
+    return _page(
+        parts,
+        title=example.title,
+        sentence=printable(sentence),
+        facts=" · ".join(filter(None, facts)),
+    )
 
 
 def _of_layer(
