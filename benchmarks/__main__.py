@@ -5,11 +5,14 @@ import json
 from pathlib import Path
 
 from . import (
+    cores,
     decoding,
+    defaults,
     faults,
     features,
     layers,
     length,
+    products,
     recipes,
     runs,
     scale,
@@ -25,6 +28,9 @@ SUITES = {
     "shapes": shapes.run,
     "layers": layers.run,
     "runs": runs.run,
+    "threads": cores.measured,
+    "cores": cores.simulated,
+    "products": products.run,
     "length": length.run,
     "faults": faults.run,
     "tuning": tuning.run,
@@ -32,6 +38,8 @@ SUITES = {
 WITH_DATA = {
     "features": features.run,
     "recipes": recipes.run,
+    "defaults": defaults.run,
+    "small-toolbox": toolbox.small,
     "seeds": recipes.seeds,
     "toolbox": toolbox.run,
     "scale": scale.run,
