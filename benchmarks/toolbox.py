@@ -1,7 +1,9 @@
-"""Each method beside the plain model at equal time. Runs go side by side, a thread each."""
+"""Each method beside the plain model: on CMUdict at equal time, on small data at equal steps."""
 
 import json
 import statistics
+import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -99,13 +101,8 @@ def _measure(options, name, seed):
     trained = minitrans.train(split.train, out, valid=split.valid, **settings)
     result = {"steps": trained.folder.metrics()[-1]["step"]}
     if "ViGGO" in name:
-        sources = _sources(split)
-        outputs = trained.translate(sources)
-        copied = [
-            datasets.game_name(s) in output for s, output in zip(sources, outputs, strict=True)
-        ]
         result |= {
-            "names copied %": 100 * statistics.mean(copied),
+            "names copied %": datasets.names_copied(trained, split.test),
             "BLEU": trained.evaluate(split.test).bleu,
         }
     else:
@@ -116,6 +113,7 @@ def _measure(options, name, seed):
 
 
 def run(options):
+    """Runs go side by side, a thread each."""
     names = options.only or METHODS
     with ProcessPoolExecutor(thread_count(options.threads), get_context("spawn")) as pool:
         futures = {}
@@ -138,3 +136,61 @@ def run(options):
     rows = [row | {"words/s": speeds.get(row["method"])} for row in rows]
     print_table(rows)
     return rows
+
+
+BRIEF = {"steps": 600, "batch_tokens": 256, "dropout": 0.3, "validations": 1, "select_by": "last"}
+SMALL = {"width": 64, "layers": 2, "ff_width": 128}
+RNN = {"arch": "rnn", "width": 64, "layers": 1}
+TRANSDUCER = {"arch": "transducer", "ensemble": 1}
+
+PRONOUNCING = {
+    "plain": SMALL,
+    "transducer": TRANSDUCER,
+    "guided attention": SMALL | {"guided_attention": 1},
+    "bytenet": {"arch": "bytenet", "width": 48, "layers": 3},
+    "nat ctc": SMALL | {"arch": "nat", "encoder_layers": 3, "layers": 1, "width": 48},
+    "rnn additive": RNN,
+    "rnn monotonic": RNN | {"attention": "monotonic"},
+    "token noise": SMALL | {"token_noise": 0.1},
+    "scheduled sampling": SMALL | {"scheduled_sampling": 0.25},
+    "transducer, no token dropout": TRANSDUCER | {"token_dropout": 0},
+    "transducer, ensemble of 4": TRANSDUCER | {"ensemble": 4},
+}
+INFLECTING = {
+    "plain": SMALL,
+    "copy": SMALL | {"copy": True},
+    "copy, stems": SMALL | {"copy": True, "stems": 0.7},
+    "transducer": TRANSDUCER | {"stems": 0},
+    "transducer, stems": TRANSDUCER,
+}
+
+
+def _briefly(split, settings):
+    """The last weights' word error on the validation pairs, and the CPU seconds of training."""
+    with tempfile.TemporaryDirectory() as out:
+        start = time.process_time()
+        trained = minitrans.train(
+            split.train, out, valid=split.valid, threads=1, quiet=True, **BRIEF | settings
+        )
+        seconds = time.process_time() - start
+        return trained.evaluate(split.valid).sequence_error, seconds
+
+
+def small(options):
+    """The seven languages of 800 words, and inflection from 100 examples."""
+    spoken = {name: datasets.g2p(options.data, name) for name in datasets.SMALL_LANGUAGES}
+    inflected = {n: datasets.inflection(options.data, n, "low") for n in ("spanish", "turkish")}
+    every = []
+    for methods, splits in (PRONOUNCING, spoken), (INFLECTING, inflected):
+        rows = []
+        for method in [name for name in methods if name in (options.only or methods)]:
+            errors, seconds = zip(
+                *(_briefly(split, methods[method]) for split in splits.values()), strict=True
+            )
+            row = {"method": method, "word error %": statistics.fmean(errors)}
+            row |= dict(zip(splits, errors, strict=True))
+            rows.append(row | {"CPU seconds": statistics.fmean(seconds)})
+        if rows:
+            print_table(rows)
+        every += rows
+    return every
