@@ -1,6 +1,6 @@
 // Spell out a formula for one number: in symbols, in numbers, and as the cells that it reads.
 
-const MOST_TERMS = 12; // of a longer sum, the largest are spelt out
+const MOST_TERMS = 12; // of a formula; of longer sums, the largest terms are spelt out
 const SIGNS = { "+": " + ", "-": " − ", "*": " × ", "/": " / " };
 const RANKS = { "+": 1, "-": 1, negative: 1.5, "*": 2, "/": 2, "^": 3 };
 const OPERATORS = {
@@ -19,6 +19,8 @@ const FUNCTIONS = {
   relu: [(x) => Math.max(x, 0), "max(", ", 0)"],
   positive: [(x) => Number(x > 0), "[", " > 0]"],
 };
+
+const sumsIn = ([kind, left, right]) => (kind === "sum" ? 1 : kind in SIGNS ? sumsIn(left) + sumsIn(right) : 0);
 
 function cellName(grid, labels) {
   const indices = labels.length ? span("indices", `[${labels.join(", ")}]`) : "";
@@ -39,6 +41,8 @@ class Sum {
     const { letters, tree } = step.formulas[grid.name];
     const place = grid.place(offset);
     const at = Object.fromEntries(letters.map((letter, i) => [letter, place[i]]));
+    const sums = sumsIn(tree);
+    this.most = Math.max(5, Math.floor(MOST_TERMS / sums)); // terms of each sum
     this.read = [];
     this.largest = grid.top; // of the numbers that are added, which says how much is rounding
     this.symbols = this.write(tree, at, false).nodes;
@@ -111,7 +115,7 @@ class Sum {
     const terms = axis.shown.map((index) => this.write(term, { ...at, [letter]: index }, true));
     this.note(terms);
     const largest = terms.toSorted((a, b) => Math.abs(b.value) - Math.abs(a.value));
-    const folded = terms.length > MOST_TERMS ? largest.slice(MOST_TERMS - 2) : [];
+    const folded = terms.length > this.most ? largest.slice(this.most - 2) : [];
     const boxes = terms.filter((one) => !folded.includes(one)).map(({ nodes, value }) => {
       const under = term[0] === "cell" ? "" : element("small", "", spell(value));
       return span(value ? "term" : "term nothing", span("", ...nodes), under);
