@@ -45,8 +45,15 @@ def test_products_with_empty_and_single_sides(n, i, o):
     ids=["bounds checked", "without wide registers"],
 )
 def test_kernels_in_other_builds(environment, tmp_path):
-    fused = Path(__file__).parents[1] / "decoding/test_fused.py"
-    tests = [__file__, fused, "-k", "equals_its_op or empty_and_single or equal_the_layers"]
+    here = Path(__file__).parent
+    chosen = "equals_its_op or empty_and_single or past_one_block or skip_zeros or equal_the_layers"
+    tests = [
+        __file__,
+        here / "test_sharing.py",
+        here.parent / "decoding/test_fused.py",
+        "-k",
+        chosen,
+    ]
     environment = os.environ | environment | {"NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-n0", "-p", "no:cacheprovider", *tests]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -1,4 +1,4 @@
-"""Ops that are split among a team of threads, or handed to BLAS."""
+"""Ops that are split among a team of threads, handed to BLAS, or spared their zeros."""
 
 import threading
 
@@ -63,6 +63,24 @@ def test_products_past_one_block(shape):
     np.testing.assert_array_equal(ops.linear(x, weight, dy[0]), x @ weight + dy[0])
     np.testing.assert_array_equal(ops.linear_backward(dy, x, weight, dweight, None), dy @ weight.T)
     np.testing.assert_array_equal(dweight, weight + x.T @ dy)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("zeros", ["x", "dy"])
+@pytest.mark.parametrize("shape", [(64, 64, 64), (301, 320, 131), (301, 131, 320), (99, 128, 576)])
+def test_products_that_skip_zeros(shape, zeros, threads):
+    (n, i, o), rng = shape, np.random.default_rng(0)
+    x, weight, dy = (rng.integers(-3, 4, s).astype(np.float32) for s in [(n, i), (i, o), (n, o)])
+    sparse = x if zeros == "x" else dy
+    np.maximum(sparse, 0, out=sparse)
+    dweight = weight.copy()
+    with Workers(threads) as workers, workers.team():
+        np.testing.assert_array_equal(ops.linear(x, weight, dy[0]), x @ weight + dy[0])
+        dx = ops.linears_backward((dy, dy), x, (weight, weight), (dweight, None), (None, None))
+        np.testing.assert_array_equal(dx, 2 * dy @ weight.T)
+        np.testing.assert_array_equal(dweight, weight + x.T @ dy)
+        x[-1, -1] = np.nan
+        assert np.isnan(ops.linear(x, weight, None)[-1]).all()
 
 
 def test_the_result_is_the_same_whether_or_not_the_helpers_come():

@@ -26,7 +26,7 @@ PANEL = LANES * (4 if AVX512 else 2)  # columns of B in a panel
 STRIP = 528 if AVX512 else 24  # rows of A in a strip
 
 
-def _keep_rolled(body: Any) -> None:
+def keep_rolled(body: Any) -> None:
     """Unrolled, the inner loop needs more address registers than there are."""
     hint = body.module.add_metadata(["llvm.loop.unroll.disable"])
     loop = body.module.add_metadata([hint, str(len(body.module.metadata))])
@@ -55,7 +55,7 @@ def _tile(
             for vector, total in zip(right, totals, strict=True):
                 builder.store(multiply_add(builder, left, vector, builder.load(total)), total)
         body = builder.block
-    _keep_rolled(body)
+    keep_rolled(body)
     return tile
 
 
