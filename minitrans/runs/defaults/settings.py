@@ -84,7 +84,8 @@ def _cover(choice: Choice, given: Mapping[str, Any], length: float) -> None:
 def _method(asked: Settings, given: Mapping[str, Any], tuning: bool) -> dict[str, Any]:
     transduces = asked.model.arch == "transducer"  # its steps are too small to pay for Muon
     optimizer = given.get("optimizer", "adamw" if tuning or transduces else "muon")
-    lr = {"muon": 8e-3, "adamw": 8e-3 if transduces else 3e-3, "sgd": 0.03}[optimizer]
+    muon = 0.012 if asked.text.task == "lines" else 8e-3
+    lr = {"muon": muon, "adamw": 8e-3 if transduces else 3e-3, "sgd": 0.03}[optimizer]
     smooths = asked.text.task == "translate" and not asked.model.copy and not transduces
     method = {
         "optimizer": optimizer,

@@ -17,8 +17,10 @@ SMALL_VOCABULARY = 500
 _STEP_SECONDS = 0.003  # what a step costs however small it is
 _TOKENS_A_MINUTE = 200_000  # of data, for each minute of a run whose length is not given
 _MOST_MINUTES = 10
-_TRANSDUCER_MINUTES = 1.5
-_CELL = 1400  # operations for each number in a transducer's cell, which no matrix product speeds
+_SHORT_RUN = 1.2, 1.5  # the least and most minutes, at the nominal speed, of a run counted in steps
+_MIXING = 1400  # the time, in operations, that a pointer or transducer spends on a probability
+# (width, layers) for a list. Its short items gain more from depth than from width.
+_LIST_SIZES = [(32, 2), (48, 3), (64, 4), (96, 4), (128, 4), (192, 4), (256, 4), (384, 6)]
 LARGE = 10_000_000  # weights; past this, a batch's activations take gigabytes
 
 
@@ -34,6 +36,7 @@ class Sizer:
         self.asked = self._with({})
         examples = self.corpus.train
         self.targets = self.tokens = examples.tokens
+        self.lists = self.asked.text.task == "lines" and self.asked.model.arch == "transformer"
         self.work = 1.0  # the weights that a target token costs, as a share of the model's
         self.length = float(self.asked.text.context)  # of the sequence that a token lies in
         if isinstance(examples, PairExamples):
@@ -92,19 +95,33 @@ class Sizer:
         """The target tokens of a step."""
         return min(batch * self.asked.train.accumulate, self.targets)
 
+    def _a_token(self, size: Mapping[str, Any], weights: int) -> float:
+        """The operations for a target token. Attention adds some with length."""
+        model, width = self.asked.model, self.given.get("width", size["width"])
+        attention = 0 if model.arch == "bytenet" else self.length / (8 * width)
+        pointer = _MIXING * self.codec.target.size * model.copy
+        return float(6 * weights * self.work * (1 + attention) + pointer)
+
     def _seconds(self, size: Mapping[str, Any], weights: int, batch: int, speed: float) -> float:
-        """Of a step. Attention adds work with length, and the update costs some tokens' worth."""
-        width = (size | dict(self.given))["width"]
-        attends = self.asked.model.arch != "bytenet"
-        tokens = self._a_step(batch) * self.work * (1 + attends * self.length / (8 * width))
-        return _STEP_SECONDS + 6 * weights * (tokens + min(2 * width, 256)) / (speed * 1e9)
+        """Of a step. The update costs about as much as 128 tokens."""
+        operations = self._a_step(batch) * self._a_token(size, weights) + 128 * 6 * weights
+        return _STEP_SECONDS + operations / (speed * 1e9)
+
+    def _ladder(self) -> list[dict[str, int]]:
+        model = self.asked.model
+        if not self.lists:
+            return model.architecture.sizes(model)
+        return [
+            {"width": width, "layers": layers, "ff_width": 3 * self.given.get("width", width)}
+            for width, layers in _LIST_SIZES
+        ]
 
     def _largest(self, minutes: float | None, speed: float) -> tuple[dict[str, Any], int]:
         """The largest model that the run and the data can feed, and its number of steps."""
         best: tuple[dict[str, Any], int] | None = None
         # The tokens that a model should read for each weight. A large vocabulary needs width first.
         readings = 12 if self.codec.target.size <= SMALL_VOCABULARY else 4
-        for rung in self.asked.model.architecture.sizes(self.asked.model):
+        for rung in self._ladder():
             size = rung | _fit_heads(rung["width"], self.given)
             weights = self._weights(size)
             batch, steps = self._run(size, weights, minutes, speed)
@@ -113,7 +130,7 @@ class Sizer:
                 break
             pressure = epochs * weights / self.tokens  # how easily the data is learnt by heart
             dropout = round(20 * _between(0.0, 0.08 * math.log2(pressure / 10), 0.3)) / 20
-            decay = 0.05 if dropout else 0.01
+            decay = (0.15 if self.lists else 0.05) if dropout else 0.01
             best = size | {"batch_tokens": batch, "dropout": dropout, "weight_decay": decay}, steps
         assert best
         return best
@@ -129,8 +146,9 @@ class Sizer:
         if steps := self.asked.train.steps:
             return self.given.get("batch_tokens", min(1024, most_batch)), steps
         pairs = isinstance(self.corpus.train, PairExamples)
-        seconds = 60 * (minutes or max(self.tokens / _TOKENS_A_MINUTE, 1))
-        seen = seconds * speed * 1e9 / (6 * weights * self.work)
+        least, most = _SHORT_RUN
+        seconds = 60 * (minutes or _between(least, self.tokens / _TOKENS_A_MINUTE, most))
+        seen = seconds * speed * 1e9 / self._a_token(size, weights)
         batch = min(most_batch, 8192, max(256, 2 ** round(math.log2(0.6 * math.sqrt(seen)))))
         batch = self.given.get("batch_tokens", batch)
         steps = math.ceil(seconds / self._seconds(size, weights, batch, speed))
@@ -156,8 +174,8 @@ class Sizer:
         weights = self._weights(size | {"ensemble": 1}) // self.given.get("ensemble", 1)
         cells = self._a_step(batch) * self.length
         a_step = self._seconds(size, weights, batch, speed / 2)  # too small a step for two cores
-        a_step += cells * (self.codec.target.size + size["width"]) * _CELL / (speed * 1e9)
-        seconds = 60 * (minutes or _TRANSDUCER_MINUTES)
+        a_step += cells * (self.codec.target.size + size["width"]) * _MIXING / (speed * 1e9)
+        seconds = 60 * (minutes or _SHORT_RUN[1])
         steps = self.asked.train.steps or min(1000 * 2 ** (0.3 * max(more, -2)), seconds / a_step)
         members = int(_between(1, seconds / (steps * a_step), 8 if minutes else 4))
         if "ensemble" not in self.given and members > 1:
