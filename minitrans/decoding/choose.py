@@ -41,8 +41,8 @@ def stepper_for(
         from .fused import FusedStepper  # this loads Numba
 
         if program := _program(model, known):
-            folded = source and not source.unfolded
-            return FusedStepper(program, model.unfold(source) if folded else source, window)
+            source = model.unfold(source) if source and not source.unfolded else source
+            return FusedStepper(program, source, window)
     if known.steps_differ is None:
         known.steps_differ = known.foreign and _steps_differ(model)
     return Stepper(model, source, window, noise, whole=known.steps_differ)

@@ -13,7 +13,8 @@ from ..packing import Packing, Sequences
 from .program import Program
 from .stepper import Feeder
 
-GRAIN = 1 << 15  # multiply-adds that repay a thread which is spinning already
+GRAIN = 1 << 17  # multiply-adds that repay a thread which is spinning already
+_ALONE = np.zeros((1, 1), np.int64)  # the board of a team of one
 _NO_LOGITS = np.empty((0, 0), np.float32)
 _NO_ROWS: Ids = np.empty((0, 0), np.int64)
 
@@ -48,7 +49,7 @@ class FusedStepper(Feeder):
         rows, tables = self.program.tables.covering(positions)
         self._furnish(Room.TABLE, tables, rows)
         size = scratch_for(keys, self.program.heads).size
-        self.scratch = np.empty((len(own.board), size), np.float32)
+        self.scratch = np.empty((own.threads, size), np.float32)
 
     def _encode(self, source: Sequences) -> None:
         packing, encoder = source.packing, self.program.encoder
@@ -65,8 +66,9 @@ class FusedStepper(Feeder):
         self.rooms[Room.WORK] = self.rooms[Room.SOURCE]
         self._cover(self.longest, self.longest)
         ids = np.ascontiguousarray(source.ids, np.int64)
+        board = own.board if encoder.largest * packing.tokens >= 8 * GRAIN else _ALONE
         size = run(
-            encoder.array, self.rooms, own.board, GRAIN, ids, packing.offsets, 0,
+            encoder.array, self.rooms, board, GRAIN, ids, packing.offsets, 0,
             0, _NO_ROWS, 0, _NO_ROWS, self.scratch, _NO_LOGITS,
         )  # fmt: skip
         if size:
@@ -90,8 +92,9 @@ class FusedStepper(Feeder):
             self.may_halve = False
         ids = np.ascontiguousarray(tokens, np.int64).ravel()
         logits = np.empty((rows, program.logits), np.float32)
+        board = own.board if self.worth_a_team else _ALONE  # asking for it starts the helpers
         size = run(
-            self.steps, self.rooms, own.board, GRAIN, ids, self.offsets, self.position,
+            self.steps, self.rooms, board, GRAIN, ids, self.offsets, self.position,
             self.used, self.history, self.remembered, self.spans, self.scratch, logits,
         )  # fmt: skip
         if size:
@@ -116,6 +119,7 @@ class FusedStepper(Feeder):
         self.rooms[Room.LAST] = self.rooms[Room.WORK, 0], rows * count, rows
         self.rooms[Room.OUT] = 0, rows, rows
         self.offsets = np.arange(0, (rows + 1) * count, count)
+        self.worth_a_team = self.program.decoder.largest * max(rows * count, 4) >= 8 * GRAIN
         self.shape = rows, count
         self.rows = rows
 

@@ -33,7 +33,7 @@ class Halves:
                 continue
             in_panels = steps["do"][i] == Do.LINEAR
             if i not in self._copies:
-                zeros = aligned_empty(halves_shape(*matrix.shape, in_panels))
+                zeros = aligned_empty(halves_shape(len(matrix), matrix.shape[1], in_panels))
                 zeros.fill(0)
                 self._copies.setdefault(i, zeros)  # another thread may have been first
             copy, failed = self._copies[i], np.zeros((1, 1), np.int64)

@@ -82,7 +82,8 @@ class Program:
         def step(do: Do, *inputs: Any, **fields: Any) -> None:
             steps.add(do, y, *(self._place(x, room) for x in inputs), **fields)
 
-        match op, *arguments:
+        spelt: list[Any] = [op, *arguments]
+        match spelt:
             case "linear", x, weight, bias:
                 step(Do.LINEAR, x, weight, bias)
             case "dot_rows", x, table:
@@ -212,12 +213,15 @@ class Listing:
     def __init__(self) -> None:
         self.array = np.zeros(0, STEP)
         self.columns = 0
+        self.largest = 0  # the weights of any one product
         self._written: list[tuple[dict[str, Place], dict[str, Any]]] = []
 
     def add(self, do: Do, y: Place, *inputs: Place, **fields: Any) -> None:
         places = dict(zip("xab", inputs, strict=False), y=y)
         for place in places.values():
             place.last_use = len(self._written)
+        if do in (Do.LINEAR, Do.DOT_ROWS):
+            self.largest = max(self.largest, inputs[1].rows * inputs[1].width)
         self._written.append((places, fields | {"do": do}))
 
     def finish(self) -> None:

@@ -1,18 +1,22 @@
 """Recording a model takes longer than translating a sentence, so what was found is kept."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterator
 from inspect import isclass, isfunction
 from itertools import chain
-from operator import is_
+from operator import attrgetter, is_
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from .. import ops
 from ..layers import Layer
 from ..models import Model
 
-_PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
+if TYPE_CHECKING:
+    from .program import Program
+
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 class Snapshot:
@@ -21,29 +25,45 @@ class Snapshot:
     def __init__(self, model: Model) -> None:
         layers = model.layers().values()
         kinds = {kind for layer in layers for kind in type(layer).__mro__[:-1]}
-        parts = chain(layers, model.parameters().values())
-        self._views = [view for part in parts for view in _views(vars(part).values())]
-        self._views += [vars(owner).values() for owner in (*kinds, ops)]
-        self._then = list(chain.from_iterable(self._views))
-        self.foreign = any(map(_is_foreign, self._then))  # such code may read anything
-        self.program: Any = None
+        held = [x for layer in layers for x in _containers(tuple(vars(layer).values()))]
+        self._ordered = [x for x in held if isinstance(x, dict)]  # equality ignores their order
+        self._live = held + [vars(owner) for owner in (*layers, *kinds, ops)]
+        self._parameters = list(model.parameters().values())
+        self._copies = [part.copy() for part in self._live]
+        self._orders = list(map(list, self._ordered))
+        self._values = [parameter.value for parameter in self._parameters]
+
+        members = chain.from_iterable(map(_members, self._copies))
+        self.foreign = any(map(_is_foreign, members))  # such code may read anything
+        self.program: Program | None = None
         self.settled = False  # the program, or the lack of one, holds for as long as this does
         self.steps_differ: bool | None = None  # from the whole pass, in a trial
 
     def is_current(self) -> bool:
-        now = list(chain.from_iterable(self._views))
-        return len(now) == len(self._then) and all(map(is_, now, self._then))
+        try:
+            same = self._live == self._copies and list(map(list, self._ordered)) == self._orders
+        except (ValueError, TypeError):  # an array was replaced, and has no one truth value
+            return False
+        return same and all(map(is_, map(attrgetter("value"), self._parameters), self._values))
 
 
-def _views(members: Iterable[Any]) -> Iterator[Iterable[Any]]:
-    """Views that follow later changes: of the members, and of the lists and dicts among them."""
-    yield members
-    for member in members:
-        if isinstance(member, list | tuple | dict):
-            yield from _views(member.values() if isinstance(member, dict) else member)
+def _members(container: Any) -> Any:
+    return container.values() if isinstance(container, dict) else container
+
+
+def _containers(x: Any) -> Iterator[Any]:
+    """The lists and dicts in x, at any depth."""
+    if isinstance(x, list | dict):
+        yield x
+    if isinstance(x, list | dict | tuple):
+        for member in _members(x):
+            yield from _containers(member)
 
 
 def _is_foreign(member: Any) -> bool:
+    """Whether it is, or holds, something to call that was not written in this package."""
+    if isinstance(member, tuple):
+        return any(map(_is_foreign, member))
     member = member.fget if isinstance(member, property) else member
     member = member.__func__ if isinstance(member, classmethod | staticmethod) else member
     if isfunction(member):

@@ -66,7 +66,7 @@ class _Decoder(Layer):
         inputs, memory = Sequences(ids, run.packing_of(ids)), run.memory
         if not self.own_forward:
             return self.model.decode(inputs, memory, run)
-        source = memory and Sequences(memory.ids, memory.packing, unfolded=True)
+        source = Sequences(memory.ids, memory.packing, unfolded=True) if memory else None
         return self.model(Batch(source, inputs, ids), run)
 
 

@@ -8,7 +8,7 @@ from .. import ops
 from ..backend import Array
 from ..recording import ELEMENTWISE, Call, Record, Value
 
-_OWN = {
+_OWN: dict[str, Any] = {
     "columns": lambda x, index: x[:, index],
     "concatenate": lambda *parts: np.hstack(parts),
     "cast": lambda x: x,

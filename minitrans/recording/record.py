@@ -118,5 +118,5 @@ def _same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, Value):
-        return a.number == b.number
+        return bool(a.number == b.number)
     return bool(a.shape == b.shape and (a == b).all() if hasattr(a, "shape") else a == b)

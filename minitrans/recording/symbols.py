@@ -191,7 +191,7 @@ def _whole_op(name: str, x: Symbol, *rest: Any) -> Symbol:
     symbolic = [isinstance(a, Symbol) for a in rest]
     expect(all(symbolic[:arrays]) and sum(symbolic) == arrays, f"{name} with computed weights")
     expect(all(isinstance(p, SymbolicPacking) for p in packings), f"{name} over a new packing")
-    features = x.shape[1:]
+    features = list(x.shape[1:])
     if name in ("linear", "convolve", "dot_rows"):
         features = [rest[0].shape[0 if name == "dot_rows" else -1]]
         expect(name != "convolve" or rest[-1].padding != "none", "an unpadded convolution")

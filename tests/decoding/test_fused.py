@@ -94,6 +94,9 @@ CHANGES = {
     "weights in place": lambda m: m.weights.flat.__imul__(1.5),
     "new weights": lambda m: m.initialize(seed=5),
     "a block dropped": lambda m: m.decoder.steps["blocks"].steps.pop("1"),
+    "blocks reordered": lambda m: m.decoder.blocks.steps.update(
+        {"0": m.decoder.blocks.steps.pop("0")}
+    ),
     "a setting": lambda m: setattr(m.decoder.steps["embed"], "scale", 0.5),
     "another built-in layer": swap_norm(Tanh()),
     "a subclass": swap_norm(Doubled()),

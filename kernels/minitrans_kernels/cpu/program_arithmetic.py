@@ -1,5 +1,7 @@
 """The steps of a program that stand for plain array arithmetic."""
 
+from typing import Any
+
 import numpy as np
 
 from .jit import BOOL, INT, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper
@@ -15,12 +17,12 @@ def copy_row(x: Array, i: int, y: Array, t: int) -> None:
 
 
 @helper()
-def _element(x: Array, t: int, j: int) -> float:
+def _element(x: Array, t: int, j: int) -> Any:
     return x[min(t, len(x) - 1), min(j, x.shape[1] - 1)] if x.size else np.float32(0)
 
 
 @helper()
-def _of_numbers(function: int, x: float, a: float, b: float) -> float:
+def _of_numbers(function: int, x: float, a: float, b: float) -> Any:
     if function == Function.maximum or function == Function.minimum:
         return np.maximum(x, a) if function == Function.maximum else np.minimum(x, a)
     if function == Function.where:

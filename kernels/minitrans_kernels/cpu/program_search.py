@@ -22,7 +22,7 @@ def _highest(logits: Array, i: int, j: int) -> Array:
 
 
 @helper()
-def _log_total(logits: Array, i: int) -> float:
+def _log_total(logits: Array, i: int) -> np.float32:
     size, top, total = logits.shape[1], splat(-np.inf), 0.0
     for j in range(0, size, STRIDE):
         top = maximum(top, _highest(logits, i, j))
