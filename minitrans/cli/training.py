@@ -25,7 +25,9 @@ from .options import (
 
 Kind = Annotated[str | None, Option(metavar="KIND", help="chars, bytes, words or bpe.")]
 Minutes = Annotated[float | None, Option(help="Training time. The schedule fits itself to it.")]
-Arch = Annotated[str | None, Option(metavar="transformer|bytenet|nat|rnn", help="The model.")]
+Arch = Annotated[
+    str | None, Option(metavar="NAME", help="transformer, bytenet, nat, rnn or transducer.")
+]
 
 
 def train(
@@ -98,8 +100,12 @@ def demo(
     """Learn dates in seconds, or English pronunciation in a minute, and show unseen examples."""
     from rich.cells import cell_len
 
+    from ..training.ranks import own_rank
+
     options = gather(None, arch=arch, minutes=minutes)
     result = minitrans.demo(name, out, device=device, threads=threads, **options)
+    if own_rank():
+        return
     width = max(cell_len(source) for source, _, _ in result.examples)
     for source, output, answers in result.examples:
         verdict = "" if output in answers else f"   (should be {answers[0]})"

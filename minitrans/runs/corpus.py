@@ -128,12 +128,12 @@ class RawLines:
     def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus:
         """A list that is learnt by heart yields nothing new, so even a short one holds some out."""
         items, read = [*self.items, *self.valid], len(self.items)
-        held, count = np.arange(len(items)) >= read, 0
-        if not self.valid:
-            split, count = Split(items), settings.train.hold_out  # type: ignore[assignment]
-            if count is None:
-                count = split.twentieth(150) and max(split.twentieth(150), ENOUGH_TO_RANK)
-            held = split.held(count)
+        split = Split(self.items)
+        count = 0 if self.valid else settings.train.hold_out
+        if count is None:
+            count = split.twentieth(fewest=5 * ENOUGH_TO_RANK)
+            count = count and max(count, ENOUGH_TO_RANK)
+        held = np.concatenate([split.held(count), np.ones(len(self.valid), bool)])
         examples, is_given = codec.lines(items), bool(self.valid)
         lengths = examples.lines.packing.lengths - 1
         train, valid, left_out = within(settings.text.max_length, lengths, held, is_given, "item")

@@ -1,5 +1,6 @@
 """`train`: from files to a run folder."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,8 @@ from .settings import Settings, read_recipe
 from .trained import Trained, load, without_weights
 from .validation import Validator
 from .weights import first_model
+
+_LARGE_DATA = 100_000_000  # tokens. With more, they are the likely cause if memory runs out
 
 
 def train(
@@ -77,20 +80,29 @@ def train(
             teacher = load(teacher, device, threads, model=own)
         dataset = Dataset(data, valid, columns, encoding, header, teacher)
         cores = workers.threads * (world.size if world else 1)
+        plan = None
         try:
             if resumes:
                 plan = plan_resumed(dataset, given, folder)
             else:
                 plan = plan_new(dataset, given, _start(init, model), device, cores)
+            _carry_out(plan, folder, reward, workers, device, world, Reporter(quiet), callback)
         except MemoryError:
+            if plan and plan.corpus.train.tokens < _LARGE_DATA:
+                raise
             raise InputError(
-                "the data does not fit in memory, even as ids: train on a part of it"
+                f"{_name(data)} does not fit in memory: train on a part of it"
             ) from None
-        _carry_out(plan, folder, reward, workers, device, world, Reporter(quiet), callback)
         if world:
             world.bcast(None)
             world.bcast(load(out, model=model))
     return load(out, device, threads, model=model)
+
+
+def _name(data: Data) -> str:
+    paths = data if isinstance(data, list) and len(data) <= 2 else [data]
+    files = [str(path) for path in paths if isinstance(path, str | Path) and os.path.exists(path)]
+    return " with ".join(files) or "the data"
 
 
 def _start(init: str | Path | Trained | None, model: type[Model] | None) -> Trained | None:
@@ -156,16 +168,20 @@ def _given(
 def _summary(plan: Plan, model: Model, step: int) -> str:
     text, shape, config = plan.settings.text, plan.settings.model, plan.settings.train
     kinds = f"{text.source_tokens} to " * bool(plan.codec.source) + text.target_tokens
-    length = f"{config.steps:,} steps" if config.steps else f"{config.minutes:g} minutes"
+    length = _some(config.steps, "step") if config.steps else _some(config.minutes, "minute")
     count = model.parameter_count()
     trained = sum(p.size for p in model.parameters().values() if not p.frozen)
     return (
         f"Model: {shape.arch}, {count:,} weights"
         + f" ({trained:,} trained)" * (trained < count)
-        + f", width {shape.width}, {shape.layers} layers, dropout {shape.dropout:g}; "
+        + f", width {shape.width}, {_some(shape.layers, 'layer')}, dropout {shape.dropout:g}; "
         + f"{kinds}, {plan.codec.target.size:,} ids"
         + f", {len(plan.usage.labels)} labels" * bool(plan.usage.labels)
         + f"\nTraining: {length}, {config.optimizer} at {config.lr:g}, "
         + f"{config.batch_tokens:,} tokens a batch"
         + f", from step {step:,}" * bool(step)
     )
+
+
+def _some(count: Any, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}".replace(".0 ", " ")

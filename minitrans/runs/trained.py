@@ -287,6 +287,5 @@ class Trained:
             )
         report(self.codec.unknown_sources([prompt]), "the prompt")
         lines = self.settings.text.task == "lines"
-        return Generator(self.model, self.codec.target, self._window, lines), self.codec.cased(
-            prompt
-        )
+        generator = Generator(self.model, self.codec.target, self._window, lines)
+        return generator, self.codec.cased(prompt)

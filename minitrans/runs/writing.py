@@ -48,10 +48,9 @@ class Answerer:
                 for line, prompt in zip(lines, fitting, strict=True)
             ]
         else:
-            tokenizer, cap = self.codec.target, self.text.cap_extra
-            ends = getattr(tokenizer, "ends", ())
-            generator = Generator(self.model, tokenizer)
-            found = generator.complete(fitting, cap, workers, self.search, ends, first_line)
+            generator, cap = Generator(self.model, self.codec.target), self.text.cap_extra
+            answers = generator.complete(fitting, cap, workers, self.search, first_line=first_line)
+            found = [list(map(_on_one_line, best)) for best in answers]
         return [
             best if len(prompt) <= limit else too_long(f"line {number}", len(prompt), limit)
             for number, (prompt, best) in enumerate(zip(prompts, found, strict=True), first_line)
@@ -66,6 +65,11 @@ class Answerer:
         spelt = [ids[examples.prompt_lengths[0] : -1] for ids in examples.texts.tolist()]
         best = np.argsort(-log_p, kind="stable")[: self.search.n_best]
         return [Translation(self.labels[i], float(log_p[i]), spelt[i]) for i in best]
+
+
+def _on_one_line(answer: Translation) -> Translation:
+    """A language model may write line breaks, but each line in has one line out."""
+    return answer._replace(text=" ".join(filter(None, answer.text.splitlines())))
 
 
 Writer = Translator | Answerer
