@@ -1,5 +1,6 @@
 """From data and wishes to the settings, tokenisers and examples of a run."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,6 +24,7 @@ from .validation import suited_metric
 
 # Settings that may differ from those of the run whose weights a new run starts from.
 _FREE = {"dropout", "token_dropout", "glancing", "context", "max_length", "labels"}
+_TABBED_PAIRS = re.compile(r"(?:[^\t\n]+\t[^\t\n].*\n){3}")  # in the first three lines
 _CAP = "cap_ratio", "cap_extra"
 
 
@@ -47,6 +49,11 @@ class Dataset:
         else:
             loaders: Any = {"translate": load_pairs, "lines": load_items, None: load_text_or_pairs}
             found = loaders[task](self.data, **how)
+        if task is None and isinstance(found, Text) and _TABBED_PAIRS.match(found.head):
+            raise InputError(
+                "the data looks like a table: give --task translate to learn its pairs, "
+                "or --task lm to learn it as text"
+            )
         is_pairs = task != "lines" and not isinstance(found, Text)
         require(is_pairs or not self.teacher, "a teacher needs task=translate")
         loader: Any = load_pairs if is_pairs else load_items if task == "lines" else load_corpus
@@ -71,9 +78,7 @@ def plan_new(
     dataset: Dataset, given: Mapping[str, Any], start: Trained | None, device: str, threads: int
 ) -> Plan:
     require(start or not given.get("lora"), "lora tunes a trained model: name one with --init")
-    task = given.get("task", (start.settings if start else Settings()).text.task)
-    if start and start.settings.text.task == "lm" and "task" not in given:
-        task = None
+    task = given.get("task") or _usual_task(start)
     raw = dataset.read(task, start.usage.reading if start else None, raw="task" in given)
     prompted = isinstance(raw, RawPairs) and start is not None and start.codec.source is None
     given = {name: value for name, value in given.items() if name != "task" or not prompted}
@@ -92,6 +97,13 @@ def plan_new(
     refuse_nonsense(settings, given, prompted)
     usage = Usage(raw.reading, corpus.labels, prompted)
     return Plan(settings, codec, corpus, raw.fingerprint, usage, start=start)
+
+
+def _usual_task(start: Trained | None) -> str | None:
+    """A model of running text may go on with text or with pairs, which None leaves to the data."""
+    if start is None or start.translates:
+        return "translate"
+    return None if start.settings.text.task == "lm" else start.settings.text.task
 
 
 def _approach(raw: Raw, given: Mapping[str, Any], start: Trained | None) -> Choice:

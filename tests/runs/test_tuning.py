@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 import minitrans
 from minitrans import InputError, load, train
 from tests.support.checkpoints import WRITERS
-from tests.support.toys import TEXT
+from tests.support.toys import TEXT, write_tsv
 
 ANSWERS = [("the fox", "jumps"), ("the dog", "lazy, brown"), ("quick", "over the dog")]
 FAST = {"lr": 0.03, "validations": 1, "dropout": 0, "quiet": True}
@@ -45,6 +45,15 @@ def test_a_table_of_pairs_is_learnt_as_prompts_and_answers(start, imported, runs
     assert result.sequence_error == 0
     assert result.loss == pytest.approx(-sum(tuned.score(ANSWERS)) / batch.scored)
     assert train(table, tmp_path / "run", resume=True, steps=81, quiet=True).translates
+
+
+def test_pairs_in_a_text_file_are_never_learnt_as_text_unasked(runs, tmp_path):
+    table, settings = write_tsv(tmp_path / "a.txt", ANSWERS), {"steps": 1, "quiet": True}
+    with pytest.raises(InputError, match="--task translate"):
+        train(table, tmp_path / "a", init=runs("lm"), **settings)
+    assert not train(table, tmp_path / "a", init=runs("lm"), task="lm", **settings).translates
+    assert train(table, tmp_path / "b", init=runs("lm"), task="translate", **settings).translates
+    assert train(table, tmp_path / "c", init=tmp_path / "b", **settings).translates
 
 
 def test_the_loss_is_on_the_answer_alone_after_the_chat_template(imported, tmp_path):
