@@ -5,6 +5,7 @@ from typing import Any
 
 from ...models import ModelConfig
 from ...text.config import TextConfig
+from ...text.fields import find_fields
 from ...text.fitting import fit_codec, suggest_copy_kind
 from . import survey
 from .choice import Choice
@@ -15,7 +16,9 @@ _SAMPLE = 1000  # pairs to measure
 _MOST_PAIRS = 20_000  # with more, a Transformer learns the order by itself, and is faster
 # A transducer's work grows with the product of the two lengths and the vocabulary.
 _MEAN_CHARACTERS, _MOST_CHARACTERS = 40, 200
-_IN_ORDER = 0.6  # pronunciation and inflection score 0.7 to 1; dates and translation under 0.5
+# Pronunciation scores 0.75 to 1, and dates and translation under 0.5. Long affixes, which come from
+# tags and not from the text, lower the score.
+_IN_ORDER, _IN_ORDER_WITH_TAGS = 0.55, 0.3
 
 _SIDES = "source_tokens", "target_tokens"
 _TOKENS = {*_SIDES, "vocab_size", "shared_vocab"}
@@ -51,14 +54,15 @@ def _transduce(choice: Choice, pairs: Pairs, given: Mapping[str, Any]) -> None:
     """A transducer, if it was asked for or the targets follow their sources."""
     wanted = choice.settings | dict(given)
     kinds = {side: "chars" if wanted[side] == "bpe" else wanted[side] for side in _SIDES}
-    pairs = [(source[:_MOST_CHARACTERS], target[:_MOST_CHARACTERS]) for source, target in pairs]
-    sources, targets = [s for s, _ in pairs], [t for _, t in pairs]
+    fields = find_fields([source for source, _ in pairs])  # tags have no place in the order
+    sources = [" ".join(fields.texts(source))[:_MOST_CHARACTERS] for source, _ in pairs]
+    targets = [target[:_MOST_CHARACTERS] for _, target in pairs]
     codec = fit_codec(TextConfig(normalize="nfd", **kinds), targets, sources)
-    source, target = codec.pairs(pairs)
+    source, target = codec.pairs(list(zip(sources, targets, strict=True)))
     if "arch" not in given:
         order = survey.order(source, target)
-        labels = target.packing.lengths.mean() < 3
-        if order < _IN_ORDER or labels or codec.target.size > SMALL_VOCABULARY:
+        enough = _IN_ORDER_WITH_TAGS if fields.tags else _IN_ORDER
+        if order < enough or codec.target.size > SMALL_VOCABULARY:
             return
         choice.add(f"a transducer, as targets follow their sources (order {order:.2f} of 1)")
     choice.add(arch="transducer", normalize="nfd", **kinds)

@@ -9,6 +9,7 @@ import numpy as np
 from ...models.bytenet import dilations
 from ...text.batching import Examples, LineExamples, PairExamples
 from ...text.codec import Codec
+from ...training.config import TrainConfig
 from ..corpus import Corpus
 from ..settings import Settings
 from ..trained import Trained
@@ -85,7 +86,7 @@ def _method(asked: Settings, given: Mapping[str, Any], tuning: bool) -> dict[str
     transduces = asked.model.arch == "transducer"  # its steps are too small to pay for Muon
     optimizer = given.get("optimizer", "adamw" if tuning or transduces else "muon")
     muon = 0.012 if asked.text.task == "lines" else 8e-3
-    lr = {"muon": muon, "adamw": 8e-3 if transduces else 3e-3, "sgd": 0.03}[optimizer]
+    lr = {"muon": muon, "adamw": 8e-3 if transduces else TrainConfig.lr, "sgd": 0.03}[optimizer]
     smooths = asked.text.task == "translate" and not asked.model.copy and not transduces
     method = {
         "optimizer": optimizer,

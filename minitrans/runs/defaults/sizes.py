@@ -7,6 +7,7 @@ from typing import Any
 
 from ...text.batching import LineExamples, PairExamples
 from ...text.codec import Codec
+from ...training.config import TrainConfig
 from ..corpus import Corpus
 from ..settings import Settings
 from ..trained import model_for
@@ -130,7 +131,7 @@ class Sizer:
                 break
             pressure = epochs * weights / self.tokens  # how easily the data is learnt by heart
             dropout = round(20 * _between(0.0, 0.08 * math.log2(pressure / 10), 0.3)) / 20
-            decay = (0.15 if self.lists else 0.05) if dropout else 0.01
+            decay = (0.15 if self.lists else 0.05) if dropout else TrainConfig.weight_decay
             best = size | {"batch_tokens": batch, "dropout": dropout, "weight_decay": decay}, steps
         assert best
         return best

@@ -18,7 +18,11 @@ def order(source: Sequences, target: Sequences) -> float:
 
     Each target token is linked to a source token, by IBM model 1 (Brown et al. 1993). Links that
     never go left are scored against free links, with links that never go right as the zero.
+    It is 0 for labels, and where so many target tokens come only once that links mean nothing.
     """
+    once = (np.bincount(target.ids) == 1).sum()
+    if target.packing.lengths.mean() < 3 or once > 0.05 * len(target.ids):
+        return 0.0
     rows, columns = target.packing.grid[:, :, None], source.packing.grid[:, None, :]
     real = (rows >= 0) & (columns >= 0)  # (pairs, T, S)
     size = int(target.ids.max()) + 1
