@@ -1,18 +1,22 @@
 """The quickest stepper that gives what a model's `forward` gives."""
 
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..backend import kernels_for, kernels_on, like, to_host
-from ..layers import Run
+from .. import ops
+from ..backend import Array, kernels_for, kernels_on, like, to_host
+from ..layers import Layer, Run
 from ..models import Model
 from ..packing import Batch, Sequences
-from ..recording import Record, UnrecordableError, record
+from ..recording import Record, UnrecordableError, expect, record
 from .snapshot import Snapshot, snapshot
 from .stepper import Feeder, Stepper
 
 if TYPE_CHECKING:
+    from .fused import FusedLayer
     from .program import Program
 
 PROBE_TOKENS = 300
@@ -37,15 +41,17 @@ def stepper_for(
         return Stepper(model, source, window, noise)  # the layers say what is wrong
     known = snapshot(model)
     on_cpu = isinstance(flat, np.ndarray) and flat.dtype == np.float32
+    fuse = None
     if on_cpu and noise is None and kernels_on.get() and kernels_for(np):
         from .fused import FusedStepper  # this loads Numba
 
         if program := _program(model, known):
             source = model.unfold(source) if source and not source.unfolded else source
             return FusedStepper(program, source, window)
+        fuse = partial(_fused_layer, flat, known)
     if known.steps_differ is None:
         known.steps_differ = known.foreign and _steps_differ(model)
-    return Stepper(model, source, window, noise, whole=known.steps_differ)
+    return Stepper(model, source, window, noise, known.steps_differ, fuse)
 
 
 def _program(model: Model, known: Snapshot) -> "Program | None":
@@ -64,11 +70,41 @@ def _program(model: Model, known: Snapshot) -> "Program | None":
         known.program, known.settled = None, True
         return None
     program.tables.forget()
-    constants = list(found.constants())
-    if all(x.flags.c_contiguous and x.dtype == np.float32 for x in constants):  # none was copied
-        weights = all(np.may_share_memory(x, model.weights.flat) for x in constants)
-        known.program, known.settled = program, weights and not known.foreign
+    if all(x.flags.c_contiguous and x.dtype == np.float32 for x in found.constants()):  # uncopied
+        known.program = program
+        known.settled = not known.foreign and _holds_only(found, model.weights.flat)
     return program
+
+
+def _holds_only(found: Record, *arrays: Array) -> bool:
+    """Whether every constant is a plain view of one of these."""
+    return all(
+        x.flags.c_contiguous and any(np.may_share_memory(x, array) for array in arrays)
+        for x in found.constants()
+    )
+
+
+def _fused_layer(flat: Array, known: Snapshot, layer: Layer, x: Any) -> "FusedLayer | None":
+    """A block of the package's own layers takes one call, even if the rest of the model cannot."""
+    from .fused import FusedLayer
+    from .program import Program
+
+    if not (isinstance(x, np.ndarray) and x.ndim == 2 and x.dtype == np.float32):
+        return None
+    key = layer, x.shape[1]
+    if key not in known.parts:
+        given, program = np.zeros((1, x.shape[1]), np.float32), None
+
+        def forward(_: Sequences, inputs: Sequences) -> list[Array]:
+            return [layer(ops.gather_rows(given, inputs.ids), Run(packing=inputs.packing))[0]]
+
+        with suppress(UnrecordableError):
+            expect(len(layer.layers()) > 2 and not Snapshot(layer).foreign, "not worth a call")
+            found = record(forward)
+            program = Program(found, given) if _holds_only(found, flat, given) else None
+        known.parts[key] = program
+    program = known.parts[key]
+    return FusedLayer(program) if program else None
 
 
 def _steps_differ(model: Model) -> bool:

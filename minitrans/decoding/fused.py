@@ -91,7 +91,7 @@ class FusedStepper(Feeder):
             self.steps = program.halves.steps()  # it takes as long as a token or two
             self.may_halve = False
         ids = np.ascontiguousarray(tokens, np.int64).ravel()
-        logits = np.empty((rows, program.logits), np.float32)
+        logits = np.empty((self.outputs, program.logits), np.float32)
         board = own.board if self.worth_a_team else _ALONE  # asking for it starts the helpers
         size = run(
             self.steps, self.rooms, board, GRAIN, ids, self.offsets, self.position,
@@ -117,7 +117,8 @@ class FusedStepper(Feeder):
         work = aligned_empty((self.program.decoder.columns * rows * count,))
         self._furnish(Room.WORK, work, rows * count)
         self.rooms[Room.LAST] = self.rooms[Room.WORK, 0], rows * count, rows
-        self.rooms[Room.OUT] = 0, rows, rows
+        self.outputs = rows if self.program.given is None else rows * count
+        self.rooms[Room.OUT] = 0, self.outputs, self.outputs
         self.offsets = np.arange(0, (rows + 1) * count, count)
         self.worth_a_team = self.program.decoder.largest * max(rows * count, 4) >= 8 * GRAIN
         self.shape = rows, count
@@ -152,3 +153,12 @@ class FusedStepper(Feeder):
             self.history = self.history.take(rows, axis=0)
         if len(self.spans):
             self.spans = self.spans.take(rows, axis=0)
+
+
+class FusedLayer(FusedStepper):
+    """One recorded layer of a model that otherwise runs as layers."""
+
+    def __call__(self, x: Array, packing: Packing) -> Array:
+        self.position = packing.first_position
+        self._furnish(Room.SOURCE, np.ascontiguousarray(x), len(x))
+        return self._advance(np.arange(len(x)).reshape(len(packing), -1))

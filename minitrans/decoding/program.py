@@ -33,12 +33,17 @@ class Place:
 
 
 class Program:
-    """The steps of the `encoder` and the `decoder`, and the sizes that running them takes."""
+    """The steps of the `encoder` and the `decoder`, and the sizes that running them takes.
 
-    def __init__(self, record: Record) -> None:
+    A record of one layer has no source, and takes its input as rows of the table `given`. Its
+    program finds them in the source's room, and gives an output for every token.
+    """
+
+    def __init__(self, record: Record, given: Array = None) -> None:
         (output,) = record.outputs
         expect(output.rows == "target" and output.dtype == np.float32, "not float32 logits")
         self.record = record
+        self.given = given
         self.logits = output.width
         self.most_positions = record.most_positions
         self.tables = PositionTables(record)
@@ -52,19 +57,16 @@ class Program:
         self._places: dict[tuple[Value, Room], Place] = {}
 
         calls = [c for c in record.calls if c.op not in _INDEXES and c.result not in self.tables]
-        self._last = {call.result for call in _tail(calls)}
+        self._last = {call.result for call in _tail(calls)} if given is None else set()
         for call in calls:
             expect(call.result.rows != "sequences" and call.result.dtype != float, call)
             self._lower(call, call.result is output)
-        if self._places.get((output, Room.LAST), Place(Room.LAST, 0)).room != Room.OUT:
-            self._copy_out(output)
+        y = self._place(output, Room.LAST if given is None else Room.WORK)
+        if y.room != Room.OUT:
+            self.decoder.add(Do.PLACE, Place(Room.OUT, y.width, 0), y)
         self.encoder.finish()
         self.decoder.finish()
         self.halves = Halves(self.decoder.array, self.constants)
-
-    def _copy_out(self, output: Value) -> None:
-        x = self._place(output, Room.LAST)
-        self.decoder.add(Do.PLACE, Place(Room.OUT, x.width, 0), x)
 
     def _lower(self, call: Call, final: bool) -> None:
         op, arguments, result = call
@@ -74,7 +76,7 @@ class Program:
             self._places[result, room] = self._place(arguments[0], room)
             return
         y = Place(room, result.width)
-        if final and room == Room.LAST:
+        if final and (room == Room.LAST or self.given is not None):
             y = Place(Room.OUT, result.width, 0)
         self._places[result, room] = y
         steps = self._steps(result)
@@ -178,6 +180,8 @@ class Program:
         """Where a step finds this argument."""
         if isinstance(x, Place):
             return x
+        if x is self.given and x is not None:
+            return Place(Room.SOURCE, x.shape[1], 0)
         if not isinstance(x, Value):
             constant = np.ascontiguousarray(np.empty((0, 0)) if x is None else x, np.float32)
             self.constants.append(constant)

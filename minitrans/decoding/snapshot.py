@@ -22,7 +22,7 @@ _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 class Snapshot:
     """Every attribute of a model's layers, of their classes and of `ops`, and what follows."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Layer) -> None:
         layers = model.layers().values()
         kinds = {kind for layer in layers for kind in type(layer).__mro__[:-1]}
         held = [x for layer in layers for x in _containers(tuple(vars(layer).values()))]
@@ -37,6 +37,7 @@ class Snapshot:
         self.foreign = any(map(_is_foreign, members))  # such code may read anything
         self.program: Program | None = None
         self.settled = False  # the program, or the lack of one, holds for as long as this does
+        self.parts: dict[tuple[Layer, int], Program | None] = {}  # by layer and its input's width
         self.steps_differ: bool | None = None  # from the whole pass, in a trial
 
     def is_current(self) -> bool:

@@ -7,7 +7,7 @@ from ..layers import Backward, Cache, Layer, Run
 from ..models import Model
 from ..ops.dropout import mix_keys
 from ..packing import Batch, Sequences
-from .steps import Steps
+from .steps import Fuse, Steps
 
 _USUAL_FORWARD = Model.forward
 
@@ -83,9 +83,11 @@ class Stepper(Feeder):
         window: int | None = None,
         noise: int | None = None,
         whole: bool = False,
+        fuse: Fuse | None = None,
     ) -> None:
         super().__init__(window)
         self.noise = noise
+        self.fuse = fuse
         self.memory, _ = model.encode(source, self._run())
         self.decoder = _Decoder(model)
         self.whole: set[Layer] = {self.decoder} if whole or self.decoder.own_forward else set()
@@ -102,7 +104,7 @@ class Stepper(Feeder):
         return Run(training=True, key=self.noise)
 
     def _restart(self) -> None:
-        self.steps = Steps(self.decoder, self.memory, self._run, self.whole)
+        self.steps = Steps(self.decoder, self.memory, self._run, self.whole, self.fuse)
 
     def _advance(self, tokens: Ids) -> Array:
         logits, count = self.steps.feed(tokens), tokens.shape[1]

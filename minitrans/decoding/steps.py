@@ -6,7 +6,7 @@ own. Each layer is therefore given the new tokens with the packing hidden, unles
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from inspect import isfunction
@@ -18,9 +18,13 @@ from ..backend import Array, Ids, array_module
 from ..layers import Cache, Layer, Memory, Run
 from ..packing import Packing
 
+# From a layer and its input to a `FusedLayer` that stands in for it, or to None.
+Fuse = Callable[[Layer, Array], Any]
+
 
 class _NeedsPrefix(BaseException):  # so that no layer's `except Exception` takes it
-    layer: Layer | None = None
+    def __init__(self, layer: Layer | None = None) -> None:
+        self.layer = layer
 
 
 class _Hidden(Packing):
@@ -58,22 +62,33 @@ class _Guard(Cache):
     packing: Packing
     hidden: _Hidden
 
-    def __init__(self, root: Layer, whole: set[Layer], source_tokens: int) -> None:
+    def __init__(self, root: Layer, whole: set[Layer], source_tokens: int, fuse: Fuse) -> None:
         super().__init__()
         self.root = root
         self.whole = whole
         self.source_tokens = source_tokens
-        self.incremental: dict[Layer, bool] = {}
+        self.fuse = fuse
+        self.fused: dict[Hashable, Any] = {}  # by layer, and by the number of its call in a step
+        self.inside: dict[Layer, set[Layer]] = {}
+        self.incremental: dict[Layer, bool] = {}  # of the layers that run as themselves
+
+    def select(self, sequences: Ids) -> None:
+        super().select(sequences)
+        for fused in self.fused.values():
+            fused.select(sequences)
 
     def call(self, layer: Layer, x: Any, run: Run) -> Any:
         given = run.packing
         if given is not self.hidden and given is not self.packing:  # rows of its parent's making
             return layer.forward(x, run)
-        if layer in self.whole:
-            return self._over_prefix(layer, x, run), None
-        if layer not in self.incremental:
-            self.incremental[layer] = is_incremental(layer)
-        run.packing = self.packing if self.incremental[layer] else self.hidden
+        incremental = self.incremental.get(layer)
+        if incremental is None:
+            if layer in self.whole:
+                return self._over_prefix(layer, x, run), None
+            if fused := self._fused(layer, x, run):
+                return fused(x, self.packing), None
+            incremental = self.incremental[layer] = is_incremental(layer)
+        run.packing = self.packing if incremental else self.hidden
         try:
             return layer.forward(x, run)
         except _NeedsPrefix as need:
@@ -82,14 +97,31 @@ class _Guard(Cache):
         finally:
             run.packing = given
 
+    def _is_apart(self, layer: Layer, x: Any, run: Run) -> bool:
+        """Whether the layer's only link to the rest is a row in and a row out for each token."""
+        if run.hooks and layer not in self.inside:
+            self.inside[layer] = set(layer.layers().values())
+        watched = run.hooks and not self.inside[layer].isdisjoint(run.hooks)
+        return not watched and getattr(x, "shape", ())[:1] == (self.packing.tokens,)
+
+    def _fused(self, layer: Layer, x: Any, run: Run) -> Any:
+        key = self._numbered(("fused", layer), self.packing)
+        fused = self.fused.get(key)
+        if fused is None and self.packing.first_position == 0:
+            fused = self.fuse(layer, x)
+        if fused is not None and self._is_apart(layer, x, run):
+            self.fused[key] = fused
+            return fused
+        first = self.fused.get((("fused", layer), 0))
+        if first is not None and first.program.reach:  # it has a past that the layer lacks
+            raise _NeedsPrefix(self.root)
+        return None
+
     def _over_prefix(self, layer: Layer, x: Array, run: Run) -> Array:
         """A sequence at a time, exactly as if it were the whole batch."""
-        watched = run.hooks and not run.hooks.keys().isdisjoint(layer.layers().values())
-        if watched or np.shape(x)[:1] != (self.packing.tokens,):
-            need = _NeedsPrefix()
-            need.layer = self.root
-            raise need
-        xp, key = array_module(x), self._numbered(layer, self.packing)
+        if not self._is_apart(layer, x, run):
+            raise _NeedsPrefix(self.root)
+        xp, key = array_module(x), self._numbered(("prefix", layer), self.packing)
         new = x.reshape(len(self.packing), -1, *x.shape[1:])
         seen = self.states[key] = xp.concatenate([self.states.get(key, new[:, :0]), new], axis=1)
         alone = replace(run, packing=Packing([seen.shape[1]]), cache=None)
@@ -129,17 +161,19 @@ class Steps:
         memory: Memory | None = None,
         run: Callable[[], Run] = Run,
         whole: set[Layer] | None = None,
+        fuse: Fuse | None = None,
     ) -> None:
         self.layer = layer
         self.new_run = run
         self.whole = set() if whole is None else whole
+        self.fuse = fuse or (lambda layer, x: None)
         self._first_memory = memory
         self._start()
 
     def _start(self) -> None:
         self.memory = copy.copy(self._first_memory)
         source_tokens = self.memory.packing.extent if self.memory else 0
-        self.cache = _Guard(self.layer, self.whole, source_tokens)
+        self.cache = _Guard(self.layer, self.whole, source_tokens, self.fuse)
         self.position = 0
         self._log: list[Callable[[Steps], Any]] = []
 

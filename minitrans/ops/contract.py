@@ -29,6 +29,7 @@ def op(check: Callable[..., None] | None = None, **shapes: str) -> Callable[[Fun
     def decorate(function: Function) -> Function:
         name, signature = function.__name__, inspect.signature(function)
         count = len(signature.parameters)
+        defaults = function.__defaults__ or ()
         places = [list(signature.parameters).index(argument) for argument in shapes]
         index = list(signature.parameters).index("index") if "index" in signature.parameters else 0
         tuples = any("*" in declared for declared in shapes.values())
@@ -49,6 +50,8 @@ def op(check: Callable[..., None] | None = None, **shapes: str) -> Callable[[Fun
 
         @wraps(function)
         def checked(*arguments: Any, **named: Any) -> Any:
+            if not named and count - len(defaults) <= len(arguments) < count:
+                arguments += defaults[len(arguments) - count :]
             if named or len(arguments) != count:
                 bound = signature.bind(*arguments, **named)
                 bound.apply_defaults()

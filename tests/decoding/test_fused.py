@@ -71,6 +71,21 @@ def test_the_steps_equal_the_layers(arch, pairs, d):
         assert_allclose(quick.feed(tokens), wanted, atol=1e-4 * np.abs(wanted).max())
 
 
+@pytest.mark.parametrize(
+    "config", [{"copy": True}, {"wiring": "adaptive"}, {"arch": "transducer"}], ids=str
+)
+def test_blocks_take_one_call_each_in_a_model_that_runs_as_layers(config):
+    model, rows = build(**config), 2
+    quick, plain = stepper_for(model, SOURCE), Stepper(model.copy(float), SOURCE)
+    for count, chosen in [(3, [1, 0, 1]), (1, [2, 0, 0]), (30, [1]), (1, [0, 0])]:
+        tokens = np.random.default_rng(count).integers(3, 9, (rows, count))
+        assert_allclose(quick.feed(tokens), plain.feed(tokens), atol=1e-3)
+        quick.select(np.array(chosen))
+        plain.select(np.array(chosen))
+        rows = len(chosen)
+    assert len(quick.cache.fused) >= 2
+
+
 def test_a_long_prompt_and_history_equal_the_layers():
     model, ids = (
         build(False, positions="rotary"),

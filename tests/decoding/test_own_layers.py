@@ -13,6 +13,8 @@ from minitrans.decoding.fused import FusedStepper
 from minitrans.decoding.steps import Steps
 from minitrans.layers import (
     GRU,
+    Convolution,
+    FeedForward,
     Layer,
     LayerNorm,
     Linear,
@@ -130,6 +132,12 @@ def twice(layer):
     return Sequential(layer, layer)
 
 
+def routed_blocks():
+    own = Own(routed_experts)
+    own.maps = [FeedForward(W, W) for _ in range(3)]
+    return own
+
+
 RECORDED = {
     "arithmetic": lambda: Own(lambda s, x, run: x * (1 + s.gain.value) - np.tanh(x) ** 2),
     "attention of ops": lambda: Own(attention_of_ops),
@@ -137,7 +145,15 @@ RECORDED = {
     "own positions": lambda: Own(own_positions),
     "one attention twice": lambda: twice(SelfAttention(W, 2, causal=True)),
 }
-STEPPED = {"routed experts": lambda: Own(routed_experts), "its own cache": RunningMean}
+STEPPED = {
+    "routed experts": lambda: Own(routed_experts),
+    "routed blocks": routed_blocks,
+    "its own cache": RunningMean,
+    "shared layers": lambda: Sequential(
+        twice(Sequential(SelfAttention(W, 2, causal=True), Own(routed_experts))),
+        twice(Sequential(Convolution(W, W, 2), Own(routed_experts))),
+    ),
+}
 PREFIXED = {
     "attention": lambda: Own(hand_written_attention),
     "cross-attention": lambda: Own(hand_written_cross_attention),
