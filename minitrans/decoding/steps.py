@@ -105,7 +105,7 @@ class _Guard(Cache):
         return not watched and getattr(x, "shape", ())[:1] == (self.packing.tokens,)
 
     def _fused(self, layer: Layer, x: Any, run: Run) -> Any:
-        key = self._numbered(("fused", layer), self.packing)
+        key = self.numbered(("fused", layer), self.packing)
         fused = self.fused.get(key)
         if fused is None and self.packing.first_position == 0:
             fused = self.fuse(layer, x)
@@ -121,7 +121,7 @@ class _Guard(Cache):
         """A sequence at a time, exactly as if it were the whole batch."""
         if not self._is_apart(layer, x, run):
             raise _NeedsPrefix(self.root)
-        xp, key = array_module(x), self._numbered(("prefix", layer), self.packing)
+        xp, key = array_module(x), self.numbered(("prefix", layer), self.packing)
         new = x.reshape(len(self.packing), -1, *x.shape[1:])
         seen = self.states[key] = xp.concatenate([self.states.get(key, new[:, :0]), new], axis=1)
         alone = replace(run, packing=Packing([seen.shape[1]]), cache=None)

@@ -35,8 +35,8 @@ class Cache:
         """Every layer is called through here, so that a decoder can choose what it is given."""
         return layer.forward(x, run)
 
-    def _numbered(self, key: Hashable, packing: Packing) -> Hashable:
-        """A layer that stands at several places in a model has a past for each."""
+    def numbered(self, key: Hashable, packing: Packing) -> Hashable:
+        """A key for this call of a step: a layer that stands at two places has a past for each."""
         position, count = self._uses.get(key, (-1, 0))
         count = count + 1 if position == packing.first_position else 0
         self._uses[key] = packing.first_position, count
@@ -45,7 +45,7 @@ class Cache:
     def append(self, key: Hashable, x: Array, packing: Packing) -> tuple[Array, Packing]:
         """Add x to a growing history. Returns all of its rows, and where each sequence lies."""
         xp, new = array_module(x), by_sequence(x, packing)
-        key = self._numbered(key, packing)
+        key = self.numbered(key, packing)
         past, length = packing.first_position, packing.first_position + new.shape[1]
         history = self.states.get(key)
         if history is None or history.shape[1] < length:
@@ -64,8 +64,8 @@ class Cache:
     def enqueue(self, key: Hashable, x: Array, packing: Packing, size: int) -> Array:
         """(sequences, size + new, width): the last `size` rows, zeros at first, and then x."""
         xp, new = array_module(x), by_sequence(x, packing)
-        key = self._numbered(key, packing)
-        key = self._numbered(key, packing)
+        key = self.numbered(key, packing)
+        key = self.numbered(key, packing)
         if key not in self.states:
             self.states[key] = xp.zeros((len(new), size, x.shape[1]), x.dtype)
         joined = xp.concatenate([self.states[key], new], axis=1)
