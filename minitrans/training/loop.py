@@ -80,8 +80,8 @@ class Loop:
         self.status = ""
         self.callback = callback
         self.unread: list[_Taken] = []
-        on_host = array_module(trainer.grads.flat) is np
-        self.most_unread = 1 if on_host or callback else _MOST_UNREAD
+        self.on_gpu = array_module(trainer.grads.flat) is not np
+        self.most_unread = _MOST_UNREAD if self.on_gpu and not callback else 1
 
     def progress(self, steps_ahead: float = 0.0) -> float:
         """The share of the run that is done."""
@@ -100,6 +100,7 @@ class Loop:
             c.batch_tokens * c.accumulate, c.seed, state.epoch, state.index
         )
         stopwatch, saved_at, shown_at = Stopwatch(), state.seconds, 0.0
+        compiling = self.on_gpu  # its kernels, in the first step
         with deferred_signals() as signals, self.reporter:
             if not state.step:  # before the model file can change, so that step 0 is never lost
                 self.checkpoint.save()
@@ -108,6 +109,9 @@ class Loop:
                 before = self.progress()
                 taken = self.step(batch)
                 taken.seconds = stopwatch.lap()
+                if compiling:  # that is not training time, and would use up a short run's warm-up
+                    taken.seconds = min(taken.seconds, 0.01)
+                    compiling = False
                 taken.ended = state.seconds = state.seconds + taken.seconds
                 due = self.finished() or _crosses(state.mark, self.progress(), c.validations)
                 taken.logged = due or _crosses(before, self.progress(), _LOG_LINES)
