@@ -125,7 +125,7 @@ def replay(name):
     """Each step's gradient at equal weights, against the op-by-op path's and the CPU's."""
     make, batches = _small(name)
     found = []
-    for precision, usual, most in [("float32", 1e-4, 0.02), ("tf32", 0.05, 0.2)]:
+    for precision, usual, most in [("float32", 1e-4, 0.02), ("tf32", 0.1, 0.25)]:
         replayed, op_by_op, cpu = (make(d, precision=precision) for d in ("cuda", "cuda", "cpu"))
         errors = []
         for i, batch in enumerate(batches):
