@@ -35,6 +35,8 @@ def _result(compute, inputs, name):
     """A view of the first input, a new array, or no array at all."""
     with np.errstate(**({"all": "ignore"} if cuda.state.graph else {})):
         found = compute()
+    if isinstance(found, list):  # of views
+        return [ndarray(part, inputs[0]._owner) for part in found]
     if not isinstance(found, np.ndarray | np.generic):
         return found
     found = np.asarray(found)
@@ -184,6 +186,7 @@ for _name in [
     "maximum",
     "ones_like",
     "roll",
+    "split",
     "sqrt",
     "stack",
     "take_along_axis",
