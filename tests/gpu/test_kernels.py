@@ -28,12 +28,12 @@ def test_every_kernel_compiles(arch):
             continue
         _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
         nvrtc.nvrtcGetProgramLog(program, log)
         assert (status, log.strip(b" \0")) == (nvrtc.nvrtcResult.NVRTC_SUCCESS, b"")
-        binary = b" " * nvrtc.nvrtcGetCUBINSize(program)[1]
+        binary = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcGetCUBIN(program, binary)
-        assert len(set(re.findall(rb"\.text\.[a-z]\w+", binary))) == source.count("\nKERNEL")
+        assert len(set(re.findall(rb"\.text\.[a-z]\w+", bytes(binary)))) == source.count("\nKERNEL")
 
 
 @pytest.mark.parametrize("name", KERNELS)
