@@ -86,6 +86,7 @@ def against_cpu(arch, steps=20):
         "dropout": 0.1,
         "validations": 1,
         "precision": "float32",
+        "select_by": "loss",  # other measures need packages that may be missing
     }
     with tempfile.TemporaryDirectory() as folder:
         cpu, gpu = (
