@@ -1,12 +1,13 @@
 """Commands that move a model in from another toolkit, or out to one."""
 
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Typer
+from typer import Argument, Option, Typer
 
 import minitrans
 
-from .options import Out
+from .options import Out, OwnModel, RunPath, own_model
 
 importers = Typer(help="Turn another toolkit's weights into a run.", rich_markup_mode=None)
 
@@ -35,4 +36,14 @@ def import_llama(
     print(out)
 
 
-COMMANDS: list[object] = []
+def export(
+    run: RunPath,
+    to: Annotated[str, Option(metavar="transformers|onnx", help="The format to write.")],
+    out: Annotated[Path, Option(metavar="FOLDER", help="A new or empty folder.")],
+    model: OwnModel = None,
+) -> None:
+    """Write a run for transformers, or for ONNX Runtime with a script that runs it."""
+    print(minitrans.export(run, to, out, model=own_model(model)))
+
+
+COMMANDS = [export]

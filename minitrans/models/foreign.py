@@ -1,4 +1,4 @@
-"""How a checkpoint of transformers' maps on to our Transformer."""
+"""How a checkpoint of transformers' maps on to our Transformer, and back."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -34,6 +34,8 @@ class Family:
     assumed: Mapping[str, list[Any]]  # fields of config.json and the values that we implement
     settings: Callable[[Mapping[str, Any]], dict[str, Any]]  # ours, from config.json
     tensors: Callable[[TransformerSettings], dict[str, Source]]
+    needs: Mapping[str, list[Any]]  # our settings, and the values that it can hold
+    config: Callable[[TransformerSettings], dict[str, Any]]  # the way back: no size may be None
 
     def read(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """Our settings. A field that is absent counts as the first value that we implement."""

@@ -14,6 +14,11 @@ ASSUMED: dict[str, list[Any]] = {
     "add_cross_attention": [False],
     "quantization_config": [None],
 }
+NEEDS: dict[str, list[Any]] = {
+    "positions": ["learned", "sinusoidal", "none"],  # each is a table, for a bounded context
+    "norm": ["layer"],
+    "activation": ["gelu", "relu"],
+}
 
 
 def settings(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,6 +34,22 @@ def settings(config: Mapping[str, Any]) -> dict[str, Any]:
         "context": config["n_positions"],
         "tie_embeddings": config.get("tie_word_embeddings", True),
         "scale_embeddings": False,
+    }
+
+
+def config(c: TransformerSettings) -> dict[str, Any]:
+    return {
+        "model_type": "gpt2",
+        "architectures": ["GPT2LMHeadModel"],
+        "n_embd": c.width,
+        "n_layer": c.layers,
+        "n_head": c.heads,
+        "n_inner": c.ff_width,
+        "activation_function": "relu" if c.activation == "relu" else "gelu_new",
+        "layer_norm_epsilon": c.norm_eps,
+        "n_positions": c.max_positions,
+        "tie_word_embeddings": c.tie_embeddings,
+        **dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], c.dropout),
     }
 
 
@@ -59,4 +80,4 @@ def tensors(c: TransformerSettings) -> dict[str, Source]:
     return found
 
 
-GPT2 = Family("GPT-2", "transformer.", ASSUMED, settings, tensors)
+GPT2 = Family("GPT-2", "transformer.", ASSUMED, settings, tensors, NEEDS, config)

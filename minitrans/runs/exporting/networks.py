@@ -1,0 +1,185 @@
+"""A model as the encoder's and the decoder's graphs.
+
+Every layer comes from a record, but for two that a record cannot hold because they write into the
+columns that the source's ids name: the pointer of `copy`, and the transducer's reader. An ensemble
+may be of either, so its members are taken one by one.
+"""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from ... import ops
+from ...backend import Array
+from ...decoding.choose import record_model
+from ...layers import Run
+from ...methods.copying import PointerGenerator
+from ...methods.ensemble import Mixture, members
+from ...models import NAT, ByteNet, Model
+from ...models.transducer.reader import Reader
+from ...packing import Sequences
+from ...recording import Record, expect, record
+from ...text.tokenizers import END, START
+from .calls import Calls
+from .graph import WEIGHTS, Dims, Graph
+
+_TINY = 1e-20  # as in those two layers
+
+
+def write_networks(model: Model, folder: Path) -> None:
+    """Raises `UnrecordableError` with what the graph cannot express."""
+    g = Graph()
+    source = None if model.encoder is None else _unfolded(g, model)
+    calls = Calls(g, source, stepwise=not isinstance(model, NAT))
+    lengths: list[str] = []
+    if isinstance(model, NAT):
+        logits, *lengths = _parallel(calls, model)
+        g.declare("logits", np.float32, ["batch", "target", "vocabulary"], logits)
+    else:
+        logits = g.Squeeze(_next_logits(calls, model), [1])
+        g.declare("logits", np.float32, ["batch", "vocabulary"], logits)
+    outputs = {"decoder": ["logits", *calls.presents]}
+    if source:
+        read = g.cut(outputs["decoder"])[1]
+        outputs["encoder"] = ([x for x in calls.memories if x in read] or calls.memories) + lengths
+    with (folder / WEIGHTS).open("wb") as weights:
+        for title, names in outputs.items():
+            (folder / f"{title}.onnx").write_bytes(
+                g.model(title, names, weights).SerializeToString()
+            )
+
+
+def _unfolded(g: Graph, model: Model) -> str:
+    """The encoder's input, as `model.unfold` would give it."""
+    ids, unfold = g.declare("source", np.int64, ["batch", "tokens"]), type(model).unfold
+    if unfold is Model.unfold:
+        return ids
+    expect(unfold is ByteNet.unfold, f"{type(model).__name__}.unfold")
+    c, length = model.config, g.size(ids, 1)
+    scaled = g.Mul(g.cast(length, np.float64), np.float64(c.unfold_ratio))
+    unfolded = g.cast(g.Ceil(g.Add(scaled, np.float64(c.unfold_extra - 1e-9))), np.int64)
+    return g.Pad(ids, g.vector(0, 0, 0, g.Max(g.Sub(unfolded, length), 0)), model.vocabulary.source)
+
+
+def _record_decoder(model: Model, decode: Callable[[Sequences, Run], list[Array]]) -> Record:
+    def forward(source: Sequences, inputs: Sequences) -> list[Array]:
+        memory, _ = model.encode(source, Run())
+        return decode(inputs, Run().over(inputs.packing, memory))
+
+    return record(forward)
+
+
+def _parallel(calls: Calls, model: NAT) -> list[str]:
+    """Every slot's logits and, if it predicts the length, the name of those logits."""
+
+    def decode(inputs: Sequences, run: Run) -> list[Array]:
+        memory = run.require_memory()
+        lengths = [model.length_logits(memory, Run())[0]] if model.config.predicts_length else []
+        return [model.decode(inputs, memory, Run())[0], *lengths]
+
+    g, (logits, *lengths) = calls.g, calls.add(_record_decoder(model, decode))
+    dims = ["batch", "lengths"]
+    return [logits, *(g.declare("lengths", np.float32, dims, g.Squeeze(x, [1])) for x in lengths)]
+
+
+def _next_logits(calls: Calls, model: Model) -> str:
+    """(batch, 1, vocabulary)"""
+    if type(model.decoder) is Mixture:
+        g, apart = calls.g, members(model)
+        logs = g.Concat(*(g.LogSoftmax(_next_logits(calls, member)) for member in apart), axis=1)
+        return g.Sub(g.ReduceLogSumExp(logs, [1]), math.log(len(apart)))
+    if type(model.decoder) is Reader:
+        return _reader(calls, model, model.decoder)
+    if type(model.decoder) is PointerGenerator:
+        return _pointer(calls, model, model.decoder)
+    return calls.add(record_model(model), last_only=True)[0]
+
+
+def _log_with_copies(calls: Calls, written: str, copied: str) -> str:
+    """log P, from the shares of the vocabulary, (batch, 1, size), and of each source token.
+
+    A source's unknown words have the ids from `size` on.
+    """
+    g = calls.g
+    widened = g.Pad(written, g.vector(0, 0, 0, 0, 0, g.size(calls.source, 1)))
+    p = g.ScatterElements(widened, g.Unsqueeze(calls.source, [1]), copied, axis=2, reduction="add")
+    return g.Log(g.Add(p, _TINY))
+
+
+def _pointer(calls: Calls, model: Model, pointer: PointerGenerator) -> str:
+    def decode(inputs: Sequences, run: Run) -> list[Array]:
+        h, _ = pointer.body(inputs.ids, run)
+        gate = ops.sigmoid(pointer.gate(h, run)[0])
+        return [gate * ops.softmax(pointer.head(h, run)[0][:, : pointer.size]), 1 - gate]
+
+    g, found = calls.g, _record_decoder(model, decode)
+    written, copying = calls.add(found)
+    *_, last = (
+        c for c in found.calls if c.op == "attention" and c.arguments[3:5] == ("target", "source")
+    )
+    weights = g.ReduceMean(calls.weights[last.result], [1, 2], keepdims=0)  # over the heads
+    return _log_with_copies(calls, written, g.Mul(copying, g.Unsqueeze(weights, [1])))
+
+
+def _reader(calls: Calls, model: Model, reader: Reader) -> str:
+    """One step of `Reader.forward`, under its names. The state is the last step's joint and a."""
+
+    def decode(inputs: Sequences, run: Run) -> list[Array]:
+        states, _ = reader.body(inputs.ids, run)
+        return [reader.query(states, run)[0], reader.key(run.require_memory().states, run)[0]]
+
+    found = _record_decoder(model, decode)
+    g, size, q = calls.g, reader.size, calls.add(found)[0]
+
+    def cell(_: Sequences, inputs: Sequences) -> list[Array]:
+        stand_in = np.zeros((1, found.outputs[0].width), np.float32)
+        h = reader.relu(ops.gather_rows(stand_in, inputs.ids), Run())[0]
+        return [reader.gates(h, Run())[0], reader.head(h, Run())[0]]
+
+    cells = record(cell)
+    calls.tensors[cells.calls[1].result] = g.Add(q, calls.carried(found.outputs[1]))
+    gates, logits = calls.add(cells)  # (batch, source, 2), (batch, source, size)
+    j = g.Unsqueeze(g.Range(0, g.size(calls.source, 1), 1), [1])  # (source, 1)
+    inside = g.Less(j, g.Sub(g.size(calls.source, 1), 1))
+    symbols = np.arange(size)
+    shares = g.Softmax(g.Where(g.And(inside, symbols == END), -np.inf, logits))
+    if reader.copies:  # the share of copying moves to a column of its own, after the vocabulary
+        copying = g.part(shares, START, START + 1)
+        shares = g.Concat(g.Where(symbols == START, 0.0, shares), copying, axis=2)
+    leave = g.Where(inside, g.part(gates, 0, 1), 0.0)
+    stop = g.Where(inside, g.part(gates, 1, 2), 1.0)
+
+    dims: Dims = ["batch", "source", size + reader.copies + 1]
+    b = _where_written(calls, reader, calls.past(dims))  # (batch, source, 1)
+    leaving = g.Mul(b, leave)
+    entering = g.cast(g.Equal(g.Add(j, calls.position), 0), np.float32)
+    arriving = g.Add(g.Pad(leaving, [0, 1, 0, 0, -1, 0]), entering)
+    a = g.Add(g.Sub(b, leaving), g.Mul(stop, _reached(g, stop, arriving, j)))
+    joint = g.Mul(a, shares)
+    calls.present(g.Concat(joint, a, axis=2), dims)
+    written = g.ReduceSum(g.part(joint, 0, size), [1])
+    if not reader.copies:
+        return g.Log(g.Add(written, _TINY))
+    return _log_with_copies(calls, written, g.Transpose(g.part(joint, size, None), perm=[0, 2, 1]))
+
+
+def _where_written(calls: Calls, reader: Reader, past: str) -> str:
+    """b: the chance that the token just fed was written at each place. At first it is zeros."""
+    g, size, token = calls.g, reader.size, calls.ids("target")
+    chosen = g.cast(g.Equal(token, np.arange(size)), np.float32)  # (batch, 1, size)
+    b = g.ReduceSum(g.Mul(g.part(past, 0, size), chosen), [2])
+    if reader.copies:
+        same = g.Equal(token, g.Unsqueeze(calls.source, [2]))
+        b = g.Add(b, g.Where(same, g.part(past, size, size + 1), 0.0))
+    b = g.Add(b, g.Mul(g.part(past, -1, None), _TINY))
+    return g.Div(b, g.Add(g.ReduceSum(b, [1]), _TINY * 1e-15))
+
+
+def _reached(g: Graph, stop: str, arriving: str, j: str) -> str:
+    """q[j] = sum over i <= j of arriving[i] prod over i <= m < j of (1 - stop[m])"""
+    passes = g.cast(g.Log(g.Max(g.Sub(1.0, stop), 1e-37)), np.float64)
+    before = g.CumSum(passes, 1, exclusive=1)  # (batch, source, 1)
+    between = g.cast(g.Sub(before, g.Transpose(before, perm=[0, 2, 1])), np.float32)
+    return g.MatMul(g.Exp(g.Where(g.Less(j, g.Transpose(j)), -np.inf, between)), arriving)
