@@ -1,5 +1,7 @@
 """What a run measures on its validation data, and by which measure it chooses its weights."""
 
+import math
+
 from ..methods.rewards import NAMED, Reward
 from ..models import Model
 from ..text import metrics
@@ -14,7 +16,7 @@ from .scoring import surprises
 from .settings import Settings
 from .writing import best_outputs, writer_for
 
-_MOST_DECODED = 1000  # sources at each validation
+_DECODING_COST = 4  # to write a token and judge it takes about as long as to score this many
 _CLOSED_VOCABULARY = 300  # words, such as phonemes or tags
 
 
@@ -51,11 +53,9 @@ class Validator:
         self.workers = workers
         self.reward = reward
         references = list(metrics.group_references(corpus.valid_pairs).items())
-        thinning = max(
-            -(-corpus.valid.tokens // settings.train.valid_tokens),
-            -(-len(references) // _MOST_DECODED),
-        )
-        self.references = dict(references[::thinning])
+        share = settings.train.valid_tokens / (_DECODING_COST * corpus.valid.tokens)
+        count = min(len(references), math.ceil(share * len(references)))
+        self.references = dict(references[i * len(references) // count] for i in range(count))
 
     def __call__(self) -> Validated:
         config, examples = self.settings.train, self.corpus.valid
