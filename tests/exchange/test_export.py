@@ -94,6 +94,7 @@ def test_adapters_are_merged(tmp_path):
     [
         ({"task": "translate"}, "task=translate"),
         ({"arch": "bytenet"}, "arch=bytenet"),
+        ({"ensemble": 2}, "ensemble=2: train with --set ensemble=1"),
         ({"norm_position": "post"}, "norm_position=post: train with --set norm_position=pre"),
         ({"norm": "rms"}, "activation=relu: train with --set activation=swiglu to get a Llama"),
         (

@@ -114,6 +114,15 @@ def test_a_language_model_that_is_tuned_on_pairs_answers(base, tmp_path):
     assert exported(trained, tmp_path)(LINES) == trained.translate(LINES)
 
 
+def test_characters_that_a_subword_vocabulary_gained_in_tuning(tmp_path):
+    minitrans.train(PHRASES, tmp_path / "base", arch="transformer", **TINY | both("bpe"))
+    pairs = [(f"{a}]^{b}", f"{b} ]{a}") for a, b in PHRASES]
+    trained = minitrans.train(pairs, tmp_path / "run", init=tmp_path / "base", steps=1, quiet=True)
+    model, lines = exported(trained, tmp_path), [pairs[0][0], "]a ^ b ]]?? ^", *LINES[14:]]
+    assert "]" in trained.codec.source.tokens
+    assert list(map(model.read, lines)) == trained.codec.sources(lines).tolist()
+
+
 def test_the_script_needs_no_minitrans_and_reads_a_file_as_translate_does(cli, tmp_path):
     table, run, out = write_tsv(tmp_path / "pairs.tsv"), tmp_path / "run", tmp_path / "onnx"
     shaken(minitrans.train(table, tmp_path / "first", arch="transformer", **TINY)).save(run)

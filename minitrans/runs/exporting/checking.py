@@ -1,6 +1,7 @@
 """An export is read back from its files, and compared with the run on made-up input."""
 
 import runpy
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -90,16 +91,17 @@ def _check_logits(model: Model, script: Any, task: Any, source_length: int, leng
     if task.encoder:
         source = _made_up_ids(model, model.vocabulary.source or 0, source_length)
         memory = task.encoder(source=source)
-    wanted = _logits(model, source, ids)  # (batch, length, vocabulary)
     if isinstance(model, NAT):
-        _compare(task.decoder(ids=ids, **memory)["logits"], wanted)
+        _compare(task.decoder(ids=ids, **memory)["logits"], _logits(model, source, ids))
         return
-    steps = script["Steps"](task.decoder, memory, None)
+    steps, found = script["Steps"](task.decoder, memory, None), []
     first = 1 if task.encoder else ids.shape[1] // 2  # a prompt goes in whole
-    for start, stop in zip(
-        [0, *range(first, ids.shape[1])], range(first, ids.shape[1] + 1), strict=True
-    ):
-        _compare(steps.feed(ids[:, start:stop])[:, : wanted.shape[2]], wanted[:, stop - 1])
+    for start, stop in pairwise([0, *range(first, ids.shape[1] + 1)]):
+        if task.encoder and found:  # after a token that it rules out, a transducer is all rounding
+            ids[:, start] = found[-1].argmax(axis=1)
+        found.append(steps.feed(ids[:, start:stop])[:, : model.vocabulary.target])
+    wanted = _logits(model, source, ids)  # (batch, length, vocabulary)
+    _compare(np.stack(found, axis=1), wanted[:, first - 1 :, : model.vocabulary.target])
 
 
 def _made_up_ids(model: Model, size: int, length: int) -> Ids:

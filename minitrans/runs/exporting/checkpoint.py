@@ -19,7 +19,7 @@ from .runner import language_model_settings, write_json
 from .tokenizer_files import write_tokenizer
 
 FAMILIES = GPT2, LLAMA, STARCODER2
-_ALL_NEED: dict[str, list[Any]] = {"norm_position": ["pre"], "residual": [True]}
+_ALL_NEED: dict[str, list[Any]] = {"norm_position": ["pre"], "residual": [True], "ensemble": [1]}
 _INSTEAD = "use --to onnx"
 
 
@@ -30,6 +30,8 @@ def write_checkpoint(trained: Trained, folder: Path) -> Family:
     )
     require(c.arch == "transformer", f"it has arch={c.arch}, and only transformer fits: {_INSTEAD}")
     family = _family(c)
+    as_built = build_model(c, model.vocabulary).parameters().keys() == model.weights.keys()
+    require(as_built, f"its layers are no longer those that its settings build: {_INSTEAD}")
     config = family.config(_spelt_out(trained)) | {"vocab_size": model.vocabulary.target}
     fields = {name: v for name, v in family.read(config).items() if name in ModelConfig.names()}
     plain = build_model(ModelConfig(**fields), model.vocabulary)
@@ -76,7 +78,8 @@ def _family(c: ModelConfig) -> Family:
 def _spelt_out(trained: Trained) -> Any:
     """With every size stated. A scaled embedding is no longer the head's table."""
     c, text = trained.settings.model, trained.settings.text
-    longest = text.context if text.task == "lm" else max(text.context, text.max_length + 1)
+    running_text = text.task == "lm" and not trained.translates
+    longest = text.context if running_text else max(text.context, text.max_length + 1)
     return c.changed(
         kv_heads=c.kv_heads or c.heads,
         head_width=c.head_width or c.width // c.heads,

@@ -38,11 +38,11 @@ class Graph:
             raise AttributeError(op)
         return partial(self._node, op)
 
-    def _node(self, op: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
+    def _node(self, op: str, *inputs: Any, name: str = "", unused: int = 0, **settings: Any) -> str:
+        """The node's last output, after those that go `unused`."""
         name = name or f"{op}.{len(self._nodes)}"
-        self._nodes.append(
-            helper.make_node(op, list(map(self.tensor, inputs)), [name], **attributes)
-        )
+        outputs = [*(f"{name}.{i}" for i in range(unused)), name]
+        self._nodes.append(helper.make_node(op, [*map(self.tensor, inputs)], outputs, **settings))
         return name
 
     def tensor(self, x: Any) -> str:
@@ -84,7 +84,7 @@ class Graph:
         nodes, outputs = [], set(outputs)
         read: dict[str, None] = {}
         for node in reversed(self._nodes):
-            name = node.output[0]
+            name = node.output[-1]
             if name in outputs or (name in read and name not in self._declared):
                 nodes.append(node)
                 read |= dict.fromkeys(node.input)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from onnx.parser import parse_graph
 
 from ... import ops
 from ...backend import Array
@@ -156,7 +157,7 @@ def _reader(calls: Calls, model: Model, reader: Reader) -> str:
     leaving = g.Mul(b, leave)
     entering = g.cast(g.Equal(g.Add(j, calls.position), 0), np.float32)
     arriving = g.Add(g.Pad(leaving, [0, 1, 0, 0, -1, 0]), entering)
-    a = g.Add(g.Sub(b, leaving), g.Mul(stop, _reached(g, stop, arriving, j)))
+    a = g.Add(g.Sub(b, leaving), g.Mul(stop, _reached(g, stop, arriving)))
     joint = g.Mul(a, shares)
     calls.present(g.Concat(joint, a, axis=2), dims)
     written = g.ReduceSum(g.part(joint, 0, size), [1])
@@ -177,9 +178,13 @@ def _where_written(calls: Calls, reader: Reader, past: str) -> str:
     return g.Div(b, g.Add(g.ReduceSum(b, [1]), _TINY * 1e-15))
 
 
-def _reached(g: Graph, stop: str, arriving: str, j: str) -> str:
-    """q[j] = sum over i <= j of arriving[i] prod over i <= m < j of (1 - stop[m])"""
-    passes = g.cast(g.Log(g.Max(g.Sub(1.0, stop), 1e-37)), np.float64)
-    before = g.CumSum(passes, 1, exclusive=1)  # (batch, source, 1)
-    between = g.cast(g.Sub(before, g.Transpose(before, perm=[0, 2, 1])), np.float32)
-    return g.MatMul(g.Exp(g.Where(g.Less(j, g.Transpose(j)), -np.inf, between)), arriving)
+def _reached(g: Graph, stop: str, arriving: str) -> str:
+    """q[j] = (1 - stop[j - 1]) q[j - 1] + arriving[j], from left to right"""
+    step = """
+        step (float[batch, 1] passed, float[batch, 1] passes, float[batch, 1] arriving)
+            => (float[batch, 1] passing, float[batch, 1] q)
+        { q = Add(passed, arriving)  passing = Mul(passes, q) }
+    """
+    nothing = g.Mul(g.Gather(arriving, 0, axis=1), 0.0)
+    axes = {"num_scan_inputs": 2, "scan_input_axes": [1, 1], "scan_output_axes": [1]}
+    return g.Scan(nothing, g.Sub(1.0, stop), arriving, body=parse_graph(step), unused=1, **axes)
