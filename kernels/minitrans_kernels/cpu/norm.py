@@ -3,7 +3,7 @@
 import numpy as np
 
 from .jit import BOOL, FLOAT, NOTHING, ROWS, ROWS_OUT, Array, helper, kernel
-from .simd import LANES, below, lane_sum, load, maximum, splat, store
+from .simd import LANES, below, lane_sum, load, maximum, prefetch, splat, store
 from .views import on_stack
 
 GROUP = 16  # statistics come for this many rows first, so that their square roots overlap
@@ -66,6 +66,10 @@ def _backward(
         rows = range(top, min(top + GROUP, len(x)))
         for i in rows:
             mean, sum_g, sum_gx = stats[i - top, 0], splat(0.0), splat(0.0)
+            for j in range(0, width, 16):  # x and y have left the cache since the forward pass
+                prefetch(x, i + GROUP, j)
+                prefetch(y, i + GROUP, j)
+                prefetch(skip, i, j)
             for j in range(0, width, LANES):
                 d = below(0.0, load(y, i, j), load(dy, i, j), 0.0) if len(y) else load(dy, i, j)
                 store(dx, i, j, d)
