@@ -43,7 +43,7 @@ def _normalise(x: Array, gain: Array, bias: Array, eps: float, floor: float, y: 
 
 
 @helper()
-def normalise(x: Array, gain: Array, bias: Array, eps: float, y: Array, _: Array = None) -> None:
+def normalise(x: Array, gain: Array, bias: Array, eps: float, y: Array) -> None:
     _normalise(x, gain, bias, eps, np.float32(-np.inf), y)
 
 
