@@ -5,13 +5,17 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from minitrans import load, train
+from minitrans.errors import InputError
 from minitrans.runs.folder import RunFolder
+from minitrans.training import ranks
 from tests.support.toys import COMMAND, PAIRS, write_tsv
 
 pytest.importorskip("mpi4py")
@@ -84,3 +88,32 @@ def test_an_error_on_one_rank_ends_the_job(tmp_path):
     )
     assert result.returncode != 0
     assert not (tmp_path / "run").exists()
+
+
+def test_a_launcher_that_gives_a_rank_but_no_size_still_makes_one_job(tmp_path):
+    """As `srun --mpi=pmix` does. MPI has started before its own variables are taken away."""
+    command = job(tmp_path, steps=2)
+    code = (
+        "import os\n"
+        "from mpi4py import MPI\n"
+        "for name in ('PMI_RANK', 'PMI_SIZE', 'OMPI_COMM_WORLD_RANK', 'OMPI_COMM_WORLD_SIZE'):\n"
+        "    os.environ.pop(name, None)\n"
+        "os.environ['PMIX_RANK'] = str(MPI.COMM_WORLD.rank)\n"
+        "from minitrans.cli import main; main()"
+    )
+    command[4:6] = "-c", code
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("First pair") == 1
+    lines = (result.stdout + result.stderr).splitlines()
+    assert len(lines) == len(set(lines))
+
+
+@pytest.mark.parametrize(("tasks", "refused"), [("1", False), ("4", True)])
+def test_ranks_that_mpi_cannot_join_do_not_train_alone(tasks, refused, monkeypatch):
+    monkeypatch.setenv("PMIX_RANK", "0")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", tasks)
+    monkeypatch.setattr(ranks, "_mpi", lambda: SimpleNamespace(COMM_WORLD=SimpleNamespace(size=1)))
+    expected = pytest.raises(InputError, match="MPI sees only one") if refused else nullcontext()
+    with expected, ranks.mpi_job() as world:
+        assert world is None
