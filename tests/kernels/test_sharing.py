@@ -79,8 +79,21 @@ def test_products_that_skip_zeros(shape, zeros, threads):
         dx = ops.linears_backward((dy, dy), x, (weight, weight), (dweight, None), (None, None))
         np.testing.assert_array_equal(dx, 2 * dy @ weight.T)
         np.testing.assert_array_equal(dweight, weight + x.T @ dy)
-        x[-1, -1] = np.nan
-        assert np.isnan(ops.linear(x, weight, None)[-1]).all()
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_skipping_zeros_hides_nothing_that_is_not_finite(bad):
+    hidden = np.maximum(np.random.default_rng(0).standard_normal((128, 128), np.float32), 0)
+    hidden[:, 5] = hidden[5] = 0  # nothing reads row 5 of the other side
+    other = np.ones_like(hidden)
+    other[5, 7] = bad
+    assert not np.isfinite(ops.linear(hidden, other, None)[:, 7]).any()
+    for x, dy in [(hidden, other), (other, hidden)]:
+        dweight = np.zeros_like(hidden)
+        ops.linear_backward(dy, x, np.ones_like(hidden), dweight, None)
+        assert np.sum(~np.isfinite(dweight)) == 128
+    hidden[9, 9] = bad
+    assert not np.isfinite(ops.linear(hidden, np.ones_like(hidden), None)[9]).any()
 
 
 def test_the_result_is_the_same_whether_or_not_the_helpers_come():

@@ -54,11 +54,22 @@ def _count_nonzero(builder: Any, a: Matrix, i: Any) -> Any:
     return call(builder, "ctpop.i64", I64, _nonzero_bits(builder, a, i))
 
 
+def _times_zero(builder: Any, square: Matrix, columns: list[Any]) -> list[Any]:
+    """Zeros, but NaN for a column that is not finite: skipping a row must not hide divergence."""
+    sums = [cgutils.alloca_once_value(builder, FLOATS(None)) for _ in columns]
+    with cgutils.for_range(builder, square.rows) as row:
+        for j, total in zip(columns, sums, strict=True):
+            terms = FLOATS(None), square.load_whole(row.index, j), builder.load(total)
+            builder.store(multiply_add(builder, *terms), total)
+    return [builder.load(total) for total in sums]
+
+
 @primitive(types.none)
 def _add_rows(builder: Any, a: Matrix, square: Matrix, c: Matrix) -> None:
-    """c[:, :SIDE] += a[:, :SIDE] square"""
+    """c[:, :SIDE] += a[:, :SIDE] square, where a is zero past the square's last row."""
     columns = [I64(j) for j in range(0, SIDE, LANES)]
     sums = [cgutils.alloca_once(builder, FLOATS) for _ in columns]
+    starts = _times_zero(builder, square, columns)
     left, upcoming = cgutils.alloca_once(builder, I64), cgutils.alloca_once(builder, I64)
     last = builder.sub(c.rows, I64(1))
     builder.store(_nonzero_bits(builder, a, I64(0)), upcoming)
@@ -72,8 +83,8 @@ def _add_rows(builder: Any, a: Matrix, square: Matrix, c: Matrix) -> None:
         for j in range(0, SIDE, 16):
             a.prefetch(builder.add(i, I64(4)), I64(j))
             c.prefetch(builder.add(i, I64(2)), I64(j))
-        for total in sums:
-            builder.store(FLOATS(None), total)
+        for start, total in zip(starts, sums, strict=True):
+            builder.store(start, total)
         with cgutils.for_range(builder, call(builder, "ctpop.i64", I64, builder.load(left))):
             bits = builder.load(left)
             p = call(builder, "cttz.i64", I64, bits, cgutils.true_bit)
@@ -139,7 +150,7 @@ def sparse_product(a: Array, b: Array, c: Array, start: Array) -> None:
                 left = block
             for j in range(0, c.shape[1], SIDE):
                 _copy(b[p : p + SIDE, j : j + SIDE], square)
-                _add_rows(left, square, out[:, j:])
+                _add_rows(left, square[: len(b) - p], out[:, j:])
 
 
 @helper(VIEW, VIEW, VIEW_OUT)
