@@ -190,9 +190,10 @@ def test_generate_evaluate_and_inspect_a_language_model(cli, runs, tmp_path):
 def test_gradcheck_and_bench(cli):
     status, out, _ = cli("gradcheck", "relu", "--json")
     assert status == 0
-    assert all(
-        check["passed"] and check["relative_error"] < 1e-11 for check in json.loads(out)["checks"]
-    )
+    checks = json.loads(out)["checks"]
+    assert all(check["passed"] for check in checks)
+    in_float64 = [check for check in checks if not check["name"].endswith("kernel")]
+    assert max(check["relative_error"] for check in in_float64) < 1e-11
     workloads = json.loads(cli("bench", "lm", "greedy-1", "--json")[1])["workloads"]
     assert workloads["lm"]["ms_per_step"] > 0 < workloads["greedy-1"]["tokens_per_second"]
     assert "unknown workload" in cli("bench", "nope")[2]
