@@ -136,7 +136,7 @@ def simulate(name, threads):
     asleep = False
     _sleeping_kernels(lambda: asleep)
     processes.COMMAND[-1] = f"from {__name__} import simulated_worker; simulated_worker()"
-    processes.Processes.trust = lambda self, *_: vars(self).update(trusted=True)
+    processes.Processes.trust = lambda self, *_: vars(self).update(trusted=10**9)
     with Workers(threads) as workers:
         step = TRAINING[name].prepare(workers)
         asleep = True

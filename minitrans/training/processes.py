@@ -27,6 +27,7 @@ from ..limits import MAX_THREADS
 from ..workers import Workers
 
 COMMAND = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+_TRUST = 1000  # steps between checks
 _LIBRARIES = {"minitrans", "numpy", "rapidfuzz", "sacrebleu", "sentencepiece", "tokenizers"}
 
 
@@ -53,7 +54,7 @@ def portable(things: Any) -> bytes | None:
     file = io.BytesIO()
     try:
         _OwnCodePickler(file).dump(things)
-    except (pickle.PicklingError, AttributeError, TypeError):
+    except Exception:  # what cannot be pickled fails in many ways
         return None
     return file.getvalue()
 
@@ -91,7 +92,8 @@ class Processes:
     """
 
     def __init__(self, pickled: bytes, model: Layer, most: int) -> None:
-        self.trusted = self.closed = False
+        self.closed = False
+        self.trusted = 0  # for so many more steps
         self._pickled, self._model, self._most = pickled, model, most
         self._workers: list[subprocess.Popen[bytes]] = []
         self._greetings: list[threading.Thread] = []
@@ -141,6 +143,7 @@ class Processes:
     def working(self, tasks: Sequence[Any]) -> Iterator[list[Array]]:
         """Worker i does task i during the block. Afterwards the list holds their results."""
         results: list[Array] = []
+        self.trusted -= 1
         workers = self._workers[: len(tasks)]
         with self._closed_on_failure():
             for worker, task in zip(workers, tasks, strict=True):
@@ -154,11 +157,11 @@ class Processes:
             results += [_answer(worker) for worker in workers]
 
     def trust(self, found: Array, wanted: Array) -> None:
-        """Compare once with threads: a worker does not see what a script has patched."""
+        """Compare with threads, now and then: a worker does not see what a script has patched."""
         if not np.array_equal(found, wanted, equal_nan=True):
             self.close()
             raise WorkerLost("a worker process gave another gradient")
-        self.trusted = True
+        self.trusted = _TRUST
 
     @contextmanager
     def _closed_on_failure(self) -> Iterator[None]:

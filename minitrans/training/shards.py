@@ -155,7 +155,7 @@ class Shards:
         try:
             if processes and processes.ready(len(tasks) - 1):
                 result = self._in_processes(processes, tasks)
-                if not processes.trusted:
+                if processes.trusted <= 0:
                     processes.trust(result[1], self._in_threads(tasks)[1])
                 return result
         except WorkerLost as cause:

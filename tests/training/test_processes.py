@@ -42,7 +42,7 @@ def test_processes_give_the_threads_bits_until_one_dies_and_after(capsys):
     with Workers(3) as workers:
         sharer = Shards(model, TeacherForcing(0.1), workers)
         sharer.warm_up(text(6))
-        assert sharer.processes.trusted
+        assert sharer.processes.trusted > 0
         tasks = []
         for step in range(1, 5):
             if step == 3:
