@@ -63,7 +63,7 @@ def _program(model: Model, known: Snapshot) -> "Program | None":
         return known.program
     program = known.program
     try:
-        found = record_model(model, program and program.record)
+        found = record_model(model, program.record if program else None)
         if program is None or found is not program.record:
             program = Program(found)
     except UnrecordableError:
@@ -113,21 +113,30 @@ def _steps_differ(model: Model) -> bool:
     They do if a layer mixes rows without a look at the packing, as `x.cumsum(axis=0)` does, or
     breaks the promise of `@incremental`.
     """
-    twin, rng = model.copy(), np.random.default_rng(0)
+    length = min(PROBE_TOKENS, model.config.position_limit or PROBE_TOKENS)
+    while length > 2:
+        with suppress(Exception):  # a layer may have a limit of its own, such as a mask's size
+            return _trial_differs(model.copy(), length)
+        length //= 2
+    return True
+
+
+def _trial_differs(twin: Model, length: int) -> bool:
+    rng = np.random.default_rng(0)
     for value in twin.weights.values():
         if abs(to_host(value)).max(initial=0) < 0.1:  # a gate that is still shut would hide it
             value += like(0.05 * rng.standard_normal(value.shape, np.float32), value)
-    length = min(PROBE_TOKENS, model.config.position_limit or PROBE_TOKENS)
-    ids = rng.integers(model.vocabulary.target, size=(2, length))
+    ids = rng.integers(twin.vocabulary.target, size=(2, length))
     source = None
-    if model.encoder is not None:
-        source = Sequences.of(rng.integers(model.vocabulary.source or 1, size=n) for n in (3, 2))
+    if twin.encoder is not None:
+        source = Sequences.of(rng.integers(twin.vocabulary.source or 1, size=n) for n in (3, 2))
+
     stepper = Stepper(twin, source)
-    for tokens in np.split(ids[:, :-1], [1], axis=1):
-        if tokens.size:
-            stepper.feed(tokens)
+    stepper.feed(ids[:, :1])
+    stepper.feed(ids[:, 1:-1])
     stepper.select(np.array([1, 0]))
     stepped = to_host(stepper.feed(ids[::-1, -1:]))[0]
+
     inputs = Sequences.of(ids[1:])
     batch = Batch(source and source.take(np.array([1])), inputs, inputs.ids)
     wanted = to_host(twin(batch, Run())[0])[-1]

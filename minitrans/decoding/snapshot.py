@@ -43,7 +43,7 @@ class Snapshot:
     def is_current(self) -> bool:
         try:
             same = self._live == self._copies and list(map(list, self._ordered)) == self._orders
-        except (ValueError, TypeError):  # an array was replaced, and has no one truth value
+        except Exception:  # an array was replaced, and has no one truth value
             return False
         return same and all(map(is_, map(attrgetter("value"), self._parameters), self._values))
 

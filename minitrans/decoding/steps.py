@@ -39,7 +39,7 @@ class _Hidden(Packing):
         return True
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise _NeedsPrefix
+        raise AttributeError(name) if name.startswith("__") else _NeedsPrefix
 
 
 def is_incremental(layer: Layer) -> bool:

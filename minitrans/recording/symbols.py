@@ -200,7 +200,7 @@ def _whole_op(name: str, x: Symbol, *rest: Any) -> Symbol:
     elif name == "sequence_mean":
         record = x.storage.record
         value = record.add(name, [x.value, x.rows], "sequences", x.shape[1], x.dtype)
-        return Symbol(Storage(record, value, len(packings[0])), features)
+        return Symbol(Storage(record, value, len(packings[0])), x.shape[1:])
     return x.call(name, [x, *rest], features)
 
 

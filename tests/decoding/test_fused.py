@@ -172,7 +172,7 @@ def test_a_team_of_threads_changes_nothing(rows, monkeypatch):
 
 
 @pytest.mark.parametrize("width", [6, 40, 136])
-def test_bfloat16_weights_are_read_in_two_bytes_and_edits_to_them_are_obeyed(width, monkeypatch):
+def test_bfloat16_copies_equal_the_layers_even_after_an_edit(width, monkeypatch):
     monkeypatch.setattr(halves, "LEAST_WEIGHTS", 0)
     model = build(False, symbols=37, width=width, heads=1, layers=1)
     model.weights.flat.view(np.uint32)[:] &= 0xFFFF0000

@@ -67,6 +67,16 @@ def hand_written_cross_attention(self, x, run):
     return x + np.concatenate([one_head(q, source, source)[0] for q, source in parts])
 
 
+def masked_mean(self, x, run):
+    mask = np.tril(np.ones((16, 16), x.dtype))
+    return by_sequence(lambda own: mask[: len(own), : len(own)] @ own, x, run)
+
+
+def forgetful(self, x, run):
+    self.cache = x, run
+    return routed_experts(self, x, run)
+
+
 def attention_of_ops(self, x, run):
     return x + ops.attention(*self.each(x, run), run.packing, run.packing, 2, True)
 
@@ -147,6 +157,7 @@ RECORDED = {
 }
 STEPPED = {
     "routed experts": lambda: Own(routed_experts),
+    "one that keeps its input": lambda: Own(forgetful),
     "routed blocks": routed_blocks,
     "its own cache": RunningMean,
     "shared layers": lambda: Sequential(
@@ -156,6 +167,7 @@ STEPPED = {
 }
 PREFIXED = {
     "attention": lambda: Own(hand_written_attention),
+    "attention with a short mask": lambda: Own(masked_mean),
     "cross-attention": lambda: Own(hand_written_cross_attention),
     "cumulative sum": lambda: Own(lambda s, x, run: by_sequence(lambda o: o.cumsum(0), x, run)),
     "shift": lambda: Own(lambda s, x, run: x + by_sequence(shifted, x, run)),
