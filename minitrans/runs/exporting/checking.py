@@ -94,7 +94,8 @@ def _check_logits(model: Model, script: Any, task: Any, source_length: int, leng
     if isinstance(model, NAT):
         _compare(task.decoder(ids=ids, **memory)["logits"], _logits(model, source, ids))
         return
-    steps, found = script["Steps"](task.decoder, memory, None), []
+    steps = script["Steps"](task.decoder, memory, None)
+    found: list[Array] = []
     first = 1 if task.encoder else ids.shape[1] // 2  # a prompt goes in whole
     for start, stop in pairwise([0, *range(first, ids.shape[1] + 1)]):
         if task.encoder and found:  # after a token that it rules out, a transducer is all rounding
