@@ -27,5 +27,5 @@ if [ ! -d "$folder/site" ]; then
 fi
 
 export PYTHONPATH="$PWD:$PWD/kernels:$folder/site" NUMBA_CACHE_DIR="$folder/cache"
-"${arm[@]}" -m minitrans check kernel
+"${arm[@]}" -m minitrans gradcheck kernel
 "${arm[@]}" -m pytest -n0 tests/kernels/test_sharing.py tests/training/test_step.py -k "not threads_do_not"

@@ -1,17 +1,24 @@
 """Step time against threads: measured as far as the machine has cores, and simulated beyond.
 
-In the simulation, what needs a core of its own sleeps for as long as it took on one. That is each
-kernel, whose Python really runs and holds the GIL, and each worker process's whole task. An op that
-a team splits is taken to gain TEAM_EFFICIENCY of each further thread. Memory traffic is left out,
-and NumPy's own work, such as adding up the teams' gradients, shares the real cores.
+In the simulation, what would have a core of its own sleeps for as long as it took on one: each
+team's task, in its own process, and each thread's share of the sum and the update. The messages
+and the Python between them really run. An op that a team splits is taken to gain TEAM_EFFICIENCY
+of each further thread, which is about what a second one gives. Memory traffic is left out.
 """
 
 import ctypes
+import operator
+import os
 import statistics
 import sys
+import tempfile
+import threading
 import time
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
+from filelock import FileLock
 
 from minitrans.backend import kernels_for
 from minitrans.bench import TRAINING, median_seconds
@@ -23,105 +30,86 @@ from .common import in_new_process, interleaved, print_table
 THREADS = 1, 2, 4, 8, 16
 TEAM_EFFICIENCY = 0.7
 SPLIT = "linear", "dot_rows", "convolve", "attention", "cross_entropy", "relu", "gelu", "silu"
-REHEARSALS = 3  # real calls, the quickest of which says how long to sleep
+REHEARSALS = 5  # real calls, the quickest of which says how long to sleep
 
 
-def _precise_sleep():
-    """A `sleep` that allows for the time that waking takes."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(29, 1, 0, 0, 0)  # PR_SET_TIMERSLACK
-    late = median_seconds(lambda: time.sleep(2e-4), 0.02) - 2e-4
-    return lambda seconds: time.sleep(max(seconds - late, 0))
+_LOCK = "MINITRANS_REHEARSAL_LOCK"
 
 
-def sleeping(function, key_of, speedup, on, sleep):
+def _sleeping(function, key_of, saving=lambda *_: 0, turn=nullcontext):
     """`function`, which after its rehearsals only sleeps, and gives its last result again."""
     results, times = {}, {}
 
     def call(*arguments):
-        if not on():
-            return function(*arguments)
         key = key_of(*arguments)
         if len(times.setdefault(key, [])) < REHEARSALS:
-            start = time.thread_time()
-            results[key] = alone(function, *arguments)
-            times[key].append(time.thread_time() - start)
+            with turn():
+                start = time.thread_time()
+                results[key] = function(*arguments)
+                times[key].append(time.thread_time() - start - saving(*arguments))
         else:
-            sleep(min(times[key]) / speedup())
+            time.sleep(min(times[key]))
         return results[key]
 
     return call
 
 
-def alone(function, *arguments):
-    """Call it without this thread's team."""
-    from minitrans_kernels.cpu.sharing import own
+def _put_tasks_to_sleep():
+    """A task is rehearsed on one thread. Its team then saves time in the ops that it splits."""
+    from minitrans_kernels.cpu import sharing
 
-    team = own.threads, own.begun
-    own.threads, own.begun = 1, type(own).begun
-    try:
-        return function(*arguments)
-    finally:
-        own.threads, own.begun = team
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(29, 1, 0, 0, 0)  # PR_SET_TIMERSLACK, so short sleeps stay short
+    sharing.team = lambda *_: nullcontext()
+    spent = _time_kernels()
+
+    def saving(task, *_):
+        seconds = vars(spent)
+        split = sum(seconds.pop(name) for name in list(seconds) if name.startswith(SPLIT))
+        return split - split / (1 + TEAM_EFFICIENCY * (task.threads - 1))
+
+    turn = partial(FileLock, os.environ[_LOCK])  # side by side, they would share a core's cache
+    shards.Task.__call__ = _sleeping(
+        shards.Task.__call__, lambda task, *_: task.cuts[0], saving, turn
+    )
 
 
-def _sleeping_kernels(on):
-    from minitrans_kernels.cpu.sharing import own
-
-    def shapes(*arguments):
-        first = [a[0] if isinstance(a, tuple) else a for a in arguments[:3]]
-        return tuple(getattr(a, "shape", None) for a in first)
-
-    kernels, sleep = kernels_for(np), _precise_sleep()
-    for name, kernel in kernels.items():
-        gain = TEAM_EFFICIENCY if name.startswith(SPLIT) else 0
-        kernels[name] = sleeping(
-            kernel, shapes, lambda g=gain: 1 + g * (own.threads - 1), on, sleep
-        )
+def _put_passes_to_sleep():
+    """Copying the weights, adding up the gradients, and AdamW."""
+    in_spans = shards.Shards._in_spans
+    one_span = _sleeping(operator.call, lambda f, span: (f.__code__, span.start))
+    shards.Shards._in_spans = lambda self, f, size: in_spans(self, partial(one_span, f), size)
+    kernels = kernels_for(np)
+    kernels["adamw"] = _sleeping(kernels["adamw"], lambda weights, *_: weights.ctypes.data)
 
 
 def simulated_worker():
-    """The task's time is that on one thread, less what its team saves in the split ops."""
-    sleep = _precise_sleep()
-    seconds, real, found = _time_kernels(), shards.Task.__call__, []
-
-    def task(self, *arguments):
-        if len(found) >= REHEARSALS:
-            sleep(min(found)[0])
-            return found[0][1]
-        seconds.clear()
-        start = time.thread_time()
-        loss = alone(real, self, *arguments)
-        split = sum(s for name, s in seconds.items() if name.startswith(SPLIT))
-        saved = split - split / (1 + TEAM_EFFICIENCY * (self.threads - 1))
-        found.append((time.thread_time() - start - saved, loss))
-        return loss
-
-    shards.Task.__call__ = task
+    _put_tasks_to_sleep()
     processes.serve()
 
 
 def _time_kernels():
-    """A dictionary in which each kernel's seconds collect."""
-    seconds = {}
+    """An object on which each kernel's seconds collect, for each thread apart."""
+    spent = threading.local()
 
     def timed(name, kernel):
         def call(*arguments):
             start = time.thread_time()
             result = kernel(*arguments)
-            seconds[name] = seconds.get(name, 0) + time.thread_time() - start
+            vars(spent)[name] = getattr(spent, name, 0) + time.thread_time() - start
             return result
 
         return call
 
     kernels = kernels_for(np)
     kernels.update({name: timed(name, kernel) for name, kernel in kernels.items()})
-    return seconds
+    return spent
 
 
 def outside_kernels(name):
     """The share of a one-thread step that is spent in Python and NumPy."""
-    seconds, shares = _time_kernels(), []
+    spent, shares = _time_kernels(), []
+    seconds = vars(spent)
     with Workers(1) as workers:
         step = TRAINING[name].prepare(workers)
         for _ in range(3):
@@ -133,13 +121,13 @@ def outside_kernels(name):
 
 
 def simulate(name, threads):
-    asleep = False
-    _sleeping_kernels(lambda: asleep)
     processes.COMMAND[-1] = f"from {__name__} import simulated_worker; simulated_worker()"
-    processes.Processes.trust = lambda self, *_: vars(self).update(trusted=10**9)
-    with Workers(threads) as workers:
+    processes.Processes.trusted = property(lambda _: 1, lambda *_: None)  # sleepers fail the check
+    with tempfile.TemporaryDirectory() as folder, Workers(threads) as workers:
+        os.environ[_LOCK] = os.path.join(folder, "lock")
+        _put_passes_to_sleep()
+        _put_tasks_to_sleep()
         step = TRAINING[name].prepare(workers)
-        asleep = True
         for _ in range(REHEARSALS):
             step()
         return median_seconds(step, 0.5)
