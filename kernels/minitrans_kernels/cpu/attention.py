@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .dots import dots
 from .jit import (
     BOOL,
     INDEX,
+    INDEX_OUT,
     INT,
     NOTHING,
     ROWS,
@@ -21,23 +21,23 @@ from .jit import (
     helper,
 )
 from .product import GRAIN, product
+from .program_query import one_query
 from .scratch import TILE
 from .sharing import own, shared_kernel
 from .simd import (
     LANES,
     below,
     exp,
-    lane_max,
     lane_numbers,
     lane_sum,
     load,
     maximum,
-    prefetch,
     splat,
     store,
 )
 from .views import matrix, on_stack
 
+_IN_ORDER = np.empty((0, 0), np.int64)  # no index of the keys' rows
 _per_query = on_stack(2 * TILE)  # two numbers for each query of a tile
 
 
@@ -120,50 +120,6 @@ def _tile_backward(
     product(ds[: len(k), : len(q)].T, k, dq, p[:0])
 
 
-@helper()
-def _fetch_ahead(x: Array, rows: Array, first: int, count: int) -> None:
-    """Ask for a later block of a long history, which has left the cache since the last token."""
-    if count > 1024:
-        for i in range(first + 32, min(first + 32 + LANES, count)):
-            for j in range(0, x.shape[1], 16):
-                prefetch(x, i if rows is None else rows[0, i], j)
-
-
-@helper()
-def attend_one(
-    q: Array, k: Array, v: Array, rows: Array, heads: int, y: Array, scratch: Array
-) -> None:
-    """A decoding step: with a single query, the keys take the lanes. `rows` is as in `dots`."""
-    count, width = len(k) if rows is None else rows.shape[1], q.shape[1] // heads
-    p, scale = matrix(scratch, 0, heads, count), np.float32(1 / np.sqrt(width))
-    for first in range(0, count, LANES):  # all heads of a few keys, so that each is fetched once
-        _fetch_ahead(k, rows, first, count)
-        for h in range(heads):
-            head = slice(h * width, (h + 1) * width)
-            store(p, h, first, dots(q[:, head], k[:, head], rows, first))
-    for h in range(heads):
-        top, total = splat(-np.inf), splat(0.0)
-        for i in range(0, count, LANES):
-            top = maximum(top, load(p, h, i, -np.inf))
-        largest = lane_max(top)
-        for i in range(0, count, LANES):
-            weight = exp((load(p, h, i, -np.inf) - largest) * scale)
-            store(p, h, i, weight)
-            total += weight
-        share = np.float32(1) / lane_sum(total)
-        for i in range(0, count, LANES):
-            store(p, h, i, load(p, h, i) * share)
-    for first in range(0, max(count, 1), LANES):
-        _fetch_ahead(v, rows, first, count)
-        for h in range(heads):
-            vs, ys = v[:, h * width : (h + 1) * width], y[:, h * width : (h + 1) * width]
-            for j in range(0, width, LANES):
-                mixed = splat(0.0)
-                for i in range(first, min(first + LANES, count)):
-                    mixed += load(vs, i if rows is None else rows[0, i], j) * p[h, i]
-                store(ys, 0, j, mixed + load(ys, 0, j) if first else mixed)
-
-
 @helper(ROWS, ROWS, ROWS, INT, INT, BOOL, ROWS_OUT, ROWS_OUT, ROWS_OUT)
 def _attend_head(
     q: Array, k: Array, v: Array, h: int, heads: int, causal: bool, y: Array, logs: Array, p: Array
@@ -177,20 +133,10 @@ def _attend_head(
         _attend_tile(q[top:end, head], k[:seen, head], v[:seen, head], causal, *outputs, p)
 
 
-@helper(ROWS, ROWS, ROWS, INT, BOOL, ROWS_OUT, ROWS_OUT)
-def attend(q: Array, k: Array, v: Array, heads: int, causal: bool, y: Array, p: Array) -> None:
-    """One sequence."""
-    if len(q) == 1:
-        attend_one(q, k, v, None, heads, y, p)
-        return
-    for h in range(heads):
-        _attend_head(q, k, v, h, heads, causal, y, y[:0], p)
-
-
-@shared_kernel(*[ROWS] * 3, *[INDEX] * 3, INT, BOOL, *[ROWS_OUT] * 3)
+@shared_kernel(*[ROWS] * 3, *[INDEX] * 3, INDEX_OUT, INT, BOOL, *[ROWS_OUT] * 3)
 def _forward(
     part: int, parts: int, q: Array, k: Array, v: Array,
-    offsets: Array, key_starts: Array, key_lengths: Array,
+    offsets: Array, key_starts: Array, key_lengths: Array, in_order: Array,
     heads: int, causal: bool, y: Array, logs: Array, scratch: Array,
 ) -> None:  # fmt: skip
     p = matrix(scratch, part * scratch.shape[1], scratch.shape[1] // TILE, TILE)
@@ -201,7 +147,7 @@ def _forward(
             for h in range((part - s * heads) % parts, heads, parts):
                 _attend_head(q[rows], k[keys], v[keys], h, heads, causal, y[rows], logs[rows], p)
         elif s % parts == part:
-            attend(q[rows], k[keys], v[keys], heads, causal, y[rows], p)
+            one_query(q[rows], k[keys], v[keys], in_order, heads, 0, heads, y[rows], p)
 
 
 @shared_kernel(*[ROWS] * 6, *[INDEX] * 3, BOOL, *[ROWS_OUT] * 4)
@@ -242,7 +188,7 @@ def _attention(
     y = np.empty_like(q)
     threads, scratch = _plan(q, keys, -(-heads // TILE))
     spans = queries.offsets, keys.starts, keys.lengths
-    _forward(threads, q, k, v, *spans, heads, causal, y, logs, scratch)
+    _forward(threads, q, k, v, *spans, _IN_ORDER, heads, causal, y, logs, scratch)
     return y
 
 
