@@ -84,5 +84,5 @@ def run(options):
             means = {key: statistics.fmean(r[key] for r in done) for key in ("baseline", "result")}
             done.append({"data": f"{group}, mean", "measure": measure} | means)
         rows += done
-    print_table([row | {"result": f"{row['result']:.4g}"} for row in rows])
+    print_table([row | {"result": f"{row['result']:#.4g}"} for row in rows])
     return rows

@@ -181,16 +181,16 @@ def small(options):
     spoken = {name: datasets.g2p(options.data, name) for name in datasets.SMALL_LANGUAGES}
     inflected = {n: datasets.inflection(options.data, n, "low") for n in ("spanish", "turkish")}
     every = []
-    for methods, splits in (PRONOUNCING, spoken), (INFLECTING, inflected):
-        rows = []
-        for method in [name for name in methods if name in (options.only or methods)]:
-            errors, seconds = zip(
-                *(_briefly(split, methods[method]) for split in splits.values()), strict=True
-            )
-            row = {"method": method, "word error %": statistics.fmean(errors)}
-            row |= dict(zip(splits, errors, strict=True))
-            rows.append(row | {"CPU seconds": statistics.fmean(seconds)})
-        if rows:
-            print_table(rows)
-        every += rows
+    with ProcessPoolExecutor(thread_count(options.threads), get_context("spawn")) as pool:
+        for methods, splits in (PRONOUNCING, spoken), (INFLECTING, inflected):
+            rows = []
+            for method in [name for name in methods if name in (options.only or methods)]:
+                results = pool.map(partial(_briefly, settings=methods[method]), splits.values())
+                errors, seconds = zip(*results, strict=True)
+                row = {"method": method, "word error %": statistics.fmean(errors)}
+                row |= dict(zip(splits, errors, strict=True))
+                rows.append(row | {"CPU seconds": statistics.fmean(seconds)})
+            if rows:
+                print_table(rows)
+            every += rows
     return every

@@ -53,7 +53,7 @@ def _few_and_short(pairs: Pairs) -> bool:
 def _transduce(choice: Choice, pairs: Pairs, given: Mapping[str, Any]) -> None:
     """A transducer, if it was asked for or the targets follow their sources."""
     wanted = choice.settings | dict(given)
-    kinds = {side: "chars" if wanted[side] == "bpe" else wanted[side] for side in _SIDES}
+    kinds: dict[str, Any] = {s: "chars" if wanted[s] == "bpe" else wanted[s] for s in _SIDES}
     fields = find_fields([source for source, _ in pairs])  # tags have no place in the order
     sources = [" ".join(fields.texts(source))[:_MOST_CHARACTERS] for source, _ in pairs]
     targets = [target[:_MOST_CHARACTERS] for _, target in pairs]
@@ -66,7 +66,7 @@ def _transduce(choice: Choice, pairs: Pairs, given: Mapping[str, Any]) -> None:
             return
         choice.add(f"a transducer, as targets follow their sources (order {order:.2f} of 1)")
     choice.add(arch="transducer", normalize="nfd", **kinds)
-    letters = all((kinds | given)[side] == "chars" for side in _SIDES)
+    letters = all(given.get(side, kinds[side]) == "chars" for side in _SIDES)
     may_copy = given.get("copy", not given.get("label_smoothing")) and given.get("shared_vocab", 1)
     share = survey.stem_share(source, target) if letters and may_copy else 0.0
     if share >= 0.2:
