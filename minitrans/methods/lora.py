@@ -30,7 +30,8 @@ class LoraLinear(Linear):
     def merged(self) -> Linear:
         """The same map as a plain layer: W becomes W + A B."""
         self.weight.value += ops.linear(self.lora_a.value, self.lora_b.value, None)
-        plain = Linear(*self.weight.shape)  # type: ignore[call-arg]
+        inputs, outputs = self.weight.shape
+        plain = Linear(inputs, outputs)
         plain.weight = self.weight
         plain.bias = self.bias
         return plain

@@ -1,14 +1,17 @@
 """The docs' examples run, and say what happens."""
 
 import doctest
+import random
 import re
 import runpy
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
 import typer.main
 
+from minitrans import train
 from minitrans.cli import app
 from minitrans.decoding import Search
 from minitrans.runs.settings import Settings
@@ -59,7 +62,22 @@ def test_every_setting_is_documented():
 
 
 def example(name):
-    return runpy.run_path(str(ROOT / "docs/examples" / f"{name}.py"))
+    return runpy.run_path(str(ROOT / "docs/examples" / f"{name}.py"), run_name="__main__")
+
+
+def test_mixture_of_experts():
+    found = example("mixture_of_experts")
+    assert found["check"].relative_error < 1e-11
+    assert found["output"] == "8172"
+
+
+def test_induction_heads(monkeypatch):
+    rng = random.Random(0)
+    text = "".join("".join(rng.choices("abcdefg\n", k=24)) * 12 for _ in range(300))
+    train(text, "run", task="lm", context=48, steps=200, width=32, layers=1, heads=2, quiet=True)
+    monkeypatch.setattr(sys, "argv", ["", "run"])
+    losses = example("induction_heads")["losses"]
+    assert losses["without those heads"] > 1 > 4 * losses["whole model"]
 
 
 def test_training_loop():

@@ -9,10 +9,13 @@ from hypothesis import given, settings
 
 import minitrans
 from minitrans import layers, methods, ops
+from minitrans.decoding.stepper import _Decoder
 from minitrans.study.cases import LAYER_CASES, LOSS_CASES, MODEL_CASES, OP_CASES, run_check
 from minitrans.study.cases.draw import Draw
 from minitrans.study.cases.models import WithLoss
 from tests.support.toys import choosers
+
+ADAPTERS = {layers.Layer, WithLoss, _Decoder}  # these pass on the backward pass of another
 
 
 def passes(name, chooser):
@@ -64,7 +67,7 @@ def layers_without_a_check():
         kind = waiting.pop()
         waiting += kind.__subclasses__()
         if kind.__module__.startswith("minitrans.") and "forward" in vars(kind):
-            missing |= {kind} - covered - {layers.Layer, WithLoss}
+            missing |= {kind} - covered - ADAPTERS
     return sorted(kind.__name__ for kind in missing)
 
 

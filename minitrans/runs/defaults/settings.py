@@ -31,7 +31,8 @@ def choose_settings(
     """`start` is the run that has the first weights. The result holds what is `given` too."""
     asked = Settings.from_flat(given)
     choice = Choice(dict(corpus.fitted))
-    tuning = start is not None and (bool(given.get("lora")) or needs_care(start, corpus.train))
+    refines = bool(given.get("lora")) or asked.train.objective != "likelihood"
+    tuning = start is not None and (refines or needs_care(start, corpus.train))
     if start and not tuning and "lr" not in given:
         choice.add("the full learning rate, as the starting model knows little of this data")
     choice.add(**_shape(asked, given, corpus.train, codec), **_method(asked, given, tuning))

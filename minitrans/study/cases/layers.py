@@ -5,8 +5,10 @@ from typing import Any, TypeAlias
 
 from ... import layers as L
 from ...layers import Layer, Memory
-from ...methods import copying, lora, power_norm, wiring
+from ...methods import copying, ensemble, lora, power_norm, wiring
 from ...models import bytenet, transformer
+from ...models.transducer.model import TokenDropout
+from ...models.transducer.reader import Reader
 from ...packing import Packing
 from .draw import Draw
 
@@ -61,6 +63,31 @@ def _pointer(d: Draw) -> Case:
     body = L.Sequential(L.Embedding(size, width), attention)
     layer = copying.PointerGenerator(body, attention, L.Unembedding(size, width), width, size)
     return layer, d.ids(packing.tokens, size), packing, memory
+
+
+def _reader(d: Draw) -> Case:
+    size, width, packing = d.size(5, 7), d.size(3, 5), d.packing()
+    memory = d.memory(len(packing), width)
+    memory.ids = d.ids(memory.packing.tokens, size)
+    layer = Reader(L.Embedding(size, width), width, d.size(2), size, copies=d.flag())
+    return layer, d.ids(packing.tokens, size), packing, memory
+
+
+def _mixture(d: Draw) -> Case:
+    size, width, packing = d.size(2), d.size(3, 5), d.packing()
+    decoders = [L.Sequential(L.Embedding(size, width), L.AddSourceMean()) for _ in range(2)]
+    memory = d.memory(len(packing), 2 * width)
+    return ensemble.Mixture(decoders), d.ids(packing.tokens, size), packing, memory
+
+
+def _on_ids(build: Build) -> Callable[[Draw], Case]:
+    """A layer that takes ids below a random size."""
+
+    def case(d: Draw) -> Case:
+        size, packing = d.size(4, 7), d.packing()
+        return build(d, size), d.ids(packing.tokens, size), packing, None
+
+    return case
 
 
 def _block(d: Draw, width: int) -> Layer:
@@ -142,6 +169,10 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
         for kind in ("additive", "location", "monotonic")
     },
     "PointerGenerator": _pointer,
+    "Reader": _reader,
+    "TokenDropout": _on_ids(lambda d, size: TokenDropout(L.Embedding(size, d.size()), 0.3)),
+    "Abreast": _on_ids(lambda d, size: ensemble.Abreast([L.Embedding(size, 3) for _ in range(2)])),
+    "Mixture": _mixture,
     "EveryOutput": _on_rows(
         lambda d, w: wiring.EveryOutput([L.Linear(w, w), L.Tanh()], [L.RMSNorm(w), L.RMSNorm(w)])
     ),
