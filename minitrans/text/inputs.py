@@ -159,7 +159,7 @@ def _library(module: str, extra: str, name: str) -> Any:
         return importlib.import_module(module)
     except ImportError:
         raise InputError(
-            f"{name} needs the {extra} extra: pip install 'minitrans[{extra}]'"
+            f"{name} needs {module}: install minitrans with its {extra} extra"
         ) from None
 
 

@@ -147,7 +147,7 @@ def test_a_damaged_file_is_named(file, name):
 
 def test_a_missing_library_names_its_extra(file, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(InputError, match=r"minitrans\[excel\]"):
+    with pytest.raises(InputError, match="install minitrans with its excel extra"):
         load_pairs(file("a.xlsx", "x"))
 
 

@@ -30,8 +30,9 @@ def export(
     """
     require(to in _NEEDS, f"export takes --to {' or '.join(_NEEDS)}, not {to}")
     extra, modules = _NEEDS[to]
-    installed = all(map(importlib.util.find_spec, modules))
-    require(installed, f"export to {to} needs the {extra} extra: pip install 'minitrans[{extra}]'")
+    for module in modules:
+        installed = importlib.util.find_spec(module)
+        require(installed, f"export needs {module}: install minitrans with its {extra} extra")
     out = Path(out)
     _refuse_if_taken(out)
     trained = _plain(run) if isinstance(run, Trained) else load(run, model=model)
