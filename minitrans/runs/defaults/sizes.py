@@ -18,7 +18,7 @@ SMALL_VOCABULARY = 500
 _STEP_SECONDS = 0.003  # what a step costs however small it is
 _TOKENS_A_MINUTE = 200_000  # of data, for each minute of a run whose length is not given
 _MOST_MINUTES = 10
-_SHORT_RUN = 1.2, 1.5  # the least and most minutes, at the nominal speed, of a run counted in steps
+_SHORT_RUN = 1.6  # the most minutes, at the nominal speed, of a run counted in steps
 _MIXING = 1400  # the time, in operations, that a pointer or transducer spends on a probability
 # (width, layers) for a list. Its short items gain more from depth than from width.
 _LIST_SIZES = [(32, 2), (48, 3), (64, 4), (96, 4), (128, 4), (192, 4), (256, 4), (384, 6)]
@@ -147,8 +147,7 @@ class Sizer:
         if steps := self.asked.train.steps:
             return self.given.get("batch_tokens", min(1024, most_batch)), steps
         pairs = isinstance(self.corpus.train, PairExamples)
-        least, most = _SHORT_RUN
-        seconds = 60 * (minutes or _between(least, self.tokens / _TOKENS_A_MINUTE, most))
+        seconds = 60 * (minutes or _SHORT_RUN)
         seen = seconds * speed * 1e9 / self._a_token(size, weights)
         batch = min(most_batch, 8192, max(256, 2 ** round(math.log2(0.6 * math.sqrt(seen)))))
         batch = self.given.get("batch_tokens", batch)
@@ -167,8 +166,8 @@ class Sizer:
             "layers": 1,
             "encoder_layers": self.given.get("layers", 1 if more < 1.5 else 2),
             "batch_tokens": 32 * round(6 * 2 ** (0.3 * _between(0, more, 8))),
-            "dropout": round(20 * _between(0.1, 0.3 - 0.045 * more, 0.3)) / 20,
-            "token_dropout": round(0.12 * 2 ** (-0.45 * max(more, 0)), 2),
+            "dropout": round(20 * _between(0.1, 0.6 - 0.1 * more, 0.3)) / 20,
+            "token_dropout": round(0.12 * 2 ** (-0.3 * max(more, 0)), 2),
             "weight_decay": round(1.5 * 2 ** (-0.45 * max(more, 0)), 2),
         }
         batch = self.given.get("batch_tokens", size["batch_tokens"])
@@ -176,8 +175,9 @@ class Sizer:
         cells = self._a_step(batch) * self.length
         a_step = self._seconds(size, weights, batch, speed / 2)  # too small a step for two cores
         a_step += cells * (self.codec.target.size + size["width"]) * _MIXING / (speed * 1e9)
-        seconds = 60 * (minutes or _SHORT_RUN[1])
-        steps = self.asked.train.steps or min(1000 * 2 ** (0.3 * max(more, -2)), seconds / a_step)
+        seconds = 60 * (minutes or _SHORT_RUN)
+        needed = max(660, 1000 * 2 ** (0.5 * more))
+        steps = self.asked.train.steps or min(needed, seconds / a_step)
         members = int(_between(1, seconds / (steps * a_step), 8 if minutes else 4))
         if "ensemble" not in self.given and members > 1:
             self.choice.add(f"an ensemble of {members}, as there is time", ensemble=members)
