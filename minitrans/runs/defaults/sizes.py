@@ -149,7 +149,8 @@ class Sizer:
         pairs = isinstance(self.corpus.train, PairExamples)
         seconds = 60 * (minutes or _SHORT_RUN)
         seen = seconds * speed * 1e9 / self._a_token(size, weights)
-        batch = min(most_batch, 8192, max(256, 2 ** round(math.log2(0.6 * math.sqrt(seen)))))
+        ideal = (0.4 if self.lists else 0.6) * math.sqrt(seen)
+        batch = min(most_batch, 8192, max(256, 2 ** round(math.log2(ideal))))
         batch = self.given.get("batch_tokens", batch)
         steps = math.ceil(seconds / self._seconds(size, weights, batch, speed))
         if minutes:
@@ -173,7 +174,7 @@ class Sizer:
         batch = self.given.get("batch_tokens", size["batch_tokens"])
         weights = self._weights(size | {"ensemble": 1}) // self.given.get("ensemble", 1)
         cells = self._a_step(batch) * self.length
-        a_step = self._seconds(size, weights, batch, speed / 2)  # too small a step for two cores
+        a_step = self._seconds(size, weights, batch, speed)
         a_step += cells * (self.codec.target.size + size["width"]) * _MIXING / (speed * 1e9)
         seconds = 60 * (minutes or _SHORT_RUN)
         needed = max(660, 1000 * 2 ** (0.5 * more))
