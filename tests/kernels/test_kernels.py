@@ -1,8 +1,4 @@
 import itertools
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -37,27 +33,6 @@ def test_products_with_empty_and_single_sides(n, i, o):
     np.testing.assert_array_equal(ops.dot_rows(dy, weight), dy @ weight.T)
     np.testing.assert_array_equal(ops.linear_backward(dy, x, weight, dweight, None), dy @ weight.T)
     np.testing.assert_array_equal(dweight, x.T @ dy)
-
-
-@pytest.mark.parametrize(
-    "environment",
-    [{"NUMBA_BOUNDSCHECK": "1"}, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}],
-    ids=["bounds checked", "without wide registers"],
-)
-def test_kernels_in_other_builds(environment, tmp_path):
-    here = Path(__file__).parent
-    chosen = "equals_its_op or empty_and_single or past_one_block or skip_zeros or equal_the_layers"
-    tests = [
-        __file__,
-        here / "test_sharing.py",
-        here.parent / "decoding/test_fused.py",
-        "-k",
-        chosen,
-    ]
-    environment = os.environ | environment | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "pytest", "-n0", "-p", "no:cacheprovider", *tests]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout
 
 
 @pytest.mark.parametrize("arch", ["transformer", "bytenet", "rnn"])

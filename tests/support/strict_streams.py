@@ -65,7 +65,7 @@ class Owner:
             self.release()
         else:
             for values in self.watched:
-                values[...] = np.nan if values.dtype.kind == "f" else 0
+                values[...] = float("nan") if values.dtype.kind == "f" else 0  # `np` may be gone
 
 
 class Memory:
