@@ -68,7 +68,9 @@ def validation(options, workers, scratch):
     for name in ("lm-long", "mt"):
         model, batch = TRAINING[name].model(), TRAINING[name].batch()
         cuts = shard_cuts(batch.inputs.packing.lengths, workers.threads, 1024)
-        ours = partial(workers.map, model.surprise, [batch.shard(*cut) for cut in cuts])
+        ours = partial(
+            workers.map, model.negative_log_likelihood, [batch.shard(*cut) for cut in cuts]
+        )
         yield f"Validation loss, `{name}`", ours, {"PyTorch": pytorch.validate(TRAINING[name])}
 
 

@@ -7,13 +7,13 @@ from .errors import DivergenceError, InputError, MinitransError
 
 if TYPE_CHECKING:
     from .backend import use_kernels as use_kernels
+    from .exchange.exporting import export as export
+    from .exchange.importing import import_gpt2 as import_gpt2
+    from .exchange.importing import import_llama as import_llama
     from .packing import Batch as Batch
     from .packing import Packing as Packing
     from .packing import Sequences as Sequences
     from .runs.demos import demo as demo
-    from .runs.exporting import export as export
-    from .runs.importing import import_gpt2 as import_gpt2
-    from .runs.importing import import_llama as import_llama
     from .runs.train import train as train
     from .runs.trained import Trained as Trained
     from .runs.trained import load as load
@@ -38,10 +38,10 @@ _HOMES = {
     "compare": "study",
     "explain": "study",
     "exercises": "study.exercises",
-    "export": "runs.exporting",
+    "export": "exchange.exporting",
     "gradcheck": "study",
-    "import_gpt2": "runs.importing",
-    "import_llama": "runs.importing",
+    "import_gpt2": "exchange.importing",
+    "import_llama": "exchange.importing",
     "inspect": "study",
     "load": "runs.trained",
     "trace": "study",

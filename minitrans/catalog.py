@@ -5,7 +5,9 @@ from typing import Any, ClassVar, Literal
 
 from .errors import InputError
 from .methods import MODEL_METHODS
-from .models import ARCHITECTURES, Model, Vocabulary
+from .models.architectures import ARCHITECTURES
+from .models.base import Model
+from .models.config import Vocabulary
 
 OWN = "own:"  # the `arch` of a user's model is this and the name of its class
 

@@ -8,16 +8,16 @@ import numpy as np
 
 from .. import ops
 from ..backend import Array, kernels_for, kernels_on, like, to_host
+from ..compiler import Record, UnrecordableError, expect, record
 from ..layers import Layer, Run
 from ..models import Model
 from ..packing import Batch, Sequences
-from ..recording import Record, UnrecordableError, expect, record
 from .snapshot import Snapshot, snapshot
 from .stepper import Feeder, Stepper
 
 if TYPE_CHECKING:
+    from ..compiler.program import Program
     from .fused import FusedLayer
-    from .program import Program
 
 PROBE_TOKENS = 300
 
@@ -57,7 +57,7 @@ def stepper_for(
 def _program(model: Model, known: Snapshot) -> "Program | None":
     """A program reads the weights in place. If it may hold numbers that were worked out from them,
     or from anything else, the model is recorded again to see whether they have changed."""
-    from .program import Program
+    from ..compiler.program import Program
 
     if known.settled:
         return known.program
@@ -86,8 +86,8 @@ def _holds_only(found: Record, *arrays: Array) -> bool:
 
 def _fused_layer(flat: Array, known: Snapshot, layer: Layer, x: Any) -> "FusedLayer | None":
     """A block of the package's own layers takes one call, even if the rest of the model cannot."""
+    from ..compiler.program import Program
     from .fused import FusedLayer
-    from .program import Program
 
     if not (isinstance(x, np.ndarray) and x.ndim == 2 and x.dtype == np.float32):
         return None

@@ -8,9 +8,9 @@ from minitrans_kernels.cpu.scratch import scratch_for
 from minitrans_kernels.cpu.sharing import own
 
 from ..backend import Array, Ids, aligned_empty
+from ..compiler.program import Program
 from ..ops.contract import check_ids, require
 from ..packing import Packing, Sequences
-from .program import Program
 from .stepper import Feeder
 
 GRAIN = 1 << 17  # multiply-adds that repay a thread which is spinning already

@@ -18,7 +18,7 @@ def label_log_probabilities(
         log_p = _along_tree(model, source, ended, start)
     else:
         batches = (Batch.of_pairs(source, Sequences.of([x] * len(source)), start) for x in ended)
-        log_p = -np.stack([model.surprise(batch) for batch in batches], axis=1)
+        log_p = -np.stack([model.negative_log_likelihood(batch) for batch in batches], axis=1)
     return log_p - np.logaddexp.reduce(log_p, axis=1, keepdims=True)
 
 

@@ -14,7 +14,7 @@ from ..layers import Layer
 from ..models import Model
 
 if TYPE_CHECKING:
-    from .program import Program
+    from ..compiler.program import Program
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 

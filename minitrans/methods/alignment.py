@@ -6,7 +6,7 @@ import numpy as np
 
 from ..backend import Array, array_module, like
 from ..layers import Run
-from ..models import Model
+from ..models.base import Model
 from ..models.objective import Loss, Objective
 from ..packing import Batch, Packing
 from .watching import Watch, last_cross_attention

@@ -8,7 +8,7 @@ from .. import ops
 from ..backend import Array, Ids, array_module
 from ..layers import Backward, Embedding, Layer, Linear, Run, Sequential, Unembedding, incremental
 from ..limits import MAX_LINE_TOKENS
-from ..models import ModelSettings
+from ..models.config import ModelSettings
 from ..ops.contract import check_ids, require
 from .watching import Watch, last_cross_attention
 

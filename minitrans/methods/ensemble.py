@@ -13,7 +13,8 @@ from .. import ops
 from ..backend import Array, Ids, array_module
 from ..config import Range
 from ..layers import Backward, Layer, Memory, Run
-from ..models import Model, ModelSettings
+from ..models.base import Model
+from ..models.config import ModelSettings
 from ..models.objective import Loss, Objective
 from ..ops.contract import require
 from ..ops.loss import log_softmax
@@ -29,11 +30,11 @@ class EnsembleSettings(ModelSettings):
             require(model.stepwise, "ensemble needs a model that writes token by token")
             parts = [copy.deepcopy((model.encoder, model.decoder)) for _ in range(self.ensemble)]
             encoders, decoders = zip(*parts, strict=True)
-            model.encoder = model.encoder and Abreast(encoders)
+            model.encoder = model.encoder and Concatenated(encoders)
             model.decoder = Mixture(decoders)
 
 
-class Abreast(Layer):
+class Concatenated(Layer):
     """The states of several encoders, side by side: (tokens, members * width)"""
 
     def __init__(self, encoders: Sequence[Layer]) -> None:
@@ -100,7 +101,6 @@ class EachMember:
     def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
         apart = members(model)
         share = 1 / len(apart)
-        run = replace(run, dloss=run.dloss and run.dloss * share)
         losses, backwards = zip(*(self.inner(m, batch, run, progress) for m in apart), strict=True)
 
         def backward(dloss: float) -> None:

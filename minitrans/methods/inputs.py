@@ -7,10 +7,10 @@ import numpy as np
 
 from ..backend import Ids, to_host
 from ..layers import Run
-from ..models import Model
+from ..models.base import Model
 from ..models.objective import Loss, Objective
 from ..packing import Batch, Sequences
-from ..text.tokenizers import FIRST
+from ..special import FIRST
 
 # Sites of the random numbers. Each round of mixing takes the next after _MIX.
 _NOISE, _TOKEN, _RATE, _HIDE, _WAY, _MIX = range(1000, 1006)

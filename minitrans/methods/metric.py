@@ -11,12 +11,10 @@ from .. import ops
 from ..backend import Array, Ids, array_module, like
 from ..errors import InputError
 from ..layers import Run
-from ..models import Model
+from ..models.base import Model
 from ..models.objective import Loss, Objective
 from ..ops.dropout import mix_keys
 from ..packing import Batch, Packing, Sequences
-from ..text.codec import Codec
-from .rewards import Reward
 
 # (model, sources, caps on length, random keys, temperature) -> a translation of each source
 Writer: TypeAlias = Callable[[Model, Sequences, Ids, list[int], float], list[list[int]]]
@@ -60,8 +58,8 @@ class MetricTraining:
     """
 
     inner: Objective
-    codec: Codec
-    reward: Reward
+    end: int  # the id that ends a translation
+    reward: Callable[[list[int], list[int]], float]  # of a translation and its reference
     write: Writer
     method: str
     samples: int
@@ -115,7 +113,7 @@ class MetricTraining:
             for group, reference, baseline in zip(groups, references, baselines, strict=True)
             for ids in group
         ]
-        found = Sequences.of(ids for group in groups for ids in group).ended(self.codec.target.end)
+        found = Sequences.of(ids for group in groups for ids in group).ended(self.end)
         return found, Packing([len(group) for group in groups]), np.array(costs)
 
     def _write(
@@ -134,7 +132,7 @@ class MetricTraining:
         return self.write(model, source.take(owners), caps, keys, temperature)
 
     def _rewarded(self, ids: list[int], reference: list[int]) -> float:
-        value = self.reward(self.codec.text(ids), self.codec.text(reference))
+        value = self.reward(ids, reference)
         if not isinstance(value, int | float | np.number) or not math.isfinite(value):
             raise InputError(f"the reward function must return a finite number, not {value!r}")
         return float(value)

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..backend import Ids
 from ..layers import Run
-from ..models import Model
+from ..models.base import Model
 from ..models.objective import Loss, Objective
 from ..packing import Batch, Packing, Sequences
-from ..text.tokenizers import FIRST
+from ..special import FIRST
 
 _PAIR, _CHANGE, _LETTER = range(1100, 1103)  # sites of the random numbers
 _SAMPLE = 2000  # pairs whose stems supply the letters

@@ -20,7 +20,7 @@ from ..layers import (
     Sequential,
     incremental,
 )
-from ..models import ModelSettings
+from ..models.config import ModelSettings
 from ..models.transformer import Block
 from ..ops.contract import require
 

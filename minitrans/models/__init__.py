@@ -1,8 +1,9 @@
-"""The architectures. A new one is a file here, and a line in this table."""
+"""The architectures, and what builds one from settings."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .architectures import ARCHITECTURES
 from .base import Model
 from .bytenet import ByteNet
 from .config import ModelSettings, Vocabulary
@@ -13,14 +14,6 @@ from .transformer import Transformer
 
 if TYPE_CHECKING:
     from ..catalog import ModelConfig, build_model
-
-ARCHITECTURES: dict[str, type[Model]] = {
-    "transformer": Transformer,
-    "bytenet": ByteNet,
-    "nat": NAT,
-    "rnn": RNN,
-    "transducer": Transducer,
-}
 
 __all__ = [
     "ARCHITECTURES",

@@ -101,7 +101,7 @@ class Model(Layer, metaclass=_Finished):
         """What training minimises."""
         return TeacherForcing(smoothing)
 
-    def surprise(self, batch: Batch) -> Array:
+    def negative_log_likelihood(self, batch: Batch) -> Array:
         """(sequences,) -log P(target | source) in nats, on the host."""
         losses = token_losses(self, batch)
         losses = losses if batch.weights is None else losses * batch.weights

@@ -11,14 +11,15 @@ import numpy as np
 
 from ..backend import Ids
 from ..errors import InputError
-from ..text.batching import Examples, TextExamples
+from ..special import UNKNOWN
 from ..text.codec import Codec
 from ..text.corpus import chunks
 from ..text.data import Text
 from ..text.fitting import fit_codec, grow_codec
 from ..text.reading import Reading, Rows
-from ..text.tokenizers import OWN_KINDS, UNKNOWN
+from ..text.tokenizers import OWN_KINDS
 from ..text.unknown import Unknown
+from ..training.batching import Examples, TextExamples
 from .settings import Settings
 
 ENOUGH_TO_RANK = 30  # held-out sources or items. Fewer cannot tell two models apart

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..backend import Array
-from ..decoding.translate import Translation
 from ..errors import InputError
 from ..models import Model
 from ..text import metrics
-from ..text.batching import TextExamples
 from ..text.codec import Codec
 from ..text.data import Text
 from ..text.spreadsheet import write_tsv
 from ..text.unknown import Unknown
+from ..training.batching import TextExamples
 from ..workers import Workers
 from .notices import report, report_capped
-from .scoring import Pairs, line_surprises, pair_surprises, surprises
+from .scoring import Pairs, example_losses, line_losses, pair_losses
+from .translating import Translation
 from .writing import Writer, best_outputs
 
 
@@ -59,7 +59,7 @@ def evaluate_pairs(
 ) -> Evaluation:
     """A source that comes several times is translated once, and may match any of its targets."""
     model, codec, labels = writer.model, writer.codec, bool(writer.labels)
-    nats, tokens, unknown = pair_surprises(model, codec, pairs, workers)
+    nats, tokens, unknown = pair_losses(model, codec, pairs, workers)
     result = _of_loss(nats, tokens, _characters([target for _, target in pairs]), unknown)
     references = metrics.group_references(pairs)
     outputs = best_outputs(writer, list(references), workers)
@@ -81,7 +81,7 @@ def evaluate_pairs(
 def evaluate_lines(
     model: Model, codec: Codec, lines: Sequence[str], window: int | None, workers: Workers
 ) -> Evaluation:
-    nats, tokens, unknown = line_surprises(model, codec, lines, window, workers)
+    nats, tokens, unknown = line_losses(model, codec, lines, window, workers)
     return _of_loss(nats, tokens, _characters(lines), unknown)
 
 
@@ -92,7 +92,7 @@ def evaluate_text(
     ids = codec.target.encode_long(text)
     if len(ids) < 2:
         raise InputError("the text needs at least two tokens to be scored")
-    nats, tokens = surprises(model, TextExamples(ids, context), workers)
+    nats, tokens = example_losses(model, TextExamples(ids, context), workers)
     unknown = report(codec.unknown_targets(text), "the text")
     nats += unknown.nats.sum() * tokens / tokens.sum()
     characters = sum(len(unicodedata.normalize("NFC", chunk)) for chunk in text)

@@ -10,14 +10,14 @@ from ..methods.alignment import CoverageLoss, GuidedAttention
 from ..methods.ensemble import EachMember
 from ..methods.inputs import HideWords, ScheduledSampling, TokenNoise, common_words
 from ..methods.metric import MetricTraining
-from ..methods.rewards import Reward
 from ..methods.stems import MadeUpStems
 from ..models import Model
 from ..models.objective import Objective
 from ..packing import Sequences
-from ..text.batching import Examples, PairExamples
 from ..text.codec import Codec
+from ..text.rewards import Reward
 from ..text.tokenizers import Tokenizer
+from ..training.batching import Examples, PairExamples
 from .settings import Settings
 
 
@@ -40,8 +40,8 @@ def choose_objective(
     if c.objective != "likelihood":
         objective = MetricTraining(
             objective,
-            codec,
-            reward,
+            codec.target.end,
+            partial(reward_of_ids, reward, codec),
             partial(write, codec.target),
             c.objective,
             c.samples,
@@ -57,6 +57,10 @@ def choose_objective(
             objective, common_words(examples.source, codec.target.size), c.hide_words
         )
     return objective
+
+
+def reward_of_ids(reward: Reward, codec: Codec, ids: list[int], reference: list[int]) -> float:
+    return reward(codec.text(ids), codec.text(reference))
 
 
 def write(

@@ -1,9 +1,7 @@
 """Training pairs: read, tokenised, split, and measured."""
 
 import math
-import unicodedata
 import zlib
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -12,13 +10,14 @@ import numpy as np
 
 from ..backend import Ids, to_host
 from ..ops.contract import require
-from ..text.batching import PairExamples
 from ..text.codec import Codec
 from ..text.corpus import alphabet
 from ..text.fitting import fit_codec, grow_codec, suggest_copy_kind, suggest_kind
 from ..text.reading import Rows
 from ..text.unknown import Unknown
+from ..training.batching import PairExamples
 from .corpus import Corpus, Split, counted, fingerprint, has_unknown, unknown_notes, within
+from .labels import composed, find_labels
 from .notices import unknown_in_sources
 from .prompts import PromptExamples, prompt_examples
 from .settings import Settings
@@ -27,7 +26,6 @@ from .trained import Trained
 Pairs = list[tuple[str, str]]
 FEWEST_TO_SPLIT = 300  # distinct sources
 _FEWEST_IN_FORMAT_1 = 100  # which did not record how many it held out
-MOST_LABELS = 500
 _SHORTEST_ANSWER_CAP = 64  # tokens
 
 
@@ -139,25 +137,8 @@ class RawPairs:
     def _shared_sources(self) -> int:
         if not self.valid:
             return 0
-        trained = {_composed(source) for source, _ in self.training}
-        return sum(_composed(source) in trained for source, _ in self.valid)
-
-
-def find_labels(pairs: Pairs, closed: bool | None) -> tuple[str, ...]:
-    """The targets, if there are few of them and a new source is unlikely to have a new one.
-
-    The chance of that is about the share of pairs whose target occurs once (Good 1953).
-    """
-    if closed is False:
-        return ()
-    counts = Counter(_composed(target) for _, target in set(pairs))
-    rows, once = counts.total(), list(counts.values()).count(1)
-    few = 2 <= len(counts) <= min(MOST_LABELS, rows / 4)
-    return tuple(sorted(counts)) if closed or (few and once <= max(1, rows / 50)) else ()
-
-
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
+        trained = {composed(source) for source, _ in self.training}
+        return sum(composed(source) in trained for source, _ in self.valid)
 
 
 def _sides(pairs: Sequence[tuple[str, str]]) -> tuple[list[str], list[str]]:

@@ -7,12 +7,12 @@ from typing import Any
 
 from ..catalog import config_for
 from ..errors import InputError
-from ..methods.rewards import NAMED
 from ..ops.contract import require
 from ..text.codec import Codec
 from ..text.columns import Columns
 from ..text.data import Data, Text, load_corpus, load_items, load_pairs, load_text_or_pairs
 from ..text.reading import Reading
+from ..text.rewards import NAMED
 from .compatibility import refuse_nonsense
 from .corpus import Corpus, Raw, RawLines, RawText
 from .defaults import Choice, choose_approach, choose_settings, explained

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..backend import Ids
 from ..packing import Batch, Packing, Sequences
-from ..text.batching import Examples
 from ..text.codec import Codec
 from ..text.imported import ImportedTokenizer
+from ..training.batching import Examples
 
 
 @dataclass(frozen=True)

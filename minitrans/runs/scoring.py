@@ -5,20 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..backend import Array
-from ..decoding.translate import line_limit, too_long
 from ..models import Model
 from ..packing import Sequences
-from ..text.batching import Examples, PairExamples
 from ..text.codec import Codec
 from ..text.unknown import Unknown
+from ..training.batching import Examples, PairExamples
 from ..workers import Workers, shard_cuts
 from .notices import report, unknown_in_sources
 from .prompts import PromptExamples, prompt_examples
+from .translating import line_limit, too_long
 
 Pairs = Sequence[tuple[str, str]]
 
 
-def surprises(model: Model, examples: Examples, workers: Workers, most: int | None = None) -> Array:
+def example_losses(
+    model: Model, examples: Examples, workers: Workers, most: int | None = None
+) -> Array:
     """(2, examples): each example's nats and tokens. `most` tokens are an even sample of them."""
     chosen, lengths = examples.order(None)
     if most is not None and examples.tokens > most:
@@ -28,7 +30,7 @@ def surprises(model: Model, examples: Examples, workers: Workers, most: int | No
     def measure(cut: tuple[int, int]) -> Array:
         batch = examples.batch(chosen[cut[0] : cut[1]])
         tokens = np.bincount(batch.inputs.packing.owners, batch.weights, len(batch))
-        return np.stack([model.surprise(batch), tokens])
+        return np.stack([model.negative_log_likelihood(batch), tokens])
 
     found = workers.map(measure, shard_cuts(lengths, workers.threads, 1024))
     return np.concatenate([np.zeros((2, 0)), *found], axis=1)
@@ -48,18 +50,18 @@ def pair_examples(model: Model, codec: Codec, pairs: Pairs) -> Examples:
     return examples
 
 
-def pair_surprises(
+def pair_losses(
     model: Model, codec: Codec, pairs: Pairs, workers: Workers
 ) -> tuple[Array, Array, Unknown]:
     """Each pair's nats and tokens, and what is unknown in the targets."""
-    nats, tokens = surprises(model, pair_examples(model, codec, pairs), workers)
+    nats, tokens = example_losses(model, pair_examples(model, codec, pairs), workers)
     sources, targets = [source for source, _ in pairs], [target.strip() for _, target in pairs]
     report(unknown_in_sources(codec, sources), "the source text")
     unknown = report(codec.unknown_targets(targets, sources), "the target text")
     return nats + unknown.nats, tokens, unknown
 
 
-def line_surprises(
+def line_losses(
     model: Model, codec: Codec, lines: Sequence[str], window: int | None, workers: Workers
 ) -> tuple[Array, Array, Unknown]:
     """The same for lines, each from its start to its end. A long one is read a window at a time."""
@@ -73,6 +75,6 @@ def line_surprises(
             windows.append(ids[first : first + most + 1])
             owners.append(number)
     pieces = PromptExamples(Sequences.of(windows), np.ones(len(windows), np.int64))
-    nats, tokens = (np.bincount(owners, row) for row in surprises(model, pieces, workers))
+    nats, tokens = (np.bincount(owners, row) for row in example_losses(model, pieces, workers))
     unknown = report(codec.unknown_targets(lines), "the text")
     return nats + unknown.nats, tokens, unknown

@@ -9,10 +9,10 @@ from typing import Any
 from ..backend import kernels_for, kernels_on, load_device
 from ..catalog import config_for
 from ..errors import InputError
-from ..methods.rewards import Reward, find_reward
 from ..models import Model
 from ..ops.contract import require
 from ..text.data import Data
+from ..text.rewards import Reward, find_reward
 from ..training.checkpoint import Checkpoint
 from ..training.loop import Loop, Step
 from ..training.progress import Reporter

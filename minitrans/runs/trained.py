@@ -10,8 +10,6 @@ import numpy as np
 
 from ..backend import aligned_empty, load_device
 from ..catalog import config_for
-from ..decoding.generate import Generator, Stop
-from ..decoding.translate import Translation, accepted
 from ..errors import InputError
 from ..methods.lora import add_lora, merge_lora
 from ..models import Model, Vocabulary, build_model
@@ -25,9 +23,11 @@ from ..training.store import MODEL
 from ..workers import Workers
 from . import evaluation, scoring
 from .folder import RunFolder, Usage
+from .generating import Generator, Stop
 from .notices import Tally, report, report_capped, unknown_in_sources
 from .own import refuse_if_unlike
 from .settings import Settings
+from .translating import Translation, accepted
 from .writing import Writer, writer_for
 
 MAX_TOKENS = 200  # that `generate` writes unless it is told otherwise
@@ -213,11 +213,11 @@ class Trained:
         with self._workers() as workers:
             if self.translates:
                 rows: Any = load_pairs(data, columns, encoding, **how)
-                nats, *_ = scoring.pair_surprises(self.model, self.codec, rows, workers)
+                nats, *_ = scoring.pair_losses(self.model, self.codec, rows, workers)
             else:
                 rows = load_items(data, columns, encoding, **how)
                 window = self._window
-                nats, *_ = scoring.line_surprises(self.model, self.codec, rows, window, workers)
+                nats, *_ = scoring.line_losses(self.model, self.codec, rows, window, workers)
         scores: list[float] = rows.spread((-nats).tolist(), math.nan)
         return scores
 

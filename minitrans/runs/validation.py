@@ -2,17 +2,17 @@
 
 import math
 
-from ..methods.rewards import NAMED, Reward
 from ..models import Model
 from ..text import metrics
-from ..text.batching import TextExamples
 from ..text.codec import Codec
+from ..text.rewards import NAMED, Reward
 from ..text.tokenizers import OWN_KINDS
+from ..training.batching import TextExamples
 from ..training.selection import Validated
 from ..workers import Workers
 from .corpus import ENOUGH_TO_RANK, ENOUGH_TOKENS_TO_RANK, Corpus
 from .evaluation import error_unit
-from .scoring import surprises
+from .scoring import example_losses
 from .settings import Settings
 from .writing import best_outputs, writer_for
 
@@ -59,7 +59,7 @@ class Validator:
 
     def __call__(self) -> Validated:
         config, examples = self.settings.train, self.corpus.valid
-        nats, tokens = surprises(self.model, examples, self.workers, config.valid_tokens)
+        nats, tokens = example_losses(self.model, examples, self.workers, config.valid_tokens)
         nats += self.corpus.spelling * tokens / examples.tokens
         loss = metrics.ratio_measure(nats, tokens)
         measure = loss if config.select_by in ("loss", "last") else self._of_outputs()

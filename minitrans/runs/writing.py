@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from ..decoding import Search
-from ..decoding.generate import Generator
-from ..decoding.translate import Translation, Translator, accepted, line_limit, too_long
 from ..errors import InputError
 from ..models import NAT, Model
 from ..ops.contract import require
 from ..text.codec import Codec
 from ..text.config import TextConfig
 from ..workers import Workers
+from .generating import Generator
 from .prompts import prompt_examples, prompt_for
-from .scoring import surprises
+from .scoring import example_losses
+from .translating import Translation, Translator, accepted, line_limit, too_long
 
 DEFAULT_BEAM = 4
 
@@ -60,7 +60,7 @@ class Answerer:
         """The likeliest labels, each with its log-probability among the labels."""
         require(not self.search.temperature, "this run ranks its labels, and does not sample them")
         examples = prompt_examples(self.codec, [(line, label) for label in self.labels])
-        log_p = -surprises(self.model, examples, workers)[0]  # (labels,)
+        log_p = -example_losses(self.model, examples, workers)[0]  # (labels,)
         log_p -= np.logaddexp.reduce(log_p)
         spelt = [ids[examples.prompt_lengths[0] : -1] for ids in examples.texts.tolist()]
         best = np.argsort(-log_p, kind="stable")[: self.search.n_best]

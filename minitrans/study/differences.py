@@ -187,7 +187,7 @@ def _takes_complex(probe: Probe) -> bool:
             return False
 
 
-def nudged(probe: Probe) -> Probe:
+def perturbed(probe: Probe) -> Probe:
     """Nearby, off any kink or tie. Signs stay and zeros rise, so roots and logs stay real."""
     rng, tensors = np.random.default_rng([probe.seed, 3]), dict(probe.tensors)
     for name in probe.subject.inputs:
@@ -205,7 +205,7 @@ def compare(probe: Probe, method: Method) -> tuple[Probe, str, Errors]:
             return probe, used, errors
     elif np.inf in errors.values() or not (probe.rounded() or probe.rough()):
         return probe, used, errors
-    probe = nudged(probe)
+    probe = perturbed(probe)
     used, errors = measure(probe, method)
     if not passes(used, errors) and method != "complex" and (probe.rounded() or probe.rough()):
         return probe, "float32", probe.errors("float32")

@@ -9,8 +9,9 @@ import numpy as np
 from ..backend import Ids
 from ..errors import InputError
 from ..packing import Packing, Sequences
-from .batching import LineExamples
-from .tokenizers import OWN_KINDS, UNKNOWN, Tokenizer, WordTokenizer
+from ..special import UNKNOWN
+from ..training.batching import LineExamples
+from .tokenizers import OWN_KINDS, Tokenizer, WordTokenizer
 from .unknown import Unknown
 
 

@@ -1,6 +1,5 @@
 """An imported checkpoint's own tokeniser, run by Hugging Face's `tokenizers`."""
 
-import importlib
 import json
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,18 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
+from ..errors import InputError, require_extra
 from .tokenizers import Ids, Tokenizer
 
 END_OF_TEXT = "<|endoftext|>"  # GPT-2's
 _SETTLED = 256  # text that follows cannot change the tokens before the last this many
-
-
-def require_extra(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise InputError(f"this needs {module}: install minitrans with its import extra") from None
 
 
 class ImportedTokenizer(Tokenizer):
@@ -45,7 +37,7 @@ class ImportedTokenizer(Tokenizer):
         self.ends = ends
         self.end = ends[0]
         self.template = template
-        self._model = require_extra("tokenizers").Tokenizer.from_str(definition)
+        self._model = require_extra("tokenizers", "import").Tokenizer.from_str(definition)
         known = self._model.get_vocab_size()
         if max(known - 1, start, *ends) >= size:
             raise InputError(f"its tokeniser has ids past the vocab_size of {size:,}")
@@ -125,14 +117,14 @@ class ImportedTokenizer(Tokenizer):
                 eos_token=self._model.id_to_token(self.end),
                 strftime_now=date(2025, 1, 1).strftime,  # any fixed day, so that runs repeat
             )
-        except require_extra("jinja2").TemplateError as error:
+        except require_extra("jinja2", "import").TemplateError as error:
             raise InputError(f"the checkpoint's chat template fails: {error}") from None
         return text
 
     @cached_property
     def _chat_template(self) -> Any:
         """A template comes with a checkpoint, so it runs in Jinja's sandbox."""
-        sandbox = require_extra("jinja2.sandbox").ImmutableSandboxedEnvironment(
+        sandbox = require_extra("jinja2.sandbox", "import").ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         return sandbox.from_string(self.template)
@@ -144,7 +136,7 @@ def read_json(path: Path, absent: Any = None) -> Any:
 
 def read_tokenizer(folder: Path, config: Mapping[str, Any]) -> ImportedTokenizer:
     """From a checkpoint's files. `config` is its config.json."""
-    library = require_extra("tokenizers")
+    library = require_extra("tokenizers", "import")
     options = read_json(folder / "tokenizer_config.json", {})
     if (folder / "tokenizer.json").exists() or not (folder / "merges.txt").exists():
         model = library.Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
@@ -182,7 +174,7 @@ def read_tokenizer(folder: Path, config: Mapping[str, Any]) -> ImportedTokenizer
 
 def _byte_level(vocabulary: dict[str, int], merges: list[Any]) -> Any:
     """GPT-2's tokeniser."""
-    library = require_extra("tokenizers")
+    library = require_extra("tokenizers", "import")
     model = library.Tokenizer(library.models.BPE(vocabulary, merges))
     model.pre_tokenizer = library.pre_tokenizers.ByteLevel(add_prefix_space=False)
     model.decoder = library.decoders.ByteLevel()

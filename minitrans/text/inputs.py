@@ -1,6 +1,5 @@
 """What the user hands over as data, as a list of inputs: files, text or objects in memory."""
 
-import importlib
 import io
 import os
 import re
@@ -11,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, notice
+from ..errors import InputError, notice, require_extra
 from .lines import STANDARD_INPUT, as_if_read, failing_to_read, name_of, read_blocks
 from .objects import Row, Table, cell_text, is_labelled, is_row, object_table
 from .reading import Reading
@@ -154,18 +153,9 @@ def _remembered_encoding(path: Path, like: Reading) -> str:
     return "utf-8"
 
 
-def _library(module: str, extra: str, name: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise InputError(
-            f"{name} needs {module}: install minitrans with its {extra} extra"
-        ) from None
-
-
 def _workbook(name: str, file: io.BytesIO) -> Table:
     """The visible sheet with the most rows, as others tend to hold a title or notes."""
-    calamine = _library("python_calamine", "excel", name)
+    calamine = require_extra("python_calamine", "excel", name)
     book = calamine.load_workbook(file)
     visible = (s for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible)
     sheets = [book.get_sheet_by_name(sheet.name) for sheet in visible]
@@ -177,6 +167,6 @@ def _workbook(name: str, file: io.BytesIO) -> Table:
 
 
 def _parquet(name: str, file: io.BytesIO) -> Table:
-    table = _library("pyarrow.parquet", "parquet", name).ParquetFile(file).read()
+    table = require_extra("pyarrow.parquet", "parquet", name).ParquetFile(file).read()
     index = [column for column in table.column_names if column.startswith("__index_level_")]
     return object_table(table.drop_columns(index), name)

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..special import END, FIRST, START, UNKNOWN
 from . import bpe
 from .corpus import chunks, code_points
 from .style import Style, case_of
-from .vocabulary import END, FIRST, START, UNKNOWN, Ids, Tokenizer
+from .vocabulary import Ids, Tokenizer
 
 KINDS = ("chars", "bytes", "words", "bpe")
 OWN_KINDS = (*KINDS, "bare_words")  # as against those of imported models

@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
+from ..special import END, FIRST, START, UNKNOWN
 from .corpus import CHUNK, chunks
 from .style import Style
 
-START, END, UNKNOWN = 0, 1, 2
 SPECIAL_LABELS = ("<s>", "</s>", "<unk>")
-FIRST = len(SPECIAL_LABELS)  # the id of the first ordinary token
 
 Ids = Sequence[int] | NDArray[np.integer]
 _WHOLE = int, np.integer

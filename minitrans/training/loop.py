@@ -10,7 +10,7 @@ import numpy as np
 from ..backend import Array, array_module, to_host
 from ..layers import Tensors
 from ..packing import Batch
-from ..text.batching import Examples
+from .batching import Examples
 from .checkpoint import Checkpoint
 from .faults import deferred_signals, diagnose, diverged
 from .progress import Reporter, clock

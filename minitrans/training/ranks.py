@@ -5,7 +5,6 @@ which need no files. Every rank computes the gradient of its share, one all-redu
 and every rank takes the same step.
 """
 
-import importlib
 import os
 import sys
 import traceback
@@ -14,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..backend import Array, array_module, like, to_host
-from ..errors import InputError, MinitransError
+from ..errors import InputError, MinitransError, require_extra
 from ..ops.updates import sum_of_squares
 from ..packing import Batch
 from ..workers import Workers, available_cores, even_cuts
@@ -25,10 +24,7 @@ _RANKS = "PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK"
 
 
 def _mpi() -> Any:
-    try:
-        return importlib.import_module("mpi4py.MPI")
-    except ImportError:
-        raise InputError("an MPI job needs mpi4py: install minitrans with its mpi extra") from None
+    return require_extra("mpi4py.MPI", "mpi", "an MPI job")
 
 
 def _launched(*names: str) -> int | None:

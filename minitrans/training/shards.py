@@ -47,7 +47,7 @@ class Task:
         share = 1 / (self.batch.scored or 1)  # of the whole batch, not of the shard
 
         def learn(shard: Batch) -> Array:
-            run = Run(grads, training=True, key=self.key, trace=trace, dloss=share)
+            run = Run(grads, training=True, key=self.key, trace=trace)
             loss, backward = objective(model, shard, run, self.progress)
             backward(share)
             return loss

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from numpy.testing import assert_allclose
 
 from minitrans import InputError, Sequences, use_kernels
-from minitrans.decoding import Stepper, fused, halves
+from minitrans.compiler import halves
+from minitrans.decoding import Stepper, fused
 from minitrans.decoding.choose import stepper_for
 from minitrans.decoding.fused import FusedStepper
 from minitrans.layers import Linear, ReLU, Tanh

@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minitrans import Batch, InputError, Sequences
-from minitrans.decoding import Search, generate
-from minitrans.decoding.generate import Generator
-from minitrans.decoding.pieces import Pieces
-from minitrans.decoding.translate import Translator
+from minitrans.decoding import Search
+from minitrans.runs import generating as generate
+from minitrans.runs.generating import Generator
+from minitrans.runs.pieces import Pieces
+from minitrans.runs.translating import Translator
 from minitrans.text.codec import Codec
 from minitrans.text.config import TextConfig
 from minitrans.text.fitting import fit_tokenizer
@@ -82,7 +83,9 @@ def test_an_item_starts_from_the_start_symbol(workers):
     writer = generator(lines=True)
     for item in writer.samples("", 4, 14, workers, length_penalty=0):
         window = Sequences.of([[writer.tokenizer.start, *item.ids, writer.tokenizer.end]])
-        assert item.score == pytest.approx(-writer.model.surprise(Batch.of_text(window))[0], 1e-4)
+        assert item.score == pytest.approx(
+            -writer.model.negative_log_likelihood(Batch.of_text(window))[0], 1e-4
+        )
 
 
 @pytest.mark.parametrize("kind", ["bpe", "words"])
@@ -137,7 +140,7 @@ def test_labels_share_out_the_probability_as_their_scores_say(arch, workers):
     labeller = translator(labels, arch, beam=4, n_best=4)
     for line, found in zip(lines, labeller(lines, workers), strict=True):
         pairs = Batch.of_pairs(*labeller.codec.pairs([(line, t.text) for t in found]))
-        chances = np.exp(-labeller.model.surprise(pairs))
+        chances = np.exp(-labeller.model.negative_log_likelihood(pairs))
         assert sorted(t.text for t in found) == sorted(labels)
         assert [t.probability for t in found] == pytest.approx(chances / chances.sum(), rel=1e-3)
         assert found[0].probability == max(t.probability for t in found)

@@ -236,7 +236,7 @@ def test_a_beam_s_score_is_the_score_of_its_pair(name):
     for i, found in enumerate(decode(model, SOURCE, np.zeros((3, 1), int), rules)):
         for ids, score, _ in found:
             pair = Batch.of_pairs(SOURCE.take(np.array([i])), Sequences.of([[*ids, 1]]))
-            assert score == pytest.approx(-model.surprise(pair)[0], abs=1e-3)
+            assert score == pytest.approx(-model.negative_log_likelihood(pair)[0], abs=1e-3)
 
 
 def test_a_gate_that_opens_later_hides_nothing():

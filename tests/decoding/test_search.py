@@ -71,7 +71,9 @@ def test_an_unpruned_beam_equals_enumeration(d):
             for ids in itertools.product([3, 4], repeat=n)
         ]
         target = Sequences.of(every).ended(END)
-        nats = model.surprise(Batch.of_pairs(source.take(np.full(len(every), i)), target))
+        nats = model.negative_log_likelihood(
+            Batch.of_pairs(source.take(np.full(len(every), i)), target)
+        )
         scores = -nats / search.penalty(target.packing.lengths)
         assert [h.score for h in found] == pytest.approx(sorted(scores)[::-1][:3])
         assert found[0].ids == every[scores.argmax()]

@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose
 from safetensors.numpy import load_file
 
 import minitrans
+from minitrans.exchange.exporting import checkpoint
+from minitrans.exchange.families.gpt2 import GPT2
+from minitrans.exchange.families.llama import LLAMA, STARCODER2
+from minitrans.exchange.importing import read_checkpoint
 from minitrans.layers import Run
-from minitrans.models.gpt2 import GPT2
-from minitrans.models.llama import LLAMA, STARCODER2
-from minitrans.runs.exporting import checkpoint
-from minitrans.runs.importing import read_checkpoint
 from tests.exchange.test_onnx import LINES, PHRASES, shaken
 from tests.support.checkpoints import SENTENCE, TEMPLATE, WRITERS, edit
 from tests.support.toys import PAIRS, TEXT, TINY

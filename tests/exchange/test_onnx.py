@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import minitrans
-from minitrans.runs.exporting.calls import Calls
+from minitrans.exchange.exporting.calls import Calls
 from tests.support.checkpoints import SENTENCE, WRITERS, edit
 from tests.support.toys import PAIRS, TEXT, TINY, WORDS, write_tsv
 

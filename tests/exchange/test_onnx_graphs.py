@@ -9,15 +9,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 from minitrans import Batch, Sequences, ops
+from minitrans.compiler import ELEMENTWISE, WHOLE_OPS, UnrecordableError
+from minitrans.exchange.exporting.calls import Calls
+from minitrans.exchange.exporting.networks import write_networks
+from minitrans.exchange.exporting.script import assemble
 from minitrans.layers import Convolution, Embedding, Layer, Run, SelfAttention, Sequential
 from minitrans.models import Model, ModelConfig, Vocabulary
-from minitrans.recording import ELEMENTWISE, WHOLE_OPS, UnrecordableError
-from minitrans.runs.exporting.calls import Calls
-from minitrans.runs.exporting.networks import write_networks
-from minitrans.runs.exporting.script import assemble
 from minitrans.study.cases.draw import Draw
 from minitrans.study.cases.models import SYMBOLS
-from tests.recording.test_record import FUNCTIONS
+from tests.compiler.test_record import FUNCTIONS
 from tests.support.toys import STEPWISE, random_model
 
 

@@ -21,9 +21,9 @@ from minitrans.study.cases.models import SYMBOLS, small_batch
 from tests.support.toys import draws, random_model
 
 LEVELS = [
-    "errors limits", "backend config", "packing", "ops workers cores text", "layers recording",
+    "errors limits special", "backend config", "packing", "ops workers", "layers compiler",
     "models",
-    "methods", "catalog", "training decoding", "runs", "study bench", "cli",
+    "methods", "catalog", "training decoding", "text", "runs", "exchange", "study bench", "cli",
 ]  # fmt: skip
 
 

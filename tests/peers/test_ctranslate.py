@@ -29,7 +29,7 @@ def test_the_peer_gives_our_tokens_and_scores(name):
     sources = list(map(tokens, source.tolist()))
 
     scored = peer.score_batch(sources, list(map(tokens, target.tolist())))
-    nats = model.surprise(Batch.of_pairs(source, target.ended(1)))
+    nats = model.negative_log_likelihood(Batch.of_pairs(source, target.ended(1)))
     assert [-sum(result.log_probs) for result in scored] == pytest.approx(nats, rel=1e-4)
 
     rules = Rules(Search(min_length=8), 1, np.array([0, 2]), np.full(3, 8))

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import minitrans
+from minitrans.exchange.families.gpt2 import GPT2
+from minitrans.exchange.families.llama import LLAMA
 from minitrans.layers import Run
-from minitrans.models.gpt2 import GPT2
-from minitrans.models.llama import LLAMA
 from tests.support.checkpoints import SENTENCE, WRITERS
 
 REAL = {"gpt2": "distilbert/distilgpt2", "llama": "HuggingFaceTB/SmolLM2-135M-Instruct"}

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from minitrans.text import bpe
-from minitrans.text.batching import TextExamples
 from minitrans.text.codec import Codec
 from minitrans.text.config import TextConfig
 from minitrans.text.fields import Fields, find_fields
@@ -20,6 +19,7 @@ from minitrans.text.fitting import (
     suggest_kind,
 )
 from minitrans.text.tokenizers import END, OWN_KINDS, START, UNKNOWN, load_tokenizer
+from minitrans.training.batching import TextExamples
 
 every_kind = pytest.mark.parametrize("kind", OWN_KINDS)
 finite_kinds = pytest.mark.parametrize("kind", ["chars", "words", "bare_words", "bpe"])

@@ -14,10 +14,10 @@ from minitrans.methods import CoverageLoss, HideWords, ScheduledSampling, TokenN
 from minitrans.methods.alignment import off_diagonal
 from minitrans.methods.inputs import gold_share
 from minitrans.methods.metric import risk
-from minitrans.methods.rewards import find_reward
 from minitrans.methods.watching import last_cross_attention
 from minitrans.models.objective import TeacherForcing
 from minitrans.study.cases.models import SYMBOLS, small_batch
+from minitrans.text.rewards import find_reward
 from tests.support.toys import PAIRS, TINY, WORDS, draws, random_model
 
 SMALL = TINY | {"width": 32, "layers": 2, "steps": 300}

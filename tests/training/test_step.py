@@ -10,8 +10,8 @@ from minitrans import Batch, Sequences
 from minitrans.layers import Linear
 from minitrans.ops.updates import orthogonalize
 from minitrans.study.cases.models import LOSS_CASES, MODEL_CASES, SYMBOLS
-from minitrans.text.batching import PairExamples, TextExamples
 from minitrans.training import shards
+from minitrans.training.batching import PairExamples, TextExamples
 from minitrans.training.config import TrainConfig
 from minitrans.training.optimizer import Optimizer
 from minitrans.training.schedules import learning_rate

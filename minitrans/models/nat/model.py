@@ -100,7 +100,7 @@ class NAT(Model):
         empty = blank_slots(self.slots(source.packing, target))
         return super().forward(Batch(source, empty, empty.ids), run)
 
-    def surprise(self, batch: Batch) -> Array:
+    def negative_log_likelihood(self, batch: Batch) -> Array:
         source, target = batch.pair()
         run = Run()
         memory, _ = self.encode(source, run)

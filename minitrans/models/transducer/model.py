@@ -31,7 +31,7 @@ from ...layers import (
 )
 from ...ops.contract import require
 from ...ops.convolution import Padding
-from ...text.tokenizers import UNKNOWN
+from ...special import UNKNOWN
 from ..base import Model
 from ..config import ModelSettings, Vocabulary
 from .reader import Reader

@@ -24,7 +24,7 @@ from ...layers import (
 )
 from ...layers.gru import Timeline
 from ...packing import Packing
-from ...text.tokenizers import END, START
+from ...special import END, START
 
 _TINY = 1e-20  # keeps a token that no cell can write from dividing by zero
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...models.bytenet import dilations
-from ...text.batching import Examples, LineExamples, PairExamples
 from ...text.codec import Codec
+from ...training.batching import Examples, LineExamples, PairExamples
 from ...training.config import TrainConfig
 from ..corpus import Corpus
 from ..settings import Settings

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...text.batching import LineExamples, PairExamples
 from ...text.codec import Codec
+from ...training.batching import LineExamples, PairExamples
 from ...training.config import TrainConfig
 from ..corpus import Corpus
 from ..settings import Settings

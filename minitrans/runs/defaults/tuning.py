@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ...packing import Sequences
-from ...text.batching import Examples
-from ...text.tokenizers import OWN_KINDS, UNKNOWN
+from ...special import UNKNOWN
+from ...text.tokenizers import OWN_KINDS
+from ...training.batching import Examples
 from ..trained import Trained, load
 from .sizes import LARGE
 
@@ -34,4 +35,4 @@ def needs_care(start: Trained, examples: Examples) -> bool:
         inputs=known(batch.inputs, size),
         targets=np.where(batch.targets < size, batch.targets, UNKNOWN),
     )
-    return bool(model.surprise(batch).sum() / batch.scored < 0.6 * math.log(size))
+    return bool(model.negative_log_likelihood(batch).sum() / batch.scored < 0.6 * math.log(size))

@@ -171,7 +171,9 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
     "PointerGenerator": _pointer,
     "Reader": _reader,
     "TokenDropout": _on_ids(lambda d, size: TokenDropout(L.Embedding(size, d.size()), 0.3)),
-    "Abreast": _on_ids(lambda d, size: ensemble.Abreast([L.Embedding(size, 3) for _ in range(2)])),
+    "Concatenated": _on_ids(
+        lambda d, size: ensemble.Concatenated([L.Embedding(size, 3) for _ in range(2)])
+    ),
     "Mixture": _mixture,
     "EveryOutput": _on_rows(
         lambda d, w: wiring.EveryOutput([L.Linear(w, w), L.Tanh()], [L.RMSNorm(w), L.RMSNorm(w)])

@@ -14,7 +14,6 @@ from ...models.nat import ParallelLoss
 from ...models.objective import Objective, TeacherForcing
 from ...packing import Batch
 from ...runs.objectives import write
-from ...text.codec import Codec
 from ...text.fitting import fit_tokenizer
 from .draw import Draw
 from .layers import Case
@@ -86,7 +85,7 @@ def _metric(method: str) -> Callable[[Draw], Case]:
         batch, tokenizer = small_batch(d, model), fit_tokenizer("chars", ["abcd"])
         training = O.MetricTraining(
             _PLAIN,
-            Codec(tokenizer, tokenizer),
+            tokenizer.end,
             lambda h, r: len(h) / 9,
             partial(write, tokenizer),
             method,

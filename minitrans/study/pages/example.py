@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from ...backend import Ids
-from ...decoding.translate import too_long
 from ...errors import InputError
 from ...methods.ensemble import members
 from ...models import Model
 from ...packing import Batch, Sequences
 from ...runs.trained import Trained
+from ...runs.translating import too_long
 from ...text.tokenizers import Tokenizer
 
 Namer = Callable[[Ids], list[str]]

@@ -21,7 +21,7 @@ def restored(*arrays: Array) -> Iterator[list[Array]]:
 
 
 @contextmanager
-def nudged(weights: Array) -> Iterator[None]:
+def perturbed(weights: Array) -> Iterator[None]:
     """A matrix that starts at zero would hide every gradient behind it."""
     with restored(weights):
         noise = 0.02 * np.random.default_rng(0).standard_normal(10_007, np.float32)

@@ -21,7 +21,7 @@ from ...models.objective import TeacherForcing
 from ...ops.updates import sum_of_squares
 from ...packing import Batch
 from ...workers import even_cuts
-from .comparing import changes, differing, nudged
+from .comparing import changes, differing, perturbed
 from .padding import backwards, padded, weighted
 from .varying import Record
 
@@ -83,7 +83,7 @@ class Replay:
     # The work that is captured
 
     def learn(self, batch: Batch, key: int) -> None:
-        run = Run(self.grads, training=True, key=key, dloss=1.0)
+        run = Run(self.grads, training=True, key=key)
         loss, backward = self.trainer.objective(self.trainer.model, batch, run)
         backward(1.0)
         total = self.results[:1]
@@ -115,7 +115,7 @@ class Replay:
             return op_by_op
         self._clear()
         outputs = self.grads.flat, self.results
-        with nudged(self.trainer.optimizer.weights):
+        with perturbed(self.trainer.optimizer.weights):
             wanted = changes(op_by_op, outputs)  # first, so that kernels and tables are made
             if not launch:
                 self._capture(size, self.learn, (backwards(batch), key + 1), 64 * sum(size))
@@ -189,7 +189,7 @@ class Replay:
         count = 1 + int(np.searchsorted(batch.inputs.packing.offsets[1:-1], 256))
         few = weighted(trainer.model, batch.shard(0, count), 1.0)
         self._clear()
-        with nudged(trainer.optimizer.weights), use_precision("float32", self.results):
+        with perturbed(trainer.optimizer.weights), use_precision("float32", self.results):
             (wanted,), (found,) = (
                 changes(partial(self.learn, b, 0), [self.grads.flat]) for b in (few, padded(few, 2))
             )

@@ -14,6 +14,7 @@ from onnx.parser import parse_graph
 
 from ... import ops
 from ...backend import Array
+from ...compiler import Record, expect, record
 from ...decoding.choose import record_model
 from ...layers import Run
 from ...methods.copying import PointerGenerator
@@ -21,8 +22,7 @@ from ...methods.ensemble import Mixture, members
 from ...models import NAT, ByteNet, Model
 from ...models.transducer.reader import Reader
 from ...packing import Sequences
-from ...recording import Record, expect, record
-from ...text.tokenizers import END, START
+from ...special import END, START
 from .calls import Calls
 from .graph import WEIGHTS, Dims, Graph
 

@@ -8,17 +8,17 @@ import numpy as np
 from safetensors import safe_open
 
 from ..backend import aligned_empty
-from ..errors import InputError
+from ..errors import InputError, require_extra
 from ..models import Model, Vocabulary, build_model
-from ..models.foreign import Family
-from ..models.gpt2 import GPT2
-from ..models.llama import LLAMA
 from ..ops.contract import require
+from ..runs.folder import RunFolder
+from ..runs.settings import Settings
+from ..runs.trained import Trained, model_for
 from ..text.codec import Codec
-from ..text.imported import read_json, read_tokenizer, require_extra
-from .folder import RunFolder
-from .settings import Settings
-from .trained import Trained, model_for
+from ..text.imported import read_json, read_tokenizer
+from .families.family import Family
+from .families.gpt2 import GPT2
+from .families.llama import LLAMA
 
 _FILES = ["*.json", "model*.safetensors", "merges.txt", "chat_template.jinja"]
 _NOT_WEIGHTS = ".attn.bias", ".attn.masked_bias", ".inv_freq"  # constants that old files hold
@@ -44,8 +44,8 @@ def _import(family: Family, name: str | Path, out: str | Path) -> Trained:
 
 
 def read_checkpoint(family: Family, name: str | Path) -> tuple[Settings, Codec, Model]:
-    require_extra("tokenizers")
-    require_extra("ml_dtypes")  # it teaches NumPy bfloat16
+    require_extra("tokenizers", "import")
+    require_extra("ml_dtypes", "import")  # it teaches NumPy bfloat16
     try:
         source = Path(name) if Path(name).is_dir() else _download(family, str(name))
         config = read_json(source / "config.json")
@@ -69,7 +69,7 @@ def _settings(family: Family, config: Mapping[str, Any]) -> Settings:
 
 def _download(family: Family, name: str) -> Path:
     """A model that would be refused is refused before its weights are fetched."""
-    hub = require_extra("huggingface_hub")
+    hub = require_extra("huggingface_hub", "import")
     try:
         config = read_json(Path(hub.hf_hub_download(name, "config.json")))
     except Exception as error:  # the hub's client raises its own errors and those of its transport

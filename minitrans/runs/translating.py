@@ -8,6 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backend import Ids
+from ..decoding.decode import decode
+from ..decoding.labels import label_log_probabilities
+from ..decoding.sampling import draw
+from ..decoding.search import Rules, Search
 from ..errors import InputError
 from ..limits import MAX_BEAM_TOKENS, MAX_LINE_TOKENS, MAX_OUTPUT_TOKENS
 from ..models import Model
@@ -16,10 +20,6 @@ from ..packing import Sequences
 from ..text.codec import Codec
 from ..text.config import TextConfig
 from ..workers import Workers, even_cuts
-from .decode import decode
-from .labels import label_log_probabilities
-from .sampling import draw
-from .search import Rules, Search
 
 _BATCH_TOKENS = 32_768  # source tokens times the beam width; this bounds the cache
 

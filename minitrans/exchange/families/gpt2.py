@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .foreign import Family, Source
-from .transformer import TransformerSettings
+from ...models.transformer import TransformerSettings
+from .family import Family, Source
 
 ASSUMED: dict[str, list[Any]] = {
     "model_type": ["gpt2"],

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ...backend import Array
+from ...compiler import ELEMENTWISE, Call, Record, Rows, Value, expect
 from ...ops.convolution import Window
 from ...ops.positions import BASE
-from ...recording import ELEMENTWISE, Call, Record, Rows, Value, expect
 from .graph import Dims, Graph
 
 _RENAMED = {

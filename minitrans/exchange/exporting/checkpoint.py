@@ -10,11 +10,11 @@ from ... import ops
 from ...backend import Array
 from ...errors import InputError
 from ...models import Model, ModelConfig, build_model
-from ...models.foreign import Family
-from ...models.gpt2 import GPT2
-from ...models.llama import LLAMA, STARCODER2
 from ...ops.contract import require
-from ..trained import Trained
+from ...runs.trained import Trained
+from ..families.family import Family
+from ..families.gpt2 import GPT2
+from ..families.llama import LLAMA, STARCODER2
 from .runner import language_model_settings, write_json
 from .tokenizer_files import write_tokenizer
 

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from minitrans import Packing, ops
+from minitrans.compiler import UnrecordableError, record
+from minitrans.compiler.program import Program
 from minitrans.decoding.fused import FusedStepper
-from minitrans.decoding.program import Program
-from minitrans.recording import UnrecordableError, record
 
 RNG = np.random.default_rng(0)
 TABLE = RNG.standard_normal((5, 12), np.float32)

@@ -13,7 +13,7 @@ import numpy as np
 from minitrans_kernels.cpu.program_steps import ACTIVATIONS, STEP, Do, Function, Room
 
 from ..backend import Array
-from ..recording import ELEMENTWISE, Call, Record, Value, expect
+from . import ELEMENTWISE, Call, Record, Value, expect
 from .halves import Halves
 from .tables import PositionTables
 

@@ -9,15 +9,15 @@ import numpy as np
 
 from ... import ops
 from ...backend import Array, Ids
-from ...decoding.translate import line_limit
 from ...errors import InputError
 from ...layers import Run
 from ...models import NAT, Model
-from ...models.foreign import Family
 from ...ops.contract import require
 from ...packing import Batch, Sequences
+from ...runs.trained import Trained
+from ...runs.translating import line_limit
+from ..families.family import Family
 from ..importing import read_checkpoint
-from ..trained import Trained
 
 TOLERANCE = 1e-4  # of the largest logit
 _UNLIKELY = -8.0  # see `_compare`

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from ...decoding import Search
-from ...decoding.generate import Generator
-from ...decoding.translate import Translator, line_limit
 from ...errors import InputError
 from ...models import NAT
 from ...ops.contract import require
 from ...ops.ctc import BLANK
+from ...runs.generating import Generator
+from ...runs.prompts import prompt_for
+from ...runs.trained import MAX_TOKENS, Trained
+from ...runs.translating import Translator, line_limit
 from ...text import bpe
 from ...text.imported import ImportedTokenizer
 from ...text.reading import Reading
 from ...text.tokenizers import BareWordTokenizer, BpeTokenizer, Tokenizer, WordTokenizer
-from ..prompts import prompt_for
-from ..trained import MAX_TOKENS, Trained
 from .script import assemble
 
 _CLASSES = {

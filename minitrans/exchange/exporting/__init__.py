@@ -1,18 +1,17 @@
 """A run as a folder for another toolkit: a checkpoint of transformers', or ONNX graphs."""
 
-import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ...errors import InputError
+from ...compiler import UnrecordableError
+from ...errors import InputError, require_extra
 from ...methods.lora import merge_lora
 from ...models import Model
 from ...ops.contract import require
-from ...recording import UnrecordableError
-from ..trained import Trained, load
+from ...runs.trained import Trained, load
 
 # For each format, the extra and those of its modules that export needs.
 _NEEDS = {
@@ -31,8 +30,7 @@ def export(
     require(to in _NEEDS, f"export takes --to {' or '.join(_NEEDS)}, not {to}")
     extra, modules = _NEEDS[to]
     for module in modules:
-        installed = importlib.util.find_spec(module)
-        require(installed, f"export needs {module}: install minitrans with its {extra} extra")
+        require_extra(module, extra, "export")
     out = Path(out)
     _refuse_if_taken(out)
     trained = _plain(run) if isinstance(run, Trained) else load(run, model=model)

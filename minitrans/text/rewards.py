@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import Any, TypeAlias
 
 from ..errors import InputError
-from ..text.metrics import bleu_tokenizer_for
+from .metrics import bleu_tokenizer_for
 
 Reward: TypeAlias = Callable[[str, str], float]
 NAMED = {"bleu": "bleu", "chrf": "chrf", "edit": "token_error"}  # and the metric that each serves

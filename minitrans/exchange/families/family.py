@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Array
-from ..errors import InputError
-from .transformer import TransformerSettings
+from ...backend import Array
+from ...errors import InputError
+from ...models.transformer import TransformerSettings
 
 
 class Source(NamedTuple):

@@ -9,6 +9,12 @@ from typing import Any
 import numpy as np
 
 from ..backend import Ids
+from ..decoding.beam import beam_search
+from ..decoding.choose import stepper_for
+from ..decoding.decode import decode
+from ..decoding.sampling import Sampler
+from ..decoding.search import Rules, Search
+from ..decoding.stepper import Feeder
 from ..errors import InputError
 from ..limits import MAX_BEAM_TOKENS, MAX_GENERATED_TOKENS, MAX_SAMPLES
 from ..models import Model
@@ -16,14 +22,8 @@ from ..ops.dropout import mix_keys
 from ..text.codec import Codec
 from ..text.tokenizers import OWN_KINDS, Tokenizer
 from ..workers import Workers
-from .beam import beam_search
-from .choose import stepper_for
-from .decode import decode
 from .pieces import Pieces
-from .sampling import Sampler
-from .search import Rules, Search
-from .stepper import Feeder
-from .translate import Translation
+from .translating import Translation
 
 Stop = str | Sequence[str] | None
 

@@ -9,10 +9,11 @@ import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors
 
 from ...ops.contract import require
+from ...runs.trained import Trained
+from ...special import FIRST, START, UNKNOWN
 from ...text import bpe
 from ...text.imported import ImportedTokenizer
-from ...text.tokenizers import FIRST, START, UNKNOWN, BpeTokenizer, Tokenizer, WordTokenizer
-from ..trained import Trained
+from ...text.tokenizers import BpeTokenizer, Tokenizer, WordTokenizer
 from .runner import language_model_settings, write_json
 
 # No token of ours has a space between two letters, so none can have one of these names.

@@ -8,9 +8,9 @@ the language model which `train` makes by default, so it leaves under that name.
 from collections.abc import Mapping
 from typing import Any
 
-from ..limits import MAX_CONTEXT
-from .foreign import Family, Source, refuse_unless
-from .transformer import TransformerSettings
+from ...limits import MAX_CONTEXT
+from ...models.transformer import TransformerSettings
+from .family import Family, Source, refuse_unless
 
 ASSUMED: dict[str, list[Any]] = {
     "model_type": ["llama", "mistral"],

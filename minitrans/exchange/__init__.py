@@ -1,0 +1,1 @@
+"""Other toolkits' formats, in and out."""

@@ -1,0 +1,1 @@
+"""How the checkpoints of each family of transformers' models map on to ours."""

@@ -1,0 +1,16 @@
+"""The architectures. A new one is a file beside this one, and a line in this table."""
+
+from .base import Model
+from .bytenet import ByteNet
+from .nat import NAT
+from .rnn import RNN
+from .transducer import Transducer
+from .transformer import Transformer
+
+ARCHITECTURES: dict[str, type[Model]] = {
+    "transformer": Transformer,
+    "bytenet": ByteNet,
+    "nat": NAT,
+    "rnn": RNN,
+    "transducer": Transducer,
+}
