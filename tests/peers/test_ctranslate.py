@@ -1,13 +1,12 @@
-"""Optional: the benchmark's CTranslate2 models write what ours do, with the same scores."""
+"""The benchmark's CTranslate2 models write what ours do, with the same scores."""
 
 import numpy as np
 import pytest
 
+from benchmarks.peers.ctranslate import translator_of
 from minitrans import Batch, Sequences
 from minitrans.bench import TRAINING
 from minitrans.decoding import Rules, Search, decode
-
-pytest.importorskip("ctranslate2")
 
 SYMBOLS = {0: "<s>", 1: "</s>", 2: "<unk>"}
 
@@ -18,8 +17,6 @@ def tokens(ids):
 
 @pytest.mark.parametrize("name", ["mt", "g2p"])
 def test_the_peer_gives_our_tokens_and_scores(name):
-    from benchmarks.peers.ctranslate import translator_of
-
     model, rng = TRAINING[name].model(), np.random.default_rng(0)
     flat = model.weights.flat
     flat += 0.05 * rng.standard_normal(len(flat), np.float32)  # no gain of 1, or bias of 0

@@ -1,6 +1,8 @@
 """transformers loads an exported folder, and gives the run's ids, logits and text."""
 
 import pytest
+import torch
+import transformers
 from numpy.testing import assert_allclose
 
 import minitrans
@@ -12,7 +14,6 @@ from tests.support.checkpoints import SENTENCE, WRITERS
 
 
 def loaded(trained, tmp_path):
-    transformers = pytest.importorskip("transformers")
     folder = minitrans.export(trained, "transformers", tmp_path / "out")
     model, found = transformers.AutoModelForCausalLM.from_pretrained(
         folder, output_loading_info=True
@@ -23,7 +24,6 @@ def loaded(trained, tmp_path):
 
 @pytest.mark.parametrize("kind", [*TRAINED_HERE, *WRITERS])
 def test_ids_logits_and_greedy_text_are_the_run_s(kind, tmp_path):
-    torch = pytest.importorskip("torch")
     if kind in WRITERS:
         trained = getattr(minitrans, f"import_{kind}")(
             WRITERS[kind](tmp_path / kind), tmp_path / "run"
@@ -53,7 +53,6 @@ def test_ids_logits_and_greedy_text_are_the_run_s(kind, tmp_path):
 
 @pytest.mark.parametrize("base", ["llama", "ours"])
 def test_the_chat_template_gives_the_prompt_that_was_tuned(base, tmp_path):
-    pytest.importorskip("torch")
     if base == "llama":
         first = minitrans.import_llama(WRITERS[base](tmp_path / base), tmp_path / "run")
     else:

@@ -1,21 +1,19 @@
-"""Optional: the benchmark's JAX models compute what ours do, losses and gradients alike."""
+"""The benchmark's JAX models compute what ours do, losses and gradients alike."""
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 
+from benchmarks.peers import jax_
 from minitrans.bench import TRAINING
 from minitrans.layers import Run
 from minitrans.models.objective import TeacherForcing
 
-jax = pytest.importorskip("jax")
-
 
 @pytest.mark.parametrize("name", ["lm", "mt", "bytenet"])
 def test_the_peer_gives_our_logits_loss_and_gradients(name):
-    from benchmarks.peers import jax_
-
     config = replace(TRAINING[name].config, width=16, layers=2, dropout=0.0)
     workload = replace(TRAINING[name], config=config, symbols=30, sequences=3, lengths=(7, 7))
     model, batch = workload.model(), workload.bucketed()

@@ -1,16 +1,16 @@
-"""Optional: the benchmark's PyTorch models compute what ours do, outputs and gradients alike."""
+"""The benchmark's PyTorch models compute what ours do, outputs and gradients alike."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
+from benchmarks.peers import pytorch
 from minitrans import ops, trace
 from minitrans.bench import TRAINING
 from minitrans.layers import GRU, Run
 from minitrans.models.objective import TeacherForcing
-
-torch = pytest.importorskip("torch")
 
 
 def in_pytorch_order(tensors, layers):
@@ -60,8 +60,6 @@ def in_pytorch_order(tensors, layers):
     [("lm", None), ("mt", None), ("bytenet", "ByteNetBlock"), ("bytenet", "ConvolvingBlock")],
 )
 def test_logits_loss_and_gradients(name, block):
-    from benchmarks.peers import pytorch
-
     config = TRAINING[name].config.changed(width=16, layers=2, dropout=0)
     if name == "lm":
         config = config.changed(positions="rotary", activation="gelu")
