@@ -3,7 +3,7 @@
 from .additive import AdditiveAttention, NormalisedEnergy
 from .attention import Attention, CrossAttention, RepeatHeads, SelfAttention
 from .base import Backward, Layer
-from .basic import GELU, Dropout, Identity, Linear, ReLU, Sigmoid, SiLU, Softmax, Tanh
+from .basic import GELU, Dropout, Identity, Linear, MeanPool, ReLU, Sigmoid, SiLU, Softmax, Tanh
 from .cache import Cache, incremental
 from .convolution import Convolution
 from .embedding import (
@@ -43,6 +43,7 @@ __all__ = [
     "LayerNorm",
     "LearnedPositions",
     "Linear",
+    "MeanPool",
     "Memory",
     "NormalisedEnergy",
     "Parameter",

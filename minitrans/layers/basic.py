@@ -1,11 +1,14 @@
-"""Linear maps, activations and dropout."""
+"""Linear maps, activations, dropout and pooling."""
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from .. import ops
-from ..backend import Array
+from ..backend import Array, array_module
 from ..ops.contract import require
 from ..ops.dropout import mix_keys
+from ..packing import Packing
 from .base import Backward, Layer
 from .parameters import Parameter
 from .run import Run
@@ -105,17 +108,48 @@ class Softmax(Layer):
 
 
 class Dropout(Layer):
-    """In training, zero each value with probability `rate` and scale up the others."""
+    """In training, zero each value with probability `rate` and scale up the others.
+
+    The choice follows a value's place in the whole batch, so it is the same however that is
+    sharded. x has any shape. If its rows are neither the packing's tokens nor equally many for each
+    sequence, each shard chooses on its own, unless `run.over` is given their packing.
+    """
 
     def __init__(self, rate: float) -> None:
         require(0 <= rate < 1, "the dropout rate must be at least 0 and below 1")
         self.rate = rate
 
     def forward(self, x: Array, run: Run, skip: Array = None) -> tuple[Array, Backward]:
-        """With `skip`, y = skip + dropout(x) in one pass. The backward pass gives x's gradient."""
+        if skip is not None:
+            y, backward = self.forward(x, run)
+            return skip + y, backward
         if not (run.training and self.rate):
-            return x if skip is None else skip + x, lambda dy: dy
-        first_row = run.packing.first_row if run.packing else 0
-        mask = self.rate, mix_keys(run.key, self.site), first_row
-        y = ops.dropout(x, *mask) if skip is None else ops.add_dropout(skip, x, *mask)
-        return y, lambda dy: ops.dropout(dy, *mask)
+            return x, lambda dy: dy
+        key = mix_keys(run.key, self.site)
+        packing = run.packing or Packing([len(x)])
+
+        def drop(a: Array) -> Array:
+            if len(a) == packing.tokens and a.ndim == 2:
+                return ops.dropout(a, self.rate, key, packing.first_row)
+            if len(a) == packing.tokens or len(a) % len(packing):
+                return ops.dropout_at(a, self.rate, key, packing.first_row + np.arange(len(a)))
+            # A sequence takes its first token's place. So the cases agree where both apply.
+            places = packing.first_row + packing.offsets[:-1]
+            grouped = a if len(a) == len(packing) else a.reshape(len(packing), -1, *a.shape[1:])
+            return ops.dropout_at(grouped, self.rate, key, places).reshape(a.shape)
+
+        return drop(x), drop  # it is linear, and its own transpose
+
+
+class MeanPool(Layer):
+    """y[s] = the mean of x over the tokens of sequence s: (tokens, width) -> (sequences, width)"""
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        packing = run.packing_of(x)
+
+        def backward(dy: Array) -> Array:
+            dx = array_module(x).zeros(x.shape, x.dtype)
+            ops.sequence_mean_backward(dy, packing, dx)
+            return dx
+
+        return ops.sequence_mean(x, packing), backward

@@ -28,7 +28,7 @@ from .attention import (
 )
 from .convolution import Window, convolve, convolve_backward
 from .ctc import ctc, ctc_backward
-from .dropout import add_dropout, dropout
+from .dropout import add_dropout, dropout, dropout_at
 from .linear import (
     dot_rows,
     dot_rows_backward,
@@ -45,6 +45,8 @@ from .loss import (
     log_softmax,
     log_sum_exp,
     pick,
+    squared_error,
+    squared_error_backward,
     top_k,
 )
 from .norm import (
@@ -87,6 +89,7 @@ __all__ = [
     "dot_rows",
     "dot_rows_backward",
     "dropout",
+    "dropout_at",
     "gather_rows",
     "gather_rows_backward",
     "gelu",
@@ -127,6 +130,8 @@ __all__ = [
     "sinusoids",
     "softmax",
     "softmax_backward",
+    "squared_error",
+    "squared_error_backward",
     "tanh",
     "tanh_backward",
     "top_k",

@@ -123,7 +123,10 @@ def _check_arrays(name: str, arrays: list[tuple[str, str, Any]]) -> None:
             for letter, size in zip(letters, found, strict=True)
         ):
             wanted = wanted if letters == ["..."] else f"({wanted})"
-            raise InputError(f"{name}: {argument} has shape {shape}, but must have {wanted}")
+            message = f"{name}: {argument} has shape {shape}, but must have {wanted}"
+            if argument == "x" and len(found) > len(letters) == 2:
+                message += ": give a row for each token, with x.reshape(-1, x.shape[-1])"
+            raise InputError(message)
 
 
 def check_ids(ids: Ids, size: int, count: int | None = None, lowest: int = 0) -> None:

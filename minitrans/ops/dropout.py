@@ -5,16 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, array_module
+from ..backend import Array, Ids, array_module
 from .contract import op, require
+
+_STRIDE = np.uint32(0x9E3779B1)  # 2^32 / the golden ratio, which sets neighbours far apart
+
+
+def _scrambled(h: Array) -> Array:
+    """MurmurHash3's mixing steps, on 32-bit integers."""
+    u32 = np.uint32
+    h = (h ^ (h >> u32(16))) * u32(0x85EBCA6B)
+    return (h ^ (h >> u32(13))) * u32(0xC2B2AE35)
 
 
 def random_bits(xp: Any, key: int, first: int, count: int) -> Array:
-    """(count,) 32 random bits for positions first, first + 1, ...: MurmurHash3's mixing steps."""
-    u32 = np.uint32
-    h = (xp.arange(count, dtype=u32) + u32(first % 2**32)) * u32(0x9E3779B1) + u32(key % 2**32)
-    h = (h ^ (h >> u32(16))) * u32(0x85EBCA6B)
-    return (h ^ (h >> u32(13))) * u32(0xC2B2AE35)
+    """(count,) 32 random bits for positions first, first + 1, ..."""
+    positions = xp.arange(count, dtype=np.uint32) + np.uint32(first % 2**32)
+    return _scrambled(positions * _STRIDE + np.uint32(key % 2**32))
 
 
 def mix_keys(key: int, other: int) -> int:
@@ -28,12 +35,31 @@ def _check_rate(*arguments: Any) -> None:
     require(0 <= arguments[-3] < 1, "the dropout rate must be at least 0 and below 1")
 
 
+def _dropped(x: Array, rate: float, bits: Array) -> Array:
+    kept = bits.reshape(x.shape) >= np.uint32(int(rate * 2**32))
+    return x * kept * float(1 / (1 - rate))
+
+
 @op(_check_rate, x="n d")
 def dropout(x: Array, rate: float, key: int, first_row: int) -> Array:
     """y = x / (1 - rate), or 0 with probability `rate`. x is rows `first_row` on of its batch."""
-    bits = random_bits(array_module(x), key, first_row * x.shape[1], x.size)
-    kept = bits.reshape(x.shape) >= np.uint32(int(rate * 2**32))
-    return x * kept * float(1 / (1 - rate))
+    return _dropped(x, rate, random_bits(array_module(x), key, first_row * x.shape[1], x.size))
+
+
+@op(_check_rate, x="...")
+def dropout_at(x: Array, rate: float, key: int, rows: Ids) -> Array:
+    """The same for any shape, where x[i] is row `rows[i]` of its batch.
+
+    Past two axes, each index is hashed in turn, so that padding an axis changes no choice.
+    """
+    xp = array_module(x)
+    starts = rows * x.shape[1] if x.ndim == 2 else rows
+    bits = xp.asarray(starts.astype(np.uint32) * _STRIDE + np.uint32(key % 2**32))
+    if x.ndim != 2:
+        bits = _scrambled(bits)
+    for size in x.shape[1:]:
+        bits = _scrambled(bits[..., None] + xp.arange(size, dtype=np.uint32) * _STRIDE)
+    return _dropped(x, rate, bits)
 
 
 @op(_check_rate, skip="n d", x="n d")

@@ -1,4 +1,4 @@
-"""Cross-entropy with label smoothing, and the choice of tokens."""
+"""Cross-entropy with label smoothing, squared error, and the choice of tokens."""
 
 from typing import Any
 
@@ -59,6 +59,19 @@ def cross_entropy_with_gradient(
     dlosses = like(shares, logits)  # (tokens,)
     total = (dlosses * cross_entropy(logits, targets, smoothing)).sum(keepdims=True)
     return total, cross_entropy_backward(dlosses, logits, targets, smoothing)
+
+
+@op(y="n d", targets="n d")
+def squared_error(y: Array, targets: Array) -> Array:
+    """(rows,) loss = the mean over a row's features of (y - target)^2"""
+    difference = y - targets
+    return (difference * difference).mean(axis=1)
+
+
+@op(dlosses="n", y="n d", targets="n d")
+def squared_error_backward(dlosses: Array, y: Array, targets: Array) -> Array:
+    """dy = dloss 2 (y - target) / features"""
+    return dlosses[:, None] * (2 / y.shape[1]) * (y - targets)
 
 
 @op(lambda scores, k: require(1 <= k <= scores.shape[1], "k is out of range"), scores="n v")

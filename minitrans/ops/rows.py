@@ -33,18 +33,23 @@ def _check_packing(x: Array, packing: Packing) -> None:
     require(packing.extent <= len(x), "the packing does not fit the rows")
 
 
+def _rows_of(packing: Packing) -> Ids:
+    """(tokens,) the row of each token, also where the sequences lie apart"""
+    return packing.starts[packing.owners] + packing.places
+
+
 @op(_check_packing, x="n d")
 def sequence_mean(x: Array, packing: Packing) -> Array:
     """(sequences, width) the mean of each sequence's rows, and zeros for an empty one"""
-    padded = gather_rows(x, packing.grid.ravel()).reshape(*packing.grid.shape, x.shape[1])
-    return padded.sum(axis=1) / like(np.maximum(packing.lengths, 1), x)[:, None]
+    sums = scatter_rows(gather_rows(x, _rows_of(packing)), packing.owners, len(packing))
+    return sums / like(np.maximum(packing.lengths, 1), x)[:, None]
 
 
 @op(lambda dy, packing, dx: _check_packing(dx, packing), dy="s d", dx="n d")
 def sequence_mean_backward(dy: Array, packing: Packing, dx: Array) -> None:
     """dx[t] += dy[the sequence of t] / its length"""
     share = dy / like(np.maximum(packing.lengths, 1), dy)[:, None]
-    gather_rows_backward(share.repeat(packing.grid.shape[1], axis=0), packing.grid.ravel(), dx)
+    gather_rows_backward(gather_rows(share, packing.owners), _rows_of(packing), dx)
 
 
 def scatter_rows(dy: Array, index: Ids, rows: int) -> Array:

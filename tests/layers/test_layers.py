@@ -5,12 +5,17 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from minitrans import Packing, check_layer
+from minitrans.errors import InputError
 from minitrans.layers import (
     AdditiveAttention,
     CrossAttention,
+    Dropout,
     Embedding,
+    LayerNorm,
     Linear,
+    MeanPool,
     Memory,
+    RMSNorm,
     Run,
     SelfAttention,
     Sequential,
@@ -137,3 +142,43 @@ def test_monotonic_attention_is_soft_in_training_and_never_goes_back_outside_it(
     assert set(np.unique(hard)) == {0, 1}
     for rows in hard:
         assert (np.diff(rows.argmax(axis=1)[rows.any(axis=1)]) >= 0).all()
+
+
+def test_mean_pool_averages_each_sequence():
+    x, packing = np.random.default_rng(0).standard_normal((7, 3), np.float32), Packing([4, 0, 1, 2])
+    y, _ = MeanPool()(x, Run(packing=packing))
+    assert_allclose(y, [x[:4].mean(axis=0), np.zeros(3), x[4], x[5:].mean(axis=0)], atol=1e-6)
+
+
+SHAPES = {
+    "tokens": lambda p: (p.tokens, 40),
+    "tokens by heads": lambda p: (p.tokens, 4, 10),
+    "a number a token": lambda p: (p.tokens,),
+    "pooled": lambda p: (len(p), 40),
+    "seven rows a sequence": lambda p: (7 * len(p), 40),
+    "padded attention weights": lambda p: (len(p), 8, p.longest, p.longest),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_dropout_is_blind_to_sharding(shape):
+    """In the second shard there are as many tokens as sequences, so the shape cannot tell which."""
+    lengths = [90, 30, 1, 1, 2, 50]
+
+    def mask(first, stop):
+        packing = Packing(lengths[first:stop], before=lengths[:first])
+        run = Run(packing=packing, training=True, key=5)
+        return Dropout(0.25)(np.ones(shape(packing), np.float32), run)[0]
+
+    rest = mask(0, 6)
+    assert abs((rest == 0).mean() - 0.25) < 0.1
+    assert_allclose(np.unique(rest), [0, 1 / 0.75])
+    for shard in (mask(0, 2), mask(2, 4), mask(4, 6)):
+        assert (shard == rest[tuple(map(slice, shard.shape))]).all()
+        rest = rest[len(shard) :]
+
+
+@pytest.mark.parametrize("layer", [Linear(4, 2), LayerNorm(4), RMSNorm(4)], ids=type)
+def test_three_axes_are_refused_with_the_remedy(layer):
+    with pytest.raises(InputError, match=r"\(2, 3, 4\).*a row for each token"):
+        layer.initialize()(np.ones((2, 3, 4), np.float32), Run())

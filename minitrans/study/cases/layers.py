@@ -32,6 +32,12 @@ def _convolution(d: Draw, width: int) -> Layer:
     return L.Convolution(width, d.size(), w.kernel, w.dilation, w.padding, w.stride)
 
 
+def _dropout(d: Draw) -> Case:
+    packing = d.packing()
+    rows = d.choice([packing.tokens, len(packing), 2 * len(packing), d.size()])
+    return L.Dropout(0.3), d.normal(rows, *(d.size() for _ in range(d.size(0, 3)))), packing, None
+
+
 def _wide(d: Draw) -> Any:
     return d.size(1, 3), d.size(1, 3), d.choice(["causal", "centred"])
 
@@ -130,6 +136,8 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
     "Tanh": _on_rows(lambda d, w: L.Tanh()),
     "Sigmoid": _on_rows(lambda d, w: L.Sigmoid()),
     "Dropout": _on_rows(lambda d, w: L.Dropout(0.3)),
+    "Dropout on any shape": _dropout,
+    "MeanPool": _on_rows(lambda d, w: L.MeanPool()),
     "Sequential": _on_rows(lambda d, w: L.Sequential(L.Linear(w, 3), L.Tanh(), L.Linear(3, 2))),
     "FeedForward": _on_rows(lambda d, w: L.FeedForward(w, d.size(), d.choice(["relu", "gelu"]))),
     "LayerNorm": _on_rows(lambda d, w: L.LayerNorm(w)),

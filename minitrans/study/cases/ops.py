@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ... import ops
-from ...backend import Array, array_module
+from ...backend import Array, array_module, like
 from ...ops.attention import one_head as attend_one_head
 from ...ops.attention import visible
 from ...ops.ctc import slots_needed
@@ -252,6 +252,16 @@ def cross_entropy_with_gradient(d: Draw) -> Case:
     return function, [3 * d.normal(rows, size)]
 
 
+def squared_error(d: Draw) -> Case:
+    y, targets = d.normal(2, d.size(), d.size())
+
+    def function(y: Array) -> Any:
+        pair = y, like(targets, y)
+        return ops.squared_error(*pair), lambda dy: ops.squared_error_backward(dy, *pair)
+
+    return function, [y]
+
+
 def ctc_layout(d: Draw, size: int, longest: int = 4) -> tuple[Packing, Sequences]:
     packing = d.packing(shortest=0, longest=longest)
     targets = Sequences(d.ids(packing.tokens, size, 1), packing)
@@ -297,6 +307,6 @@ OP_CASES: dict[str, Callable[[Draw], Case]] = {
         linear, dot_rows, gather_rows, dropout, rms_norm, layer_norm, power_norm, rotate,
         attention_scores, attention_mix, attention, convolve, cross_entropy, ctc, gru_step,
         monotonic_step, linears, layer_norm_relu, attention_with_totals, one_head, repeat_heads,
-        cross_entropy_with_gradient, sequence_mean,
+        cross_entropy_with_gradient, sequence_mean, squared_error,
     )
 }  # fmt: skip
