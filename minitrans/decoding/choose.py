@@ -12,8 +12,9 @@ from ..compiler import Record, UnrecordableError, expect, record
 from ..layers import Layer, Run
 from ..models import Model
 from ..packing import Batch, Sequences
+from .feeder import Feeder
 from .snapshot import Snapshot, snapshot
-from .stepper import Feeder, Stepper
+from .stepper import Stepper
 
 if TYPE_CHECKING:
     from ..compiler.program import Program

@@ -11,7 +11,7 @@ from ..backend import Array, Ids, aligned_empty
 from ..compiler.program import Program
 from ..ops.contract import check_ids, require
 from ..packing import Packing, Sequences
-from .stepper import Feeder
+from .feeder import Feeder
 
 GRAIN = 1 << 17  # multiply-adds that repay a thread which is spinning already
 _ALONE = np.zeros((1, 1), np.int64)  # the board of a team of one

@@ -65,7 +65,6 @@ class Cache:
         """(sequences, size + new, width): the last `size` rows, zeros at first, and then x."""
         xp, new = array_module(x), by_sequence(x, packing)
         key = self.numbered(key, packing)
-        key = self.numbered(key, packing)
         if key not in self.states:
             self.states[key] = xp.zeros((len(new), size, x.shape[1]), x.dtype)
         joined = xp.concatenate([self.states[key], new], axis=1)

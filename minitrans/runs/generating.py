@@ -12,9 +12,9 @@ from ..backend import Ids
 from ..decoding.beam import beam_search
 from ..decoding.choose import stepper_for
 from ..decoding.decode import decode
+from ..decoding.feeder import Feeder
 from ..decoding.sampling import Sampler
 from ..decoding.search import Rules, Search
-from ..decoding.stepper import Feeder
 from ..errors import InputError
 from ..limits import MAX_BEAM_TOKENS, MAX_GENERATED_TOKENS, MAX_SAMPLES
 from ..models import Model
