@@ -89,13 +89,17 @@ class Codec:
 
     def text(self, ids: Ids, source: str | None = None) -> str:
         """What the model wrote. Without the source, a copied word is shown by its number."""
+        target = self.target
         if not self.copy:
-            return self.target.decode(ids)
-        if source is None:
-            return self.target.decode_with(
-                ids, [f"copy{j}" for j in range(max(ids, default=0) + 1 - self.target.size)]
-            )
-        return self.target.decode_with(ids, self.unknown_words(source))
+            text = target.decode(ids)
+        elif source is None:
+            count = max(ids, default=0) + 1 - target.size
+            text = target.decode_with(ids, [f"copy{j}" for j in range(count)])
+        else:
+            text = target.decode_with(ids, self.unknown_words(source))
+        if source is None or text.isascii():
+            return text
+        return target.style.mended(text, self._source(source))
 
     def unknown_words(self, source: str) -> list[str]:
         return list(dict.fromkeys(self.target.unknown_units(self._source(source))))

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any
 
 from ..errors import InputError
 from . import bpe
@@ -10,6 +12,7 @@ from .codec import Codec
 from .config import TextConfig
 from .corpus import HAN, UNSPACED, alphabet, sample, script_share
 from .fields import SEPARATOR, Fields, find_fields
+from .marks import joints_of
 from .style import Style, case_of
 from .tokenizers import (
     CLASSES,
@@ -32,6 +35,7 @@ def fit_codec(
     size, style = config.vocab_size, Style(config.task == "lm", config.normalize)
     if sources is None:
         return Codec(_fit(config.target_tokens, targets, size, style, find_case=True))
+    style = style._replace(**_shown_by_pairs(style, sources, targets))
     shared = config.shared_vocab and config.source_tokens == config.target_tokens
     fields = _fields(sources, targets if shared else [])
     texts, symbols = _texts_and_symbols(sources, style._replace(fields=fields))
@@ -73,7 +77,9 @@ def grow_codec(
     if codec.source is None or sources is None:
         target = grown(codec.target, targets)
         return Codec(target.extended([], case=codec.target.style.case and case_of(target.tokens)))
-    source, shared, fields = codec.source, codec.source is codec.target, codec.source.style.fields
+    shown = _shown_by_pairs(codec.target.style, sources, targets)
+    source, target = codec.source.extended([], **shown), codec.target.extended([], **shown)
+    shared, fields = codec.source is codec.target, source.style.fields
     fields = fields if fields.columns > 1 else _fields(sources, targets if shared else [])
     texts, symbols = _texts_and_symbols(sources, source.style._replace(fields=fields))
     if case_of(texts) is None and any(text.lower() != text.upper() for text in texts):
@@ -81,7 +87,14 @@ def grow_codec(
     texts = list(map(Codec(source, source, codec.copy).cased, texts))
     source = grown(source, [*texts, *targets] if shared else texts)
     source = source.extended(symbols, fields=fields)
-    return Codec(source if shared else grown(codec.target, targets), source, codec.copy)
+    return Codec(source if shared else grown(target, targets), source, codec.copy)
+
+
+def _shown_by_pairs(style: Style, sources: Sequence[str], targets: Iterable[str]) -> dict[str, Any]:
+    """What these pairs add to a style: line breaks, and the places of marks."""
+    multiline = style.multiline or any("\n" in text for text in chain(sources, targets))
+    joints = joints_of(map(style.normalized, targets)).union(style.joints or ())
+    return {"multiline": multiline, "joints": frozenset(joints)}
 
 
 def _fields(sources: Sequence[str], sharing: Iterable[str]) -> Fields:
@@ -168,6 +181,8 @@ def suggest_copy_kind(sources: Sequence[str]) -> str:
     """What a model should copy: the words of sentences, or the characters of single words."""
     seen = _sampled_text(sources)
     joined = " ".join(seen)
+    if "\n" in joined:  # bare words have no token for it
+        return "chars"
     return "chars" if len(joined.split()) < 2 * len(seen) or _lacks_spaces(joined) else "bare_words"
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..errors import InputError
 from .fields import Fields
+from .marks import with_marks_in_place
 
 
 class Style(NamedTuple):
@@ -13,6 +14,7 @@ class Style(NamedTuple):
     normalize: str = "nfc"
     fields: Fields = Fields()
     case: str | None = None  # "upper" or "lower", if the model has read only that
+    joints: frozenset[str] | None = None  # see marks.py; with None, marks stay as they are written
 
     def normalized(self, text: str) -> str:
         if self.normalize == "nfc":
@@ -27,15 +29,25 @@ class Style(NamedTuple):
         """Output as people type it, though the model wrote it decomposed."""
         return unicodedata.normalize("NFC", text) if self.normalize == "nfd" else text
 
+    def mended(self, output: str, source: str) -> str:
+        """Output with each combining mark on its letter."""
+        if self.joints is None:
+            return output
+        output, source = self.normalized(output), self.normalized(source)
+        return self.composed(with_marks_in_place(output, source, self.joints))
+
     def to_json(self) -> dict[str, Any]:
-        return self._asdict() | {"fields": self.fields._asdict()}
+        joints = None if self.joints is None else sorted(self.joints)
+        return self._asdict() | {"fields": self.fields._asdict(), "joints": joints}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Style":
         """Format 1 has only `multiline`."""
         fields = saved.get("fields", Fields()._asdict())
         columns = Fields(int(fields["columns"]), tuple(fields["tags"]))
-        return cls(saved["multiline"], saved.get("normalize", "nfc"), columns, saved["case"])
+        normalize, joints = saved.get("normalize", "nfc"), saved.get("joints")
+        joints = None if joints is None else frozenset(joints)
+        return cls(saved["multiline"], normalize, columns, saved["case"], joints)
 
 
 def case_of(texts: Iterable[str]) -> str | None:

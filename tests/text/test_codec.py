@@ -84,6 +84,61 @@ def test_decomposed_text_reads_back_composed(kind):
     assert ids.tolist() == codec.target.encode(unicodedata.normalize("NFD", "한글 é")).tolist()
 
 
+def nfd(text):
+    return unicodedata.normalize("NFD", text)
+
+
+@pytest.mark.parametrize(
+    ("source", "written", "wanted"),
+    [
+        ("nožka", "noz-\u030cka", "nož-ka"),
+        ("nožka", "noz @@\u030cka", "nož @@ka"),
+        ("noža", "nozk\u030ca", "nožka"),  # a letter came between
+        ("noka", "noz-\u030cka", "nož-ka"),  # the mark is the model's own
+        ("ožka", "\u030coz-ka", "oz-ka"),
+        ("kệ", "ke-\u0323\u0302", "kệ-"),
+        ("kệ", "ke\u0323-\u0302", "kệ-"),
+        ("한", "\u1112-\u1161\u11ab", "한-"),
+        ("कि", "क-\u093f", "कि-"),
+        ("nožek", "nozček", "nozček"),  # the targets have č
+        ("nozek", "nožek", "nožek"),  # a new letter, made of known parts
+        ("a≠e", "a≠-e", "a≠-e"),
+        ("a \u0302", "a- \u0302", "a- \u0302"),
+    ],
+)
+def test_a_mark_stays_on_its_letter(source, written, wanted):
+    letters = "".join(f"a{x}" for x in nfd(source + written) if x != " ")
+    codec = fit_codec(config("chars", normalize="nfd"), ["č-a b"], [letters])
+    assert reloaded(codec).text(codec.target.encode(written), source) == wanted
+
+
+def test_a_mark_stands_apart_if_the_targets_have_it_so():
+    codec = fit_codec(config("chars", normalize="nfd"), ["má"], ["má né"])
+    ids = codec.target.encode("ne \u0301")
+    assert codec.text(ids, "né") == "né "
+    tuned = grow_codec(codec, config("chars"), ["ma \u0301"], ["má"])
+    assert tuned.text(ids, "né") == "ne \u0301"
+    assert tuned.source is tuned.target
+
+
+def test_a_vocabulary_saved_without_joints_leaves_marks_as_written():
+    saved = json.loads(fit_codec(config("chars", normalize="nfd"), ["ž-"], ["ž"]).target.to_bytes())
+    del saved["joints"]
+    old = load_tokenizer("chars", json.dumps(saved).encode())
+    assert Codec(old, old).text(old.encode("z-\u030c"), "ž") == "z-\u030c"
+
+
+@pytest.mark.parametrize("kind", ["chars", "bytes", "words", "bpe"])
+def test_line_breaks_in_pairs_can_be_written(kind):
+    code, plain = "if a:\n  b", fit_codec(config(kind), ["a b"], ["b a"])
+    fitted = fit_codec(config(kind), [code], ["a"])
+    for codec in fitted, grow_codec(plain, config(kind), [code], ["a"]):
+        ids = codec.target.encode(code)
+        assert codec.text(ids, "a") == code
+        assert not set(ids) & set(codec.target.unwritable)
+    assert suggest_copy_kind([code]) == "chars"
+
+
 def test_decomposing_makes_an_unseen_syllable_known():
     tokenizer = fit_tokenizer("chars", ["한글"], normalize="nfd")
     assert tokenizer.decode(tokenizer.encode("할")) == "할"
