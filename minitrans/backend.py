@@ -33,10 +33,13 @@ def load_device(device: str) -> Any:
         raise InputError(f"unknown device {device!r}: choose cpu or cuda")
     try:
         cupy = importlib.import_module("cupy")
-    except ImportError:
+    except ImportError as error:
+        if error.name != "cupy":  # a second CuPy would only break the first further
+            cause = " ".join(str(error.__cause__ or error).split())
+            raise InputError(f"CuPy is installed, but cannot load: {cause}") from None
         raise InputError(
-            "the cuda device needs CuPy: install minitrans with its cuda12 or cuda13 extra, "
-            "whichever matches the CUDA version that nvidia-smi shows"
+            "the cuda device needs CuPy: install minitrans with its cuda12 or cuda13 extra, to "
+            "match PyTorch's torch.version.cuda or, without that, the version that nvidia-smi shows"
         ) from None
     if not cupy.is_available():
         raise InputError("CuPy finds no GPU: install NVIDIA's driver, or use the cpu device")

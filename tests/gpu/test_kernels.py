@@ -13,7 +13,8 @@ from minitrans.backend import use_precision
 from minitrans.ops.contract import OPS
 from minitrans.study.cases import kernels as cases
 from minitrans.study.cases import run_check
-from minitrans_kernels.cuda import KERNELS, launch
+from minitrans_kernels.cuda import KERNELS, cublas, launch
+from tests.support import strict_cublas
 
 FILES = sorted(path.stem for path in Path(launch.__file__).parent.glob("*.cu"))
 
@@ -89,3 +90,21 @@ def test_products_are_tf32_only_if_asked_and_able(card, shape, capability, preci
         worst = max(relu, error(ops.dot_rows(dx, turned), x @ w))
     assert 1e-5 < worst < 1e-3 if (capability, precision) == ("90", "tf32") else worst < 2e-6
     assert error(ops.linear(dx, dw, db), x @ w + b) < 2e-6  # outside training
+
+
+@pytest.mark.parametrize("call", ["cublasLtMatmulAlgoGetHeuristic", "cublasLtMatmul"])
+def test_cupy_takes_the_products_that_cublaslt_refuses(card, call, monkeypatch):
+    monkeypatch.setattr(strict_cublas, call, lambda *_: strict_cublas.NOT_SUPPORTED)
+    monkeypatch.setattr(cublas, "_plan", cublas._plan.__wrapped__)
+    monkeypatch.setattr(cases, "_AWKWARD", [1, 3, 7])
+    for name in ("linear_activation", "linear_backward", "dot_rows", "muon"):
+        check = run_check(f"{name} kernel", random.Random(0), "cuda")
+        assert check.passed, str(check)
+
+
+def test_rows_are_collected_from_ids_that_come_once_or_many_times(card):
+    rng = np.random.default_rng(0)
+    index = rng.permutation(np.r_[np.full(70, 3), np.full(9, -1), np.arange(5, 30)])
+    dy = rng.standard_normal((len(index), 130))
+    found = ops.scatter_rows(card.asarray(dy, np.float32), index, 32)
+    assert error(found, ops.scatter_rows(dy, index, 32)) < 1e-6

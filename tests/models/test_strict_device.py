@@ -109,3 +109,14 @@ def test_without_cupy_or_a_gpu_one_line_says_what_to_install(cli, cupy, monkeypa
     status, _, error = cli("gradcheck", "--device", "cuda")
     assert (status, error.count("\n")) == (1, 1)
     assert "cuda12 or cuda13 extra" in error
+    assert error.index("torch.version.cuda") < error.index("nvidia-smi")
+
+
+def test_a_cupy_that_cannot_load_is_not_to_be_installed_again(cli, tmp_path, monkeypatch):
+    (tmp_path / "cupy.py").write_text("raise ImportError('libcudart.so.12:\\n no such file')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    assert cli("bench", "--device", "cuda")[::2] == (
+        1,
+        "error: CuPy is installed, but cannot load: libcudart.so.12: no such file\n",
+    )

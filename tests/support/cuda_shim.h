@@ -9,7 +9,6 @@
 #define __shared__ static
 #define __launch_bounds__(threads)
 #define __ldg(pointer) (*(pointer))
-#define __ffs __builtin_ffs
 #define __expf __builtin_expf
 #define expf __builtin_expf
 #define exp2f __builtin_exp2f
@@ -37,7 +36,7 @@ static bool moved;  // in this turn of the whole block
 // Meetings have two sets of places, as a thread may be one meeting ahead of another.
 static struct {
     bool finished[MOST];
-    unsigned exchanges[MOST], barriers[MOST], at_exchange[MOST / 32], at_barrier, last_vote[2];
+    unsigned exchanges[MOST], barriers[MOST], at_exchange[MOST / 32], at_barrier;
 } block;
 union Offer { float numbers[6]; int whole; };
 static Offer offers[2][MOST];
@@ -59,13 +58,9 @@ __attribute__((noinline)) static const Offer* exchange(Offer own) {
     return offers[round % 2] + thread / 32 * 32;
 }
 
-__attribute__((noinline)) static int __syncthreads_or(int vote) {
-    unsigned round = ++block.barriers[threadIdx.x];
-    if (vote) block.last_vote[round % 2] = round;
-    meet(block.at_barrier, blockDim.x * round);
-    return block.last_vote[round % 2] == round;
+__attribute__((noinline)) static void __syncthreads() {
+    meet(block.at_barrier, blockDim.x * ++block.barriers[threadIdx.x]);
 }
-static void __syncthreads() { __syncthreads_or(0); }
 
 static float __shfl_sync(unsigned, float x, int from) { return exchange({x})[from].numbers[0]; }
 static float __shfl_xor_sync(unsigned mask, float x, int distance) {
@@ -78,13 +73,6 @@ static int __reduce_min_sync(unsigned, int x) {
     return x;
 }
 static int __reduce_max_sync(unsigned mask, int x) { return -__reduce_min_sync(mask, -x); }
-
-static unsigned __ballot_sync(unsigned, bool vote) {
-    const Offer* all = exchange({.whole = vote});
-    unsigned votes = 0;
-    for (int lane = 0; lane < 32; lane++) votes |= unsigned(all[lane].whole) << lane;
-    return votes;
-}
 
 // mma.sync.m16n8k8, which reads only the 19 bits of a TF32
 __attribute__((noinline)) static void

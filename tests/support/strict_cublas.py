@@ -6,6 +6,7 @@ import numpy as np
 
 from . import strict_streams as streams
 
+NOT_SUPPORTED = 15
 _objects = [None]  # a descriptor is its place here
 
 
@@ -36,8 +37,13 @@ def cublasLtMatrixLayoutCreate(made, kind, rows, columns, leading):
 
 
 def cublasLtMatmulAlgoGetHeuristic(handle, operation, a, b, c, d, wishes, count, algorithm, found):
+    """It refuses a bias for one row or column of weights, which PyTorch never asks of it."""
+    weights = _objects[a.value]
+    if _objects[operation.value][7] & 4 and 1 in (weights["rows"], weights["columns"]):
+        return NOT_SUPPORTED
     algorithm[0] = _objects[wishes.value][5]  # the alignment that it may assume
     found._obj.value = 1
+    return 0
 
 
 def _numbers(address, count):

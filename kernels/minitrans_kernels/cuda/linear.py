@@ -20,9 +20,9 @@ def _product(x: Array, w: Array, turned: bool, bias: Array = None, relu: bool = 
     rows, inner = x.shape
     columns = w.shape[0 if turned else 1]
     if not x.size * columns:
-        y = cupy().zeros((rows, columns), np.float32)
-        y = y if bias is None else y + bias
-        return cupy().maximum(y, 0) if relu else y
+        return cublas.unfused_epilogue(cupy().zeros((rows, columns), np.float32), bias, relu)
+    if 1 in w.shape:  # cuBLASLt may have no epilogue for a single row or column
+        return cublas.unfused_epilogue(cublas.product(x, w, False, turned), bias, relu)
     tiled = rows % 32 == inner % 32 == columns % 32 == 0 and x.data.ptr % 16 == w.data.ptr % 16 == 0
     if not (tiled and x.size * columns <= _SMALL and has_tf32()):
         return cublas.product(x, w, False, turned, bias=bias, relu=relu)

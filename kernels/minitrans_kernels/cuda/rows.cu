@@ -7,19 +7,16 @@ KERNEL gather_rows(const float* x, const int* index, float* y, int width, int co
     y[i] = row < 0 ? 0.f : x[size_t(row) * width + i % width];
 }
 
-// dx[index[i]] += dy[i]. The first token with an id sums for all of them, so the host sorts nothing.
-// The grid is (tokens, width / 128), and a block has 8 warps.
-KERNEL collect_rows(const float* dy, const int* index, float* dx, int width, int rows) {
+// dx[id] += dy[token], for pairs (token, id) that are sorted by id. The first pair with an id sums
+// for all of them. The grid is (tokens, width / 128), and a block has 8 warps.
+KERNEL collect_rows(const float* dy, const int2* pairs, float* dx, int width, int rows) {
     __shared__ float parts[8][128];
-    int own = blockIdx.x, id = index[own], first = blockIdx.y * 128;
-    if (id < 0) return;
-    for (int base = 0; base < own; base += 256)
-        if (__syncthreads_or(base + threadIdx.x < own && index[base + threadIdx.x] == id)) return;
+    int own = blockIdx.x, id = pairs[own].y, first = blockIdx.y * 128;
+    if (id < 0 || (own > 0 && pairs[own - 1].y == id)) return;
     float sums[4] = {};
-    for (int base = own + 32 * WARP; base < rows; base += 256)
-        for (unsigned m = __ballot_sync(~0u, base + LANE < rows && index[base + LANE] == id); m; m &= m - 1)
-            EACH(i, 4) if (int j = first + 32 * i + LANE; j < width)
-                sums[i] += dy[size_t(base + __ffs(m) - 1) * width + j];
+    for (int at = own + WARP; at < rows && pairs[at].y == id; at += 8)
+        EACH(i, 4) if (int j = first + 32 * i + LANE; j < width)
+            sums[i] += dy[size_t(pairs[at].x) * width + j];
     EACH(i, 4) parts[WARP][32 * i + LANE] = sums[i];
     __syncthreads();
     if (int j = first + threadIdx.x; threadIdx.x < 128 && j < width) {

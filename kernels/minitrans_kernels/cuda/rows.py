@@ -17,6 +17,8 @@ def gather_rows(x: Array, index: Any) -> Array:
 
 def gather_rows_backward(dy: Array, index: Any, dx: Array) -> None:
     count, width = dy.shape
-    rows = queue().upload(index, np.int32)
+    # The id is a key's high half and the token its low half, which sorts faster than an argsort.
+    keys = np.sort(index.astype(np.int64) << 32 | np.arange(count))
+    pairs = queue().upload(keys.view(np.int32), np.int32)
     grid = count, blocks(width, 128)
-    queue().aside(dx, lambda: launch("rows.collect_rows", grid, 256, dy, rows, dx, width, count))
+    queue().aside(dx, lambda: launch("rows.collect_rows", grid, 256, dy, pairs, dx, width, count))
