@@ -3,9 +3,10 @@
 import hashlib
 import unicodedata
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from ..errors import InputError
 from ..special import UNKNOWN
 from ..text.codec import Codec
 from ..text.corpus import chunks
-from ..text.data import Text
 from ..text.fitting import fit_codec, grow_codec
+from ..text.inputs import Text
 from ..text.reading import Reading, Rows
 from ..text.tokenizers import OWN_KINDS
 from ..text.unknown import Unknown
@@ -24,6 +25,7 @@ from .settings import Settings
 
 ENOUGH_TO_RANK = 30  # held-out sources or items. Fewer cannot tell two models apart
 ENOUGH_TOKENS_TO_RANK = 300  # the same, for running text
+_FEWEST_IN_FORMAT_1 = 100  # keys to split. It did not record how many it held out
 _NONE_HELD_OUT = "too few to hold any out, so they validate too"
 
 
@@ -38,18 +40,25 @@ class Corpus:
     spelling: float = 0.0  # nats that the validation data's unknown text costs, in all
 
 
-class Raw(Protocol):
+class Raw(ABC):
     """Data as it was read: pairs, the items of a list, or running text."""
 
-    reading: Reading
-    fingerprint: str
+    def __init__(self, training: Any, valid: Any, fingerprint: str) -> None:
+        self.training, self.valid = training, valid
+        self.reading: Reading = training.reading
+        self.fingerprint = fingerprint
 
     def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that suit it, of those that must be known before there are tokens."""
+        return {"target_tokens": "chars"}
 
     def codec(self, settings: Settings, start: Codec | None) -> Codec:
         """New tokenisers or, from another run's, ones that have grown to cover this data."""
+        if start:
+            return grow_codec(start, settings.text, self.training)
+        return fit_codec(settings.text, self.training)
 
+    @abstractmethod
     def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus: ...
 
 
@@ -63,33 +72,39 @@ def fingerprint(texts: Iterable[str | Text]) -> str:
 
 
 class Split:
-    """Rows in the order of a hash of their keys, so that equal keys are held out together."""
+    """Which rows train and which validate. Any rows that are `given` for validation come last.
 
-    def __init__(self, keys: Iterable[str]) -> None:
+    Others are held out in the order of a hash of their keys, so that equal keys stay together.
+    """
+
+    def __init__(self, keys: Iterable[str], given: int, noun: str) -> None:
         composed = (unicodedata.normalize("NFC", key) for key in keys)
         hashes = np.array([zlib.crc32(key.encode("utf-8", "surrogatepass")) for key in composed])
         distinct, self.ranks = np.unique(hashes, return_inverse=True)
-        self.distinct = len(distinct)
-
-    def held(self, count: int) -> Ids:
-        """(rows,) true for those of the first `count` keys"""
-        if count >= self.distinct:
-            raise InputError(f"hold_out={count} leaves none of the {self.distinct:,} to train on")
-        return self.ranks < count
+        self.distinct, self.given, self.noun = len(distinct), given, noun
 
     def twentieth(self, fewest: int) -> int:
         """One key in twenty and up to 1,000, if there are that many keys."""
-        return min(self.distinct // 20, 1000) if self.distinct >= fewest else 0
+        return min(self.distinct // 20, 1000) if self.distinct >= fewest and not self.given else 0
 
+    def held(self, count: int | None) -> Ids:
+        """(rows,) true for those that are given, or else those of the first `count` keys"""
+        if count is None or self.given:
+            count = self.twentieth(_FEWEST_IN_FORMAT_1)
+        if count >= self.distinct:
+            raise InputError(f"hold_out={count} leaves none of the {self.distinct:,} to train on")
+        return np.concatenate([self.ranks < count, np.ones(self.given, bool)])
 
-def within(most: int, lengths: Ids, held: Ids, given: bool, noun: str) -> tuple[Ids, Ids, str]:
-    """The rows to train and to validate on, and the count of those that are too long."""
-    fits = lengths <= most
-    train, valid = np.flatnonzero(fits & ~held), np.flatnonzero(fits & held)
-    if not len(train) or (given and not len(valid)):
-        part = "validation" if len(train) else "training"
-        raise InputError(f"every {part} {noun} is over {most:,} tokens: raise max_length")
-    return train, valid, f"{(~fits).sum():,} left out for being over {most:,} tokens"
+    def parts(self, count: int | None, lengths: Ids, most: int) -> tuple[Ids, Ids, str]:
+        """The rows to train and to validate on, without those that are too long, and a note."""
+        fits, held = lengths <= most, self.held(count)
+        train, valid = np.flatnonzero(fits & ~held), np.flatnonzero(fits & held)
+        if not len(train) or (self.given and not len(valid)):
+            part = "validation" if len(train) else "training"
+            raise InputError(f"every {part} {self.noun} is over {most:,} tokens: raise max_length")
+        note = counted(len(self.ranks), self.noun, len(train), len(valid), bool(self.given))
+        note += f", {(~fits).sum():,} left out for being over {most:,} tokens"
+        return train, valid if len(valid) else train, note
 
 
 def counted(read: int, noun: str, train: int, valid: int, given: bool) -> str:
@@ -109,40 +124,23 @@ def has_unknown(codec: Codec, *ids: Ids) -> bool:
     return codec.target.kind in OWN_KINDS and any(UNKNOWN in part for part in parts)
 
 
-class RawLines:
+class RawLines(Raw):
     """The items of a list."""
 
     def __init__(self, items: Rows[str], valid: Sequence[str]) -> None:
-        self.items = items
-        self.valid = valid
-        self.reading = items.reading
-        self.fingerprint = fingerprint([*items, "", *valid])
-
-    def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {"target_tokens": "chars"}
-
-    def codec(self, settings: Settings, start: Codec | None) -> Codec:
-        if start:
-            return grow_codec(start, settings.text, self.items)
-        return fit_codec(settings.text, self.items)
+        super().__init__(items, valid, fingerprint([*items, "", *valid]))
 
     def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus:
         """A list that is learnt by heart yields nothing new, so even a short one holds some out."""
-        items, read = [*self.items, *self.valid], len(self.items)
-        split = Split(self.items)
-        count = 0 if self.valid else settings.train.hold_out
+        items, split = [*self.training, *self.valid], Split(self.training, len(self.valid), "item")
+        count = settings.train.hold_out
         if count is None:
             count = split.twentieth(fewest=5 * ENOUGH_TO_RANK)
             count = count and max(count, ENOUGH_TO_RANK)
-        held = np.concatenate([split.held(count), np.ones(len(self.valid), bool)])
-        examples, is_given = codec.lines(items), bool(self.valid)
+        examples = codec.lines(items)
         lengths = examples.lines.packing.lengths - 1
-        train, valid, left_out = within(settings.text.max_length, lengths, held, is_given, "item")
-        notes = [
-            f"First item: {items[0][:200]!r}",
-            f"{counted(read, 'item', len(train), len(valid), is_given)}, {left_out}",
-        ]
-        valid, spelling = valid if len(valid) else train, 0.0
+        train, valid, note = split.parts(count, lengths, settings.text.max_length)
+        notes, spelling = [f"First item: {items[0][:200]!r}", note], 0.0
         if has_unknown(codec, examples.lines.ids):
             unknown = [codec.unknown_targets(items[i] for i in part) for part in (train, valid)]
             notes += unknown_notes(*unknown)
@@ -151,26 +149,15 @@ class RawLines:
         return Corpus(examples.take(train), examples.take(valid), notes, fitted, spelling=spelling)
 
 
-class RawText:
+class RawText(Raw):
     """Running text, which is never held whole: only its ids are."""
 
     def __init__(self, text: Text, valid: Text | None) -> None:
-        self.text = text
-        self.valid = valid
-        self.reading = text.reading
-        self.fingerprint = fingerprint([text, valid or ""])
-
-    def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {"target_tokens": "chars"}
-
-    def codec(self, settings: Settings, start: Codec | None) -> Codec:
-        if start:
-            return grow_codec(start, settings.text, self.text)
-        return fit_codec(settings.text, self.text)
+        super().__init__(text, valid, fingerprint([text, valid or ""]))
 
     def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus:
         """Without validation text, the last tenth is held out, up to 200,000 tokens."""
-        train = valid = ids = codec.target.encode_long(self.text)
+        train = valid = ids = codec.target.encode_long(self.training)
         count = 0 if self.valid else settings.train.hold_out
         if count is None:
             count = min(-(-len(ids) // 10), 200_000) if len(ids) >= 1000 else 0
@@ -182,12 +169,12 @@ class RawText:
             raise InputError("a text needs at least two tokens, for training and for validation")
         apart = len(valid) if self.valid else count
         notes = [
-            f"First text: {self.text.head[:80]!r}",
+            f"First text: {self.training.head[:80]!r}",
             counted(len(ids), "token", len(train), apart, bool(self.valid)),
         ]
         spelling = 0.0
         if has_unknown(codec, ids, valid):
-            unknown = codec.unknown_targets(self.text)
+            unknown = codec.unknown_targets(self.training)
             in_valid = codec.unknown_targets(self.valid) if self.valid else None
             notes += unknown_notes(unknown, in_valid)
             found = unknown if in_valid is None else in_valid

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..models import Model
 from ..text import metrics
 from ..text.codec import Codec
-from ..text.data import Text
+from ..text.inputs import Text
 from ..text.spreadsheet import write_tsv
 from ..text.unknown import Unknown
 from ..training.batching import TextExamples

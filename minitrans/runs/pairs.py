@@ -16,7 +16,7 @@ from ..text.fitting import fit_codec, grow_codec, suggest_copy_kind, suggest_kin
 from ..text.reading import Rows
 from ..text.unknown import Unknown
 from ..training.batching import PairExamples
-from .corpus import Corpus, Split, counted, fingerprint, has_unknown, unknown_notes, within
+from .corpus import Corpus, Raw, Split, fingerprint, has_unknown, unknown_notes
 from .labels import composed, find_labels
 from .notices import unknown_in_sources
 from .prompts import PromptExamples, prompt_examples
@@ -25,11 +25,10 @@ from .trained import Trained
 
 Pairs = list[tuple[str, str]]
 FEWEST_TO_SPLIT = 300  # distinct sources
-_FEWEST_IN_FORMAT_1 = 100  # which did not record how many it held out
 _SHORTEST_ANSWER_CAP = 64  # tokens
 
 
-class RawPairs:
+class RawPairs(Raw):
     """With a teacher, training targets become its translations. Validation keeps the true ones."""
 
     def __init__(
@@ -37,12 +36,9 @@ class RawPairs:
     ) -> None:
         rows = (f"{source}\0{target}" for source, target in (*pairs, ("", ""), *valid))
         taught = [str(zlib.crc32(to_host(teacher.model.weights.flat)))] if teacher else []
-        self.fingerprint = fingerprint(chain(rows, taught))
-        self.reading = pairs.reading
-        self.training: Pairs = list(pairs)  # before any are held out
-        self.valid = valid
+        super().__init__(pairs, valid, fingerprint(chain(rows, taught)))
         self.teacher = teacher
-        self._split = Split(source for source, _ in pairs)
+        self.split = Split((source for source, _ in pairs), len(valid), "pair")
         self._taught: Pairs | None = None
 
     def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,10 +56,6 @@ class RawPairs:
         size = min(16_000, 100 * round(math.sqrt(sum(map(len, sources + targets))) / 40))
         return kinds | {"vocab_size": max(size, len(alphabet(sources + targets)) + 300)}
 
-    def hold_out(self) -> int:
-        """How many sources to hold out, each with all of its pairs."""
-        return 0 if self.valid else self._split.twentieth(FEWEST_TO_SPLIT)
-
     def codec(self, settings: Settings, start: Codec | None) -> Codec:
         sources, targets = _sides(self._learnt(settings))
         if start is None:
@@ -72,16 +64,9 @@ class RawPairs:
             return grow_codec(start, settings.text, sources + targets)
         return grow_codec(start, settings.text, targets, sources)
 
-    def _held(self, settings: Settings) -> Ids:
-        """(training pairs,)"""
-        count = 0 if self.valid else settings.train.hold_out
-        if count is None:
-            count = self._split.twentieth(_FEWEST_IN_FORMAT_1)
-        return self._split.held(count)
-
     def _learnt(self, settings: Settings) -> Pairs:
         if self.teacher and self._taught is None:
-            rows = list(zip(self.training, self._held(settings), strict=True))
+            rows = list(zip(self.training, self.split.held(settings.train.hold_out), strict=False))
             sources = list(dict.fromkeys(source for (source, _), held in rows if not held))
             (results,) = self.teacher.stream([sources])
             found = zip(sources, results, strict=True)
@@ -90,9 +75,8 @@ class RawPairs:
         return self._taught or self.training
 
     def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus:
-        learnt, is_given = self._learnt(settings), bool(self.valid)
+        learnt = self._learnt(settings)
         pairs = learnt + self.valid
-        held = np.concatenate([self._held(settings), np.ones(len(self.valid), bool)])
         examples: PairExamples | PromptExamples
         if codec.source is None:
             examples = prompt_examples(codec, pairs)
@@ -105,25 +89,24 @@ class RawPairs:
             ids = [examples.source.ids, examples.target.ids]
             n, m = examples.source.packing.lengths, examples.target.packing.lengths
             lengths = np.maximum(n, m) - 1
-        train, valid, left_out = within(settings.text.max_length, lengths, held, is_given, "pair")
+        hold_out, most = settings.train.hold_out, settings.text.max_length
+        train, valid, note = self.split.parts(hold_out, lengths, most)
         fitted = {"cap_ratio": 0.0, "cap_extra": max(2 * int(m[train].max()), _SHORTEST_ANSWER_CAP)}
         if isinstance(examples, PairExamples):
             shape, roomy = _fit_model(_taken(examples, train), settings, given)
             fitted = _fit_cap(n[train], m[train]) | shape
             if not roomy.all():
-                train, left_out = train[roomy], f"{left_out} and {(~roomy).sum():,} for the canvas"
+                valid = train[roomy] if valid is train else valid
+                train = train[roomy]
+                note += f"; {(~roomy).sum():,} of those kept are then left out for the canvas"
                 require(len(train), "no target fits its canvas: raise canvas_ratio or canvas_extra")
         source, target = self.training[0]
-        notes = [
-            f"First pair: {source[:200]!r} -> {target[:200]!r}",
-            f"{counted(len(learnt), 'pair', len(train), len(valid), is_given)}, {left_out}",
-        ]
+        notes = [f"First pair: {source[:200]!r} -> {target[:200]!r}", note]
         if shared := self._shared_sources():
             notes.append(
                 f"{shared:,} validation pairs have a source that training also has, "
                 "which can mislead the choice of the best weights"
             )
-        valid = valid if len(valid) else train
         valid_pairs, spelling = [pairs[i] for i in valid], 0.0
         if has_unknown(codec, *ids):
             in_training = _unknown(codec, [pairs[i] for i in train])

@@ -10,14 +10,15 @@ from ..errors import InputError
 from ..ops.contract import require
 from ..text.codec import Codec
 from ..text.columns import Columns
-from ..text.data import Data, Text, load_corpus, load_items, load_pairs, load_text_or_pairs
+from ..text.data import Data, Reader
+from ..text.inputs import Text
 from ..text.reading import Reading
 from ..text.rewards import NAMED
 from .compatibility import refuse_nonsense
 from .corpus import Corpus, Raw, RawLines, RawText
 from .defaults import Choice, choose_approach, choose_settings, explained
 from .folder import RunFolder, Usage
-from .pairs import RawPairs
+from .pairs import FEWEST_TO_SPLIT, RawPairs
 from .settings import Settings
 from .trained import Trained
 from .validation import suited_metric
@@ -26,6 +27,7 @@ from .validation import suited_metric
 _FREE = {"dropout", "token_dropout", "glancing", "context", "max_length", "labels"}
 _TABBED_PAIRS = re.compile(r"(?:[^\t\n]+\t[^\t\n].*\n){3}")  # in the first three lines
 _CAP = "cap_ratio", "cap_extra"
+_READ: dict[str, Any] = {"translate": Reader.pairs, "lines": Reader.items, "lm": Reader.text}
 
 
 @dataclass(frozen=True)
@@ -41,26 +43,23 @@ class Dataset:
 
     def read(self, task: str | None, like: Reading | None, raw: bool = False) -> Raw:
         """Without a task, a table of pairs is pairs and anything else is running text."""
-        how: dict[str, Any] = {"columns": self.columns, "encoding": self.encoding}
-        how |= {"header": self.header, "like": like}
+        reader = Reader(self.columns, self.encoding, self.header, like)
         found: Any
-        if task == "lm":
-            found = load_corpus(self.data, raw=raw, **how)
+        if task is None:
+            found = reader.text_or_pairs(self.data)
+            task = "lm" if isinstance(found, Text) else "translate"
+            if task == "lm" and _TABBED_PAIRS.match(found.head):
+                raise InputError(
+                    "the data looks like a table: give --task translate to learn its pairs, "
+                    "or --task lm to learn it as text"
+                )
         else:
-            loaders: Any = {"translate": load_pairs, "lines": load_items, None: load_text_or_pairs}
-            found = loaders[task](self.data, **how)
-        if task is None and isinstance(found, Text) and _TABBED_PAIRS.match(found.head):
-            raise InputError(
-                "the data looks like a table: give --task translate to learn its pairs, "
-                "or --task lm to learn it as text"
-            )
-        is_pairs = task != "lines" and not isinstance(found, Text)
-        require(is_pairs or not self.teacher, "a teacher needs task=translate")
-        loader: Any = load_pairs if is_pairs else load_items if task == "lines" else load_corpus
-        valid: Any = None if self.valid is None else loader(self.valid, like=found.reading)
-        if is_pairs:
-            return RawPairs(found, valid or [], self.teacher)
-        return RawLines(found, valid or []) if task == "lines" else RawText(found, valid)
+            found = reader.text(self.data, raw) if task == "lm" else _READ[task](reader, self.data)
+        require(task == "translate" or not self.teacher, "a teacher needs task=translate")
+        valid = [] if self.valid is None else _READ[task](Reader(like=found.reading), self.valid)
+        if task == "translate":
+            return RawPairs(found, valid, self.teacher)
+        return RawLines(found, valid) if task == "lines" else RawText(found, valid or None)
 
 
 @dataclass(frozen=True)
@@ -122,7 +121,7 @@ def _approach(raw: Raw, given: Mapping[str, Any], start: Trained | None) -> Choi
 def _wanted(raw: Raw, wanted: dict[str, Any]) -> dict[str, Any]:
     """With what follows from those settings before there is a tokeniser."""
     if isinstance(raw, RawPairs):
-        wanted = {"hold_out": raw.hold_out()} | wanted
+        wanted = {"hold_out": raw.split.twentieth(FEWEST_TO_SPLIT)} | wanted
     if wanted.get("copy"):  # a word must be the same token with and without its punctuation
         sides = ("source_tokens", "target_tokens")
         wanted |= {side: "bare_words" for side in sides if wanted.get(side) == "words"}

@@ -1,24 +1,19 @@
-"""The one way in for data: files and Python objects as pairs, items, sources or running text.
-
-Each function takes what the user says of `columns`, `encoding` and `header`, and `like`, the way
-that a run's training data was read, which settles whatever the user leaves unsaid.
-"""
+"""The one way in for data: files and Python objects as pairs, items, sources or running text."""
 
 import os
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from ..errors import InputError, notice
-from .columns import Columns, holds_pairs
-from .corpus import chunks_of_blocks
+from .columns import Columns, Layout, Need, holds_pairs
 from .fields import SEPARATOR
-from .inputs import Input, find_inputs
+from .inputs import Input, Text, find_inputs
 from .lines import as_if_read, lines_of_blocks, split_lines
-from .objects import cell_text, is_labelled, is_row, object_table
+from .objects import Table, cell_text, is_labelled, is_row, object_table
 from .picking import Cells, aligned_pairs, one_line, pick, source_of
 from .reading import Reading, Rows
 from .tables import DICTIONARY_SUFFIXES, JSON_SUFFIXES, first_lines, has_columns, has_tabs
@@ -28,223 +23,150 @@ Data: TypeAlias = str | os.PathLike[str] | Iterable[Any]
 GROUP = 4096  # rows of a table that are translated together
 
 
+@dataclass(frozen=True)
+class Reader:
+    """What the user says about reading. How a run read its own data, `like`, settles the rest."""
+
+    columns: Columns | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    like: Reading | None = None
+
+    def pairs(self, data: Data) -> Rows[tuple[str, str]]:
+        """Sources and targets, from tables joined in order or from two aligned files."""
+        return self._pairs(self.inputs(data))
+
+    def items(self, data: Data) -> Rows[str]:
+        """The items of a list: the lines of a text, or one column of a table."""
+        items, reading = [], self._reading
+        for one in self.inputs(data, is_text=True):
+            if self._is_table(one):
+                rows, reading = self._pick(one.table, "text", reading)
+                items += [one_line(cells[0]) if cells else "" for cells in rows]
+            else:
+                items += split_lines(one.text)[bool(self.header) :]
+        if not (found := Rows[str]((item.strip() or None for item in items), reading)):
+            raise InputError("there is no data")
+        return found
+
+    def text(self, data: Data, raw: bool = False) -> Text:
+        """Running text. A table gives one column, unless `raw` takes its file as text."""
+        raw = self.columns is None and (raw or self._reading.raw)
+        return self._text(self.inputs(data, is_text=True), raw)
+
+    def text_or_pairs(self, data: Data) -> Text | Rows[tuple[str, str]]:
+        """Pairs if the data is a table of them, and otherwise running text."""
+        inputs, like = self.inputs(data, is_text=True), self._reading
+        afresh, first = replace(self, like=like.plain()), inputs[0]
+        tabular = self.columns is not None or (first.is_table and not first.is_strings)
+        if tabular and holds_pairs(first.table, self.columns):
+            return (self if len(like.numbers) > 1 else afresh)._pairs(inputs)
+        return (self if len(like.numbers) == 1 else afresh)._text(inputs, raw=False)
+
+    def sources(self, data: Any) -> list[str]:
+        """Sources to translate, by position. A string is always a source, and a `Path` a file."""
+        if isinstance(data, os.PathLike):
+            return list(chain(*self.stream(data)))
+        if isinstance(data, list) and any(item is None for item in data):
+            raise InputError("sentences must come as a list of strings, and one is None")
+        if isinstance(data, Sized) and not isinstance(data, str) and not len(data):
+            return []
+        if not is_labelled(data):
+            items = data.to_pylist() if hasattr(type(data), "to_pylist") else data
+            data = list(items) if is_row(items) else [items]
+            if not any(map(is_row, data)):
+                return next(self._checked_for_columns([list(map(cell_text, data))]))
+        return self._sources(object_table(data))
+
+    def stream(self, path: str | os.PathLike[str]) -> Iterator[list[str]]:
+        """Groups of sources to translate: plain lines as they arrive, or a table's sources."""
+        for one in self.inputs(Path(path)):
+            if self._is_table(one) or self.header:
+                sources = self._sources(one.table)
+                yield from (sources[at : at + GROUP] for at in range(0, len(sources), GROUP))
+            else:
+                yield from self._checked_for_columns(self._without_answers(one))
+
+    def inputs(self, data: Data, is_text: bool = False) -> list[Input]:
+        return find_inputs(data, self.encoding, self._reading, is_text)
+
+    @property
+    def _reading(self) -> Reading:
+        like = self.like or Reading()
+        return replace(like, encoding=self.encoding or like.encoding)
+
+    def _is_table(self, one: Input) -> bool:
+        return one.is_table or self.columns is not None
+
+    def _pick(self, table: Table, need: Need, like: Reading) -> tuple[list[Cells], Reading]:
+        return pick(Layout(table, need, self.columns, self.header, like))
+
+    def _pairs(self, inputs: list[Input]) -> Rows[tuple[str, str]]:
+        if len(inputs) == 2 and _are_aligned(*inputs):
+            return Rows(aligned_pairs(*inputs), self._reading.plain())
+        rows, reading = self._pick(inputs[0].table, "pairs", self._reading)
+        others = replace(self, columns=None) if reading.names else self  # by the first's names
+        for one in inputs[1:]:
+            rows += others._pick(one.table, "pairs", reading)[0]
+        pairs = ((source_of(cells[:-1]), one_line(cells[-1])) if cells else None for cells in rows)
+        return Rows(pairs, reading)
+
+    def _text(self, inputs: list[Input], raw: bool) -> Text:
+        texts, reading = [], self._reading
+        for one in inputs:
+            if one.has_text and (raw or not self._is_table(one)):
+                texts.append(one)
+            elif one.is_strings:
+                lines = (text.removesuffix("\n") + "\n" for text in one.value)
+                texts.append(Input(value=as_if_read("".join(lines))))
+            else:
+                rows, reading = self._pick(one.table, "text", reading)
+                texts.append(Input(value="".join(f"{cells[0]}\n" for cells in rows if cells)))
+        return Text(texts, replace(reading, raw=raw))
+
+    def _sources(self, table: Table) -> list[str]:
+        rows, _ = self._pick(table, "sources", self._reading)
+        return [source_of(cells) if cells else "" for cells in rows]
+
+    def _checked_for_columns(self, groups: Iterable[list[str]]) -> Iterator[list[str]]:
+        """Say, once, if a line lacks some of the columns that the run's sources have."""
+        tabs = len(self._reading.numbers) - 2
+        for lines in groups:
+            odd = (line for line in lines if line.strip() and line.count(SEPARATOR) != tabs)
+            if tabs > 0 and (line := next(odd, None)):
+                notice(f"this run reads {tabs + 1} columns with tabs between, unlike {line[:60]!r}")
+                tabs = 0
+            yield lines
+
+    def _without_answers(self, one: Input) -> Iterator[list[str]]:
+        """Lines that have as many tab-separated cells as the run's table give their sources."""
+        like, told = self._reading, False
+        columns, width = [number - 1 for number in like.numbers[:-1]], like.width
+        names = [name.casefold() for name in like.names]
+        for number, lines in enumerate(lines_of_blocks(one.blocks())):
+            top = [cell.strip().casefold() for cell in lines[0].split(SEPARATOR)]
+            if number == 0 and self.header is None and names and set(names) <= set(top):
+                columns, width = [top.index(name) for name in names[:-1]], len(top)
+                lines = lines[1:]
+            for index, line in enumerate(lines if columns else []):
+                if len(cells := line.split(SEPARATOR)) == width:
+                    lines[index] = SEPARATOR.join(cells[column] for column in columns)
+                    if not told:
+                        at = "+".join(str(column + 1) for column in columns)
+                        notice(f"{one.name} is like the run's table, so column {at} is read")
+                    told = True
+            yield lines
+
+
 def load_pairs(
     data: Data,
     columns: Columns | None = None,
     encoding: str | None = None,
     *,
     header: bool | None = None,
-    like: Reading | None = None,
 ) -> Rows[tuple[str, str]]:
-    """Sources and targets, from tables joined in order or from two aligned files."""
-    like = like or Reading()
-    return _pairs(find_inputs(data, encoding, like, is_text=False), columns, encoding, header, like)
-
-
-def _pairs(
-    inputs: list[Input],
-    columns: Columns | None,
-    encoding: str | None,
-    header: bool | None,
-    like: Reading,
-) -> Rows[tuple[str, str]]:
-    if len(inputs) == 2 and _are_aligned(*inputs):
-        return Rows(aligned_pairs(*inputs), Reading(encoding=encoding or like.encoding))
-    rows, reading = pick(inputs[0].table, "pairs", columns, header, like)
-    for one in inputs[1:]:  # where the first table has names, the others go by them
-        rows += pick(one.table, "pairs", None if reading.names else columns, header, reading)[0]
-    pairs = ((source_of(cells[:-1]), one_line(cells[-1])) if cells else None for cells in rows)
-    return Rows(pairs, replace(reading, encoding=encoding or like.encoding))
-
-
-def load_items(
-    data: Data,
-    columns: Columns | None = None,
-    encoding: str | None = None,
-    *,
-    header: bool | None = None,
-    like: Reading | None = None,
-) -> Rows[str]:
-    """The items of a list: the lines of a text, or one column of a table."""
-    like = reading = like or Reading()
-    items: list[str] = []
-    for one in find_inputs(data, encoding, like, is_text=True):
-        if one.is_table or columns is not None:
-            rows, reading = pick(one.table, "text", columns, header, reading)
-            items += [one_line(cells[0]) if cells else "" for cells in rows]
-        else:
-            items += split_lines(one.text)[bool(header) :]
-    reading = replace(reading, encoding=encoding or like.encoding)
-    if not (found := Rows[str]((item.strip() or None for item in items), reading)):
-        raise InputError("there is no data")
-    return found
-
-
-class Text:
-    """Running text in chunks. Files are read again at each pass, and so take no memory."""
-
-    def __init__(self, inputs: list[Input], reading: Reading) -> None:
-        self.reading = reading
-        self._inputs = [
-            one if one.path is None or os.path.isfile(one.path) else Input(value=one.text)
-            for one in inputs
-        ]
-        self.characters, self.head = 0, ""
-        blank = True
-        for chunk in self:
-            self.characters += len(chunk)
-            self.head = self.head or chunk[:1000]
-            blank = blank and not chunk.strip()
-        if blank:
-            raise InputError(f"{inputs[0].name} is empty")
-
-    def __iter__(self) -> Iterator[str]:
-        return chunks_of_blocks(self._blocks())
-
-    def _blocks(self) -> Iterator[str]:
-        """Each input starts on a new line."""
-        last = "\n"
-        for one in self._inputs:
-            if not last.endswith("\n"):
-                yield (last := "\n")
-            for last in filter(None, one.blocks()):
-                yield last
-
-
-def load_corpus(
-    data: Data,
-    columns: Columns | None = None,
-    encoding: str | None = None,
-    *,
-    header: bool | None = None,
-    like: Reading | None = None,
-    raw: bool = False,
-) -> Text:
-    """Text for a language model. A table gives one column, unless `raw` takes its file as text."""
-    like = like or Reading()
-    inputs = find_inputs(data, encoding, like, is_text=True)
-    return _text(inputs, columns, encoding, header, like, columns is None and (raw or like.raw))
-
-
-def load_text_or_pairs(
-    data: Data,
-    columns: Columns | None = None,
-    encoding: str | None = None,
-    *,
-    header: bool | None = None,
-    like: Reading | None = None,
-) -> Text | Rows[tuple[str, str]]:
-    """Pairs if the data is a table of them, and otherwise running text."""
-    like = like or Reading()
-    inputs = find_inputs(data, encoding, like, is_text=True)
-    first = inputs[0]
-    tabular = (first.is_table and not first.is_strings) or columns is not None
-    if tabular and holds_pairs(first.table, columns):
-        like = like if len(like.numbers) > 1 else Reading(encoding=like.encoding)
-        return _pairs(inputs, columns, encoding, header, like)
-    like = like if len(like.numbers) == 1 else Reading(encoding=like.encoding)
-    return _text(inputs, columns, encoding, header, like, raw=False)
-
-
-def _text(
-    inputs: list[Input],
-    columns: Columns | None,
-    encoding: str | None,
-    header: bool | None,
-    like: Reading,
-    raw: bool,
-) -> Text:
-    texts, reading = [], like
-    for one in inputs:
-        if one.has_text and (raw or not (one.is_table or columns is not None)):
-            texts.append(one)
-        elif one.is_strings:
-            lines = (text.removesuffix("\n") + "\n" for text in one.value)
-            texts.append(Input(value=as_if_read("".join(lines))))
-        else:
-            rows, reading = pick(one.table, "text", columns, header, reading)
-            texts.append(Input(value="".join(f"{cells[0]}\n" for cells in rows if cells)))
-    return Text(texts, replace(reading, encoding=encoding or like.encoding, raw=raw))
-
-
-def stream_sources(
-    path: str | os.PathLike[str],
-    columns: Columns | None = None,
-    encoding: str | None = None,
-    *,
-    header: bool | None = None,
-    like: Reading | None = None,
-) -> Iterator[list[str]]:
-    """Groups of sources to translate: plain lines as they arrive, or a table's source column."""
-    like = like or Reading()
-    for one in find_inputs(Path(path), encoding, like, is_text=False):
-        if one.is_table or columns is not None or header:
-            sources = _sources(pick(one.table, "sources", columns, header, like)[0])
-            yield from (sources[first : first + GROUP] for first in range(0, len(sources), GROUP))
-        else:
-            groups = _without_answers(lines_of_blocks(one.blocks()), one.name, header, like)
-            yield from _checked_for_columns(groups, like)
-
-
-def as_sources(
-    data: Any,
-    columns: Columns | None = None,
-    encoding: str | None = None,
-    *,
-    header: bool | None = None,
-    like: Reading | None = None,
-) -> list[str]:
-    """Sources to translate, by position. A string is always a source, and a `Path` a file."""
-    if isinstance(data, os.PathLike):
-        return list(chain(*stream_sources(data, columns, encoding, header=header, like=like)))
-    if isinstance(data, list) and any(item is None for item in data):
-        raise InputError("sentences must come as a list of strings, and one is None")
-    if isinstance(data, Sized) and not isinstance(data, str) and not len(data):
-        return []
-    if not is_labelled(data):
-        items = data.to_pylist() if hasattr(type(data), "to_pylist") else data
-        data = list(items) if is_row(items) else [items]
-        if not any(map(is_row, data)):
-            return next(_checked_for_columns([list(map(cell_text, data))], like or Reading()))
-    return _sources(pick(object_table(data), "sources", columns, header, like or Reading())[0])
-
-
-def _sources(rows: list[Cells]) -> list[str]:
-    return [source_of(cells) if cells else "" for cells in rows]
-
-
-def _checked_for_columns(groups: Iterable[list[str]], like: Reading) -> Iterator[list[str]]:
-    """Say, once, if a line lacks some of the columns that the run's sources have."""
-    tabs = len(like.numbers) - 2
-    for lines in groups:
-        for line in lines if tabs > 0 else []:
-            if line.strip() and line.count(SEPARATOR) != tabs:
-                notice(f"this run reads {tabs + 1} columns with tabs between, unlike {line[:60]!r}")
-                tabs = 0
-                break
-        yield lines
-
-
-def _without_answers(
-    groups: Iterator[list[str]], name: str, header: bool | None, like: Reading
-) -> Iterator[list[str]]:
-    """Lines that have as many tab-separated cells as the run's table give their sources."""
-    columns = [number - 1 for number in like.numbers[:-1]]
-    names, told = [name.casefold() for name in like.names], False
-    for number, lines in enumerate(groups):
-        top = [cell.strip().casefold() for cell in lines[0].split(SEPARATOR)]
-        if number == 0 and header is None and names and set(names) <= set(top):
-            columns, like = [top.index(name) for name in names[:-1]], replace(like, width=len(top))
-            lines = lines[1:]
-        for index, line in enumerate(lines if columns else []):
-            if line.count(SEPARATOR) == like.width - 1:
-                cells = line.split(SEPARATOR)
-                lines[index] = SEPARATOR.join(cells[column] for column in columns)
-                if not told:
-                    shown = "+".join(str(column + 1) for column in columns)
-                    notice(f"{name} has the columns of the run's table: column {shown} is read")
-                told = True
-        yield lines
+    """Sources and targets, as `train` reads them."""
+    return Reader(columns, encoding, header).pairs(data)
 
 
 def _are_aligned(source: Input, target: Input) -> bool:
@@ -262,3 +184,15 @@ def _shows_columns(one: Input) -> bool:
     with suppress(InputError):
         return (one.is_table or spaced) and has_columns(one.table)
     return False
+
+
+def _by_options(method: str) -> Any:
+    def read(data: Any, columns: Any = None, encoding: Any = None, **options: Any) -> Any:
+        reader = Reader(columns, encoding, options.pop("header", None), options.pop("like", None))
+        return getattr(reader, method)(data, **options)
+
+    return read
+
+
+load_pairs, load_items, load_corpus = map(_by_options, ("pairs", "items", "text"))  # noqa: F811
+as_sources, stream_sources = map(_by_options, ("sources", "stream"))

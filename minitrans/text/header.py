@@ -48,7 +48,7 @@ def find_header(
                 return index, ""
         raise InputError(
             f"{table.name}: no header holds {' and '.join(names)}; its first row has "
-            f"{shown(top[first])}; give --columns names from the header, or numbers"
+            f"{top[first].shown}; give --columns names from the header, or numbers"
         )
     if keyed or header is not None:
         return first if keyed or header else None, ""
@@ -60,13 +60,13 @@ def find_header(
     row = top[first]
     looks_named = _looks_named(row, table.rows[first + 1 : first + 1000])
     if looks_named and like.header is not False:
-        doubt = f"{table.place(row)} is taken as a header ({shown(row)}); --no-header keeps it"
+        doubt = f"{table.place(row)} is taken as a header ({row.shown}); --no-header keeps it"
         return first, "" if holds(row, ["source", "target"]) else doubt
     if like.header is False and not looks_named:
         return None, ""
     if not numbered and not like.numbers:
         _refuse_header_below(table, top[first + 1 : 5])
-    doubt = f"{table.place(top[0])} is taken as data ({shown(top[0])})"
+    doubt = f"{table.place(top[0])} is taken as data ({top[0].shown})"
     return None, f"{doubt}; give --header if it names the columns, or --no-header if not"
 
 
@@ -76,10 +76,6 @@ def fold(name: str) -> str:
 
 def holds(row: Row, names: Sequence[str]) -> bool:
     return bool(names) and set(map(fold, names)) <= set(map(fold, row.cells))
-
-
-def shown(row: Row) -> str:
-    return ", ".join(repr(cell[:30]) for cell in row.cells[:8])
 
 
 def _looks_named(row: Row, below: list[Row]) -> bool:
@@ -120,6 +116,6 @@ def _refuse_header_below(table: Table, rows: list[Row]) -> None:
     for row in rows:
         if len(_usual_names(row)) > 1:
             raise InputError(
-                f"{table.place(row)}: {shown(row)} may be a header under a title; if so give "
+                f"{table.place(row)}: {row.shown} may be a header under a title; if so give "
                 "--columns its names, and if it is data give --no-header"
             )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, notice, require_extra
+from .corpus import chunks_of_blocks
 from .lines import STANDARD_INPUT, as_if_read, failing_to_read, name_of, read_blocks
 from .objects import Row, Table, cell_text, is_labelled, is_row, object_table
 from .reading import Reading
@@ -76,6 +77,37 @@ class Input:
         with failing_to_read(self.name):
             file = io.BytesIO(self.path.read_bytes())
             return (_workbook if self.suffix in WORKBOOKS else _parquet)(self.name, file)
+
+
+class Text:
+    """Running text in chunks. Files are read again at each pass, and so take no memory."""
+
+    def __init__(self, inputs: list[Input], reading: Reading) -> None:
+        self.reading = reading
+        self._inputs = [
+            one if one.path is None or os.path.isfile(one.path) else Input(value=one.text)
+            for one in inputs
+        ]
+        self.characters, self.head = 0, ""
+        blank = True
+        for chunk in self:
+            self.characters += len(chunk)
+            self.head = self.head or chunk[:1000]
+            blank = blank and not chunk.strip()
+        if blank:
+            raise InputError(f"{inputs[0].name} is empty")
+
+    def __iter__(self) -> Iterator[str]:
+        return chunks_of_blocks(self._blocks())
+
+    def _blocks(self) -> Iterator[str]:
+        """Each input starts on a new line."""
+        last = "\n"
+        for one in self._inputs:
+            if not last.endswith("\n"):
+                yield (last := "\n")
+            for last in filter(None, one.blocks()):
+                yield last
 
 
 def find_inputs(data: Any, encoding: str | None, like: Reading, is_text: bool) -> list[Input]:

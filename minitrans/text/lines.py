@@ -34,7 +34,7 @@ def read_blocks(path: str | Path, encoding: str = "utf-8") -> Iterator[str]:
     with failing_to_read(name):
         file = xopen(source, "rb", threads=0)
         with nullcontext() if piped else file:
-            yield from _with_lf_ends(_decoded(file, name, encoding))
+            yield from with_lf_ends(_decoded(file, name, encoding))
 
 
 @contextmanager
@@ -68,7 +68,7 @@ def split_lines(text: str) -> list[str]:
 
 def as_if_read(text: str) -> str:
     """Text in memory, as it would come from a file."""
-    return "".join(_with_lf_ends(iter([text.removeprefix("\ufeff")])))
+    return "".join(with_lf_ends(iter([text.removeprefix("\ufeff")])))
 
 
 def lines_of_blocks(blocks: Iterable[str]) -> Iterator[list[str]]:
@@ -125,7 +125,7 @@ def _decoded(file: BinaryIO | io.BufferedIOBase, name: str, encoding: str) -> It
             at_start = False
 
 
-def _with_lf_ends(blocks: Iterator[str]) -> Iterator[str]:
+def with_lf_ends(blocks: Iterator[str]) -> Iterator[str]:
     """The same text with every line end written as LF."""
     head = ""
     for block in blocks:

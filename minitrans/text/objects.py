@@ -26,6 +26,16 @@ class Row(NamedTuple):
     def filled(self) -> int:
         return len(self.cells) - self.cells.count("")
 
+    @property
+    def width(self) -> int:
+        """Up to its last filled cell."""
+        cells = self.cells
+        return len(cells) if cells[-1] else max(i for i, cell in enumerate(cells, 1) if cell)
+
+    @property
+    def shown(self) -> str:
+        return ", ".join(repr(cell[:30]) for cell in self.cells[:8])
+
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
 

@@ -1,7 +1,7 @@
 """How data was read, which a run saves so that it reads later data the same way."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -21,8 +21,9 @@ class Reading:
     encoding: str = "utf-8"
     raw: bool = False  # whether a language model took even a table's file as plain text
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"numbers": list(self.numbers), "names": list(self.names)}
+    def plain(self) -> "Reading":
+        """Without what it says of a table."""
+        return Reading(encoding=self.encoding)
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Reading":

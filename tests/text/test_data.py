@@ -7,6 +7,7 @@ import json
 import lzma
 import subprocess
 import sys
+from dataclasses import asdict
 
 import numpy as np
 import openpyxl
@@ -15,14 +16,7 @@ import pytest
 
 from minitrans.errors import InputError
 from minitrans.text import corpus
-from minitrans.text.data import (
-    as_sources,
-    load_corpus,
-    load_items,
-    load_pairs,
-    load_text_or_pairs,
-    stream_sources,
-)
+from minitrans.text.data import Reader, load_pairs
 from minitrans.text.reading import Reading
 
 PAIRS = [("red", "rot"), ("green", "grün"), ("blue", "blau")]
@@ -54,11 +48,11 @@ def pipe(monkeypatch):
 
 
 def saved(rows):
-    return Reading.from_json(json.loads(json.dumps(rows.reading.to_json())))
+    return Reading.from_json(json.loads(json.dumps(asdict(rows.reading))))
 
 
 def streamed(path, **options):
-    return [line for group in stream_sources(path, **options) for line in group]
+    return [line for group in Reader(**options).stream(path) for line in group]
 
 
 @pytest.mark.parametrize("header", ["x\ty", "Source (EN)\tTarget (DE)", "0\t1", "singular\tplural"])
@@ -215,9 +209,9 @@ def test_several_columns_make_one_source(file, capsys):
         file("c.txt", "go\twent\tV;PST\n"),
         file("d.txt", "go\tV;PST\n"),
     ]:
-        assert as_sources(data, like=like) == ["go\tV;PST"]
+        assert Reader(like=like).sources(data) == ["go\tV;PST"]
     assert "2 columns" not in capsys.readouterr().err
-    assert as_sources(["go", "be"], like=like) == ["go", "be"]
+    assert Reader(like=like).sources(["go", "be"]) == ["go", "be"]
     assert capsys.readouterr().err.count("2 columns") == 1
     assert load_pairs(file("e.csv", "C++,Go\na,b\n"), "C++,Go") == [("a", "b")]
 
@@ -232,20 +226,20 @@ def test_a_run_reads_later_data_as_it_read_its_own(file):
         [{"Red!": en, "Rot": de} for en, de in PAIRS],
         PAIRS,
     ]:
-        assert load_pairs(data, like=like) == PAIRS
-        assert as_sources(data if data is not PAIRS else SOURCES, like=like) == SOURCES
-    assert load_pairs(file("other.tsv", TSV), "1,2", like=like) == PAIRS
+        assert Reader(like=like).pairs(data) == PAIRS
+        assert Reader(like=like).sources(data if data is not PAIRS else SOURCES) == SOURCES
+    assert Reader("1,2", like=like).pairs(file("other.tsv", TSV)) == PAIRS
     with pytest.raises(InputError, match=r"the run reads Red! and Rot.*--columns"):
-        load_pairs(RECORDS, like=like)
+        Reader(like=like).pairs(RECORDS)
 
 
 def test_other_names_are_never_read_backwards(file):
     with pytest.raises(InputError, match="target may come first"):
-        load_pairs([{"label": "a", "text": "b"}], like=saved(load_pairs(PAIRS)))
+        Reader(like=saved(load_pairs(PAIRS))).pairs([{"label": "a", "text": "b"}])
     with pytest.raises(InputError, match="the run reads en"):
-        as_sources([{"de": "rot"}], like=saved(load_pairs(FRAME)))
+        Reader(like=saved(load_pairs(FRAME))).sources([{"de": "rot"}])
     like = saved(load_pairs([{"n": 1, "en": "a", "de": "b"}], "2,3"))
-    assert load_pairs([{"id": 1, "eng": "c", "deu": "d"}], like=like) == [("c", "d")]
+    assert Reader(like=like).pairs([{"id": 1, "eng": "c", "deu": "d"}]) == [("c", "d")]
 
 
 def test_a_language_model_tells_pairs_from_text(file):
@@ -255,24 +249,24 @@ def test_a_language_model_tells_pairs_from_text(file):
         file("a.tsv", TSV),
         [{"text": a, "label": b} for a, b in PAIRS],
     ]:
-        assert load_text_or_pairs(data) == PAIRS
-    assert load_text_or_pairs(file("a.txt", TSV), "1,2") == PAIRS
-    assert "".join(load_text_or_pairs(file("a.txt", TSV))) == TSV
+        assert Reader().text_or_pairs(data) == PAIRS
+    assert Reader("1,2").text_or_pairs(file("a.txt", TSV)) == PAIRS
+    assert "".join(Reader().text_or_pairs(file("a.txt", TSV))) == TSV
     for data in [SOURCES, [{"id": 1, "text": text} for text in SOURCES]]:
-        assert "".join(load_text_or_pairs(data)).split() == SOURCES
+        assert "".join(Reader().text_or_pairs(data)).split() == SOURCES
 
 
 def test_positions_and_no_header_are_remembered(file):
     flipped = [pair[::-1] for pair in PAIRS]
-    assert load_pairs(flipped, like=saved(load_pairs(flipped, "2,1"))) == PAIRS
+    assert Reader(like=saved(load_pairs(flipped, "2,1"))).pairs(flipped) == PAIRS
     path = file("a.tsv", "es\tit\n" + TSV)
-    assert len(load_pairs(path, like=saved(load_pairs(path, header=False)))) == 4
+    assert len(Reader(like=saved(load_pairs(path, header=False))).pairs(path)) == 4
 
 
 def test_the_encoding_is_remembered_and_never_garbles_utf_8(file):
     path = file("a.tsv", TSV.encode("cp1252"))
     like = saved(load_pairs(path, encoding="cp1252"))
-    assert load_pairs(path, like=like) == load_pairs(file("b.tsv", TSV), like=like) == PAIRS
+    assert Reader(like=like).pairs(path) == Reader(like=like).pairs(file("b.tsv", TSV)) == PAIRS
 
 
 def test_every_row_keeps_its_place(file):
@@ -283,7 +277,7 @@ def test_every_row_keeps_its_place(file):
         "",
         "b",
     ]
-    assert load_items("a\n\n b \n").spread([1, 2], 0) == [1, 0, 2]
+    assert Reader().items("a\n\n b \n").spread([1, 2], 0) == [1, 0, 2]
 
 
 def test_a_table_gives_its_sources_and_plain_lines_stay_whole(file, pipe):
@@ -297,10 +291,15 @@ def test_a_table_gives_its_sources_and_plain_lines_stay_whole(file, pipe):
 
 
 def test_sources_go_by_position():
-    assert as_sources(FRAME.en) == as_sources(FRAME) == as_sources(iter(SOURCES)) == SOURCES
-    assert as_sources(pd.Series([12, None, 3])) == ["12", "", "3"]
-    assert as_sources("a.txt") == ["a.txt"]
-    assert as_sources([]) == as_sources(FRAME[:0]) == []
+    assert (
+        Reader().sources(FRAME.en)
+        == Reader().sources(FRAME)
+        == Reader().sources(iter(SOURCES))
+        == SOURCES
+    )
+    assert Reader().sources(pd.Series([12, None, 3])) == ["12", "", "3"]
+    assert Reader().sources("a.txt") == ["a.txt"]
+    assert Reader().sources([]) == Reader().sources(FRAME[:0]) == []
 
 
 def test_a_list_is_lines_or_one_column(file):
@@ -310,11 +309,11 @@ def test_a_list_is_lines_or_one_column(file):
         SOURCES,
         FRAME.en,
     ]:
-        assert load_items(data) == SOURCES
-    assert load_items(FRAME, "en") == SOURCES
-    assert load_items(file("b.csv", "it\nis\n")) == ["it", "is"]
+        assert Reader().items(data) == SOURCES
+    assert Reader("en").items(FRAME) == SOURCES
+    assert Reader().items(file("b.csv", "it\nis\n")) == ["it", "is"]
     with pytest.raises(InputError, match=r"several columns.*--columns"):
-        load_items(FRAME)
+        Reader().items(FRAME)
 
 
 def test_running_text_comes_from_anywhere(file, pipe):
@@ -329,24 +328,24 @@ def test_running_text_comes_from_anywhere(file, pipe):
         pipe(b"one\ntwo\n"),
         file("a.jsonl", '{"id": 1, "text": "one\\ntwo"}'),
     ]:
-        text = load_corpus(data)
+        text = Reader().text(data)
         assert "".join(text) == "".join(text) == "one\ntwo\n"
         assert text.characters == 8
     with pytest.raises(InputError, match=r"cannot read my notes\.txt"):
-        load_corpus("my notes.txt")
+        Reader().text("my notes.txt")
     with pytest.raises(InputError, match="no data"):
-        load_corpus("")
+        Reader().text("")
 
 
 def test_pairs_are_running_text_only_on_request(file):
     path = file("a.csv", 'en,de\n"a, b",c\n')
     with pytest.raises(InputError, match=r"several columns.*--columns"):
-        load_corpus(path)
-    like = saved(load_corpus(path, raw=True))
-    assert "".join(load_corpus(path, like=like)) == path.read_text()
+        Reader().text(path)
+    like = saved(Reader().text(path, raw=True))
+    assert "".join(Reader(like=like).text(path)) == path.read_text()
 
 
 @pytest.mark.parametrize("joiner", ["\n", " ", ""])
 def test_a_file_comes_in_the_chunks_of_its_text(file, joiner):
     text = joiner.join(f"wörd{i}" for i in range(30_000))
-    assert list(load_corpus(file("a.txt", text))) == list(corpus.chunks(text))
+    assert list(Reader().text(file("a.txt", text))) == list(corpus.chunks(text))
