@@ -8,6 +8,7 @@ from typer import Argument, Option
 import minitrans
 
 from ..errors import notice
+from ..text.overwriting import check_output
 from .options import (
     Device,
     Json,
@@ -41,6 +42,7 @@ def explain(
     model: OwnModel = None,
 ) -> None:
     """Write a page that steps through a forward and a backward pass, number by number."""
+    check_output(out, "page")
     settings = gather(assignments)
     page = minitrans.explain(
         run, source, target, block=block, head=head, model=own_model(model), settings=settings
@@ -59,6 +61,7 @@ def inspect(
     threads: Threads = None,
 ) -> None:
     """Write a page of probabilities, attention, saliency and gradients for one sentence."""
+    check_output(out, "page")
     minitrans.inspect(load_run(run, model, device, threads), source, target).save(out)
     print(out)
 
@@ -71,6 +74,7 @@ def compare(
     json: Json = False,
 ) -> None:
     """Print what differs between runs, and how each did."""
+    check_output(out, "page")
     found = minitrans.compare(runs)
     if out is not None:
         found.save(out)

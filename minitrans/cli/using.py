@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from ..errors import InputError
+from ..text.escaping import escaped
 from .options import (
     BatchSize,
     Beam,
@@ -83,7 +84,8 @@ def translate(
         probability = bool(trained.labels) and sys.stdout.isatty()
 
     def shown(output: Any) -> str:
-        return output.text + f"\t{output.probability:.4f}" * bool(probability and output.text)  # type: ignore[no-any-return]
+        text: str = escaped(output.text) if trained.multiline else output.text
+        return f"{text}\t{output.probability:.4f}" if probability and text else text
 
     like = trained.usage.reading
     groups = stream_sources(file or "-", columns, encoding, header=header, like=like)
@@ -133,7 +135,8 @@ def generate(
         return
     for sample in range(samples):
         pieces = trained.generating(prompt, sample=sample, **options)
-        for piece in chain(["\n" * bool(sample) + prompt + next(pieces, "")], pieces, "\n"):
+        gap = "\n" if sample else ""
+        for piece in chain([gap + prompt + next(pieces, "")], pieces, "\n"):
             print(piece, end="", flush=True)
 
 

@@ -2,26 +2,30 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from safetensors import safe_open
 
-from ..backend import aligned_empty
+from ..backend import Array, aligned_empty
 from ..errors import InputError, require_extra
 from ..models import Model, Vocabulary, build_model
+from ..models.transformer import TransformerSettings
 from ..ops.contract import require
 from ..runs.folder import RunFolder
 from ..runs.settings import Settings
 from ..runs.trained import Trained, model_for
 from ..text.codec import Codec
 from ..text.imported import read_json, read_tokenizer
-from .families.family import Family
+from .families.family import Family, Source
 from .families.gpt2 import GPT2
 from .families.llama import LLAMA
 
 _FILES = ["*.json", "model*.safetensors", "merges.txt", "chat_template.jinja"]
 _NOT_WEIGHTS = ".attn.bias", ".attn.masked_bias", ".inv_freq"  # constants that old files hold
+_HEAD = "lm_head.weight"
+
+Stored = dict[str, tuple[Path, str]]  # each tensor's file and its name there, by its short name
 
 
 def import_gpt2(name_or_folder: str | Path, out: str | Path) -> Trained:
@@ -50,10 +54,13 @@ def read_checkpoint(family: Family, name: str | Path) -> tuple[Settings, Codec, 
         source = Path(name) if Path(name).is_dir() else _download(family, str(name))
         config = read_json(source / "config.json")
         settings = _settings(family, config)
+        stored = _stored(family, source)
+        if _has_own_head(family.tensors(cast(TransformerSettings, settings.model)), stored):
+            settings = settings.changed(tie_embeddings=False)
         codec = Codec(read_tokenizer(source, config))
         model = model_for(settings, codec)
         model.bind(aligned_empty((model.parameter_count(),)))
-        _read_weights(family, source, model)
+        _read_weights(family, stored, model)
     except MemoryError:
         raise
     except Exception as error:  # the libraries that read these files raise plain Exceptions
@@ -79,30 +86,43 @@ def _download(family: Family, name: str) -> Path:
     return Path(hub.snapshot_download(name, allow_patterns=_FILES, ignore_patterns="*/*"))
 
 
-def _read_weights(family: Family, source: Path, model: Model) -> None:
+def _stored(family: Family, source: Path) -> Stored:
     index = read_json(source / "model.safetensors.index.json", {})
-    shards = sorted(set(index.get("weight_map", {"": "model.safetensors"}).values()))
-    wanted = family.tensors(model.config)
-    for shard in shards:
+    stored = {}
+    for shard in sorted(set(index.get("weight_map", {"": "model.safetensors"}).values())):
         path = source / Path(shard).name
         require(path.is_file(), f"it has no {path.name}")
         with safe_open(path, "np") as file:
-            stored_names = list(file.keys())
-        for stored in stored_names:
-            name = stored.removeprefix(family.prefix)
-            if name.endswith(_NOT_WEIGHTS) or (name == "lm_head.weight" and name not in wanted):
-                continue
-            require(name in wanted, f"it has {stored}, for which its config.json has no place")
-            with safe_open(path, "np") as file:  # afresh, so that the pages read do not add up
-                tensor = file.get_tensor(stored)
-            real = tensor.dtype.name.startswith(("float", "bfloat")) and tensor.itemsize > 1
-            require(real, f"{stored} is {tensor.dtype}: quantised weights are not supported")
-            for ours, part in wanted.pop(name).split(tensor).items():
-                weight = model.weights[ours]
-                require(
-                    weight.shape == part.shape, f"{stored} of shape {tensor.shape} does not fit"
-                )
-                weight[...] = part
-                require(np.isfinite(weight).all(), f"{stored} is not finite")
+            stored |= {key.removeprefix(family.prefix): (path, key) for key in list(file.keys())}
+    return stored
+
+
+def _tensor(path: Path, key: str) -> Array:
+    with safe_open(path, "np") as file:  # afresh, so that the pages read do not add up
+        return file.get_tensor(key)
+
+
+def _has_own_head(wanted: Mapping[str, Source], stored: Stored) -> bool:
+    """As in transformers, a head that is not the embedding is kept, whatever config.json says."""
+    if _HEAD in wanted or _HEAD not in stored:
+        return _HEAD in wanted
+    (embedding,) = (name for name in wanted if wanted[name].names == ["decoder.embed.table"])
+    return not np.array_equal(_tensor(*stored[_HEAD]), _tensor(*stored[embedding]))
+
+
+def _read_weights(family: Family, stored: Stored, model: Model) -> None:
+    wanted = family.tensors(model.config)
+    for name, (path, key) in stored.items():
+        if name.endswith(_NOT_WEIGHTS) or (name == _HEAD and name not in wanted):
+            continue
+        require(name in wanted, f"it has {key}, for which its config.json has no place")
+        tensor = _tensor(path, key)
+        real = tensor.dtype.name.startswith(("float", "bfloat")) and tensor.itemsize > 1
+        require(real, f"{key} is {tensor.dtype}: quantised weights are not supported")
+        for ours, part in wanted.pop(name).split(tensor).items():
+            weight = model.weights[ours]
+            require(weight.shape == part.shape, f"{key} of shape {tensor.shape} does not fit")
+            weight[...] = part
+            require(np.isfinite(weight).all(), f"{key} is not finite")
     for name in wanted:
         raise KeyError(name)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..backend import Ids
-from ..packing import Batch, Packing, Sequences
+from ..packing import Batch, Sequences
 from ..text.codec import Codec
+from ..text.conversations import messages_of
 from ..text.imported import ImportedTokenizer
 from ..training.batching import Examples
 
@@ -38,18 +39,37 @@ class PromptExamples(Examples):
         return replace(batch, weights=in_answer.astype(float))
 
 
+def has_template(codec: Codec) -> bool:
+    return getattr(codec.target, "template", None) is not None
+
+
+def for_answers(codec: Codec, sources: Sequence[str] = ()) -> Codec:
+    """A language model's codec for pairs. A system prompt that all sources share is its default."""
+    if not (isinstance(codec.target, ImportedTokenizer) and has_template(codec)):
+        return codec
+    firsts = (messages_of(source)[0] for source in sources)
+    systems = {first["content"] if first["role"] == "system" else None for first in firsts}
+    return Codec(codec.target.for_answers(systems.pop() if len(systems) == 1 else None))
+
+
 def prompt_for(codec: Codec, source: str) -> Ids:
-    """By the chat template, if there is one. Otherwise a separator follows the source."""
-    tokenizer, source = codec.target, source.strip()
+    """By the chat template, if there is one. Otherwise a separator follows the messages."""
+    tokenizer = codec.target
+    text = "\n".join(message["content"] for message in messages_of(source))
     if not isinstance(tokenizer, ImportedTokenizer):  # no text can be taken for a start symbol
-        return np.array([tokenizer.start, *tokenizer.encode(codec.cased(source)), tokenizer.start])
+        return np.array([tokenizer.start, *tokenizer.encode(codec.cased(text)), tokenizer.start])
     chat = tokenizer.chat(source)
-    return tokenizer.encode(f"{source}\n") if chat is None else chat
+    return tokenizer.encode(f"{text}\n") if chat is None else chat
 
 
 def prompt_examples(codec: Codec, pairs: Sequence[tuple[str, str]]) -> PromptExamples:
-    prompts = [prompt_for(codec, source) for source, _ in pairs]
-    ids, offsets = codec.target.encode_all(target.strip() for _, target in pairs)
-    answers = Sequences(ids, Packing(np.diff(offsets))).ended(codec.target.end)
-    texts = map(np.concatenate, zip(prompts, answers.packing.split(answers.ids), strict=True))
-    return PromptExamples(Sequences.of(texts), np.array([len(p) for p in prompts], np.int64))
+    tokenizer, texts, prompt_lengths = codec.target, [], []
+    for source, target in pairs:
+        prompt = prompt_for(codec, source).tolist()
+        if isinstance(tokenizer, ImportedTokenizer):
+            answer = tokenizer.answer_ids(source, prompt, target.strip())
+        else:
+            answer = [*tokenizer.encode(target.strip()), tokenizer.end]
+        texts.append(np.array(prompt + answer))
+        prompt_lengths.append(len(prompt))
+    return PromptExamples(Sequences.of(texts), np.array(prompt_lengths, np.int64))

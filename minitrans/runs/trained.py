@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
 
@@ -18,6 +19,7 @@ from ..packing import Batch, Sequences
 from ..text.codec import Codec
 from ..text.columns import Columns
 from ..text.data import Data, as_sources, load_corpus, load_items, load_pairs
+from ..text.overwriting import check_output
 from ..text.tokenizers import OWN_KINDS
 from ..training.store import MODEL
 from ..workers import Workers
@@ -26,9 +28,10 @@ from .folder import RunFolder, Usage
 from .generating import Generator, Stop
 from .notices import Tally, report, report_capped, unknown_in_sources
 from .own import refuse_if_unlike
+from .prompts import for_answers, has_template
 from .settings import Settings
 from .translating import Translation, accepted
-from .writing import Writer, writer_for
+from .writing import Answerer, Writer, writer_for
 
 MAX_TOKENS = 200  # that `generate` writes unless it is told otherwise
 
@@ -89,6 +92,11 @@ class Trained:
     def translates(self) -> bool:
         """Whether it has learnt pairs, as a translation model or as a tuned language model."""
         return self.codec.source is not None or self.usage.prompted
+
+    @property
+    def multiline(self) -> bool:
+        """Whether its translations may hold line breaks."""
+        return self.codec.target.multiline
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -233,12 +241,12 @@ class Trained:
         **options: Any,
     ) -> evaluation.Evaluation:
         """The loss and, for pairs, the outputs' scores. `predictions` is a file for the outputs."""
+        check_output(predictions, "table of predictions", data)
         how: dict[str, Any] = {"header": header, "like": self.usage.reading}
         model, codec, text = self.model, self.codec, self.settings.text
         with self._workers() as workers:
             if self.translates:
                 writer, pairs = self._writer(**options), load_pairs(data, columns, encoding, **how)
-                evaluation.refuse_to_overwrite(predictions, data)
                 return evaluation.evaluate_pairs(
                     writer, pairs, workers, bleu_tokenizer, predictions
                 )
@@ -275,9 +283,20 @@ class Trained:
         return text.context if text.task == "lm" and self.model.windowed else None
 
     def _writer(self, **options: Any) -> Writer:
+        codec, text = self.codec, self.settings.text
         if not self.translates:
-            raise InputError("this run is a language model: it generates, and does not translate")
-        return writer_for(self.model, self.codec, self.settings.text, self.labels, **options)
+            if not has_template(codec):
+                raise InputError(
+                    "this run is a language model: it generates, and does not translate"
+                )
+            codec, text = self._chat_codec, text.changed(cap_extra=MAX_TOKENS)
+        writer = writer_for(self.model, codec, text, self.labels, **options)
+        return replace(writer, multiline=self.multiline) if isinstance(writer, Answerer) else writer
+
+    @cached_property
+    def _chat_codec(self) -> Codec:
+        """That of an instruct model which has not been tuned here."""
+        return for_answers(self.codec)
 
     def _generator(self, prompt: str) -> tuple[Generator, str]:
         """And the prompt as the model will read it."""

@@ -30,6 +30,7 @@ class Answerer:
     text: TextConfig
     search: Search
     labels: Sequence[str] = ()
+    multiline: bool = True  # whether an answer keeps its line breaks
 
     def __call__(
         self,
@@ -50,7 +51,7 @@ class Answerer:
         else:
             generator, cap = Generator(self.model, self.codec.target), self.text.cap_extra
             answers = generator.complete(fitting, cap, workers, self.search, first_line=first_line)
-            found = [list(map(_on_one_line, best)) for best in answers]
+            found = [best if self.multiline else list(map(_on_one_line, best)) for best in answers]
         return [
             best if len(prompt) <= limit else too_long(f"line {number}", len(prompt), limit)
             for number, (prompt, best) in enumerate(zip(prompts, found, strict=True), first_line)
@@ -68,7 +69,6 @@ class Answerer:
 
 
 def _on_one_line(answer: Translation) -> Translation:
-    """A language model may write line breaks, but each line in has one line out."""
     return answer._replace(text=" ".join(filter(None, answer.text.splitlines())))
 
 

@@ -1,35 +1,46 @@
 """An imported checkpoint's own tokeniser, run by Hugging Face's `tokenizers`."""
 
 import json
+import re
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, require_extra
+from .conversations import Messages, messages_of
 from .tokenizers import Ids, Tokenizer
 
 END_OF_TEXT = "<|endoftext|>"  # GPT-2's
 _SETTLED = 256  # text that follows cannot change the tokens before the last this many
+_ANSWER = "\ue000answer\ue001"  # it shows where a chat template puts the assistant's words
+_GENERATION_TAG = re.compile(r"(?<=\{%)([-+]?\s*)(end)?generation\b")
 
 
 class ImportedTokenizer(Tokenizer):
     """A marker such as <|endoftext|> in a text is that special token, as it is in transformers.
 
     `size` is the model's, which may be padded past the tokeniser's. `ends` are the ids that end a
-    text, the usual one first.
+    text, the usual one first. Without `whole_turns`, as in runs that 0.3.0 tuned, an answer is
+    tokenised apart from its chat template.
     """
 
     kind = "imported"
     multiline = True
 
     def __init__(
-        self, definition: str, size: int, start: int, ends: list[int], template: str | None = None
+        self,
+        definition: str,
+        size: int,
+        start: int,
+        ends: list[int],
+        template: str | None = None,
+        whole_turns: bool = True,
     ) -> None:
         self.definition = definition  # the text of a tokenizer.json
         self.size = size
@@ -37,6 +48,7 @@ class ImportedTokenizer(Tokenizer):
         self.ends = ends
         self.end = ends[0]
         self.template = template
+        self.whole_turns = whole_turns
         self._model = require_extra("tokenizers", "import").Tokenizer.from_str(definition)
         known = self._model.get_vocab_size()
         if max(known - 1, start, *ends) >= size:
@@ -44,14 +56,14 @@ class ImportedTokenizer(Tokenizer):
         self.unwritable = tuple(range(known, size))
 
     def to_bytes(self) -> bytes:
-        names = "definition", "size", "start", "ends", "template"
+        names = "definition", "size", "start", "ends", "template", "whole_turns"
         return json.dumps({name: getattr(self, name) for name in names}).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "ImportedTokenizer":
         saved = json.loads(data)
         if "definition" in saved:
-            return cls(**saved)
+            return cls(**{"whole_turns": False} | saved)
         model = _byte_level(saved["vocabulary"], list(map(tuple, saved["merges"])))  # format 1
         end = model.token_to_id(END_OF_TEXT)
         return cls(model.to_str(), max(saved["vocabulary"].values()) + 1, end, [end])
@@ -101,33 +113,83 @@ class ImportedTokenizer(Tokenizer):
     def pieces(self, ids: Ids) -> list[str]:
         return [self._model.decode([i], skip_special_tokens=False) for i in self._checked(ids)]
 
-    def chat(self, message: str) -> NDArray[np.int32] | None:
-        """The ids that ask for a reply to a user's message, if there is a chat template."""
-        text = self.chat_text(message)
+    def chat(self, source: str) -> NDArray[np.int32] | None:
+        """The ids that ask for a reply to a message or a conversation, if there is a template."""
+        text = self.chat_text(source)
         return None if text is None else self.encode_all([text])[0]
 
-    def chat_text(self, message: str) -> str | None:
+    def chat_text(self, source: str) -> str | None:
+        """A last space is left for the model to write, as it belongs to the next word's token."""
         if self.template is None:
             return None
+        text = self._rendered(messages_of(source), add_generation_prompt=True)
+        return text.rstrip(" ") if self.whole_turns else text
+
+    def answer_ids(self, source: str, prompt: list[int], answer: str) -> list[int]:
+        """What follows the prompt when the whole conversation is tokenised, to the turn's end."""
+        if self.template is None or not self.whole_turns:
+            return [*self._encoding(answer).ids, self.end]
+        text = self._rendered([*messages_of(source), {"role": "assistant", "content": answer}])
+        end, rest = self._turn_end
+        ids = self._encoding(text.removesuffix(rest)).ids
+        if ids[: len(prompt)] != prompt:  # a model that is given this prompt could not write them
+            return [*self._encoding(answer).ids, end]
+        return [*ids[len(prompt) :], *([] if ids[-1] == end else [end])]
+
+    def for_answers(self, system: str | None = None) -> "ImportedTokenizer":
+        """A copy that also ends at a turn's end. `system` starts a conversation that has none."""
+        template, ends = self.template, list(dict.fromkeys([*self.ends, self._turn_end[0]]))
+        if system is not None:
+            first = json.dumps([{"role": "system", "content": system}], ensure_ascii=False)
+            default = f"{{% set messages = {first} + messages %}}"
+            template = f"{{% if messages[0].role != 'system' %}}{default}{{% endif %}}{template}"
+        return ImportedTokenizer(self.definition, self.size, self.start, ends, template)
+
+    @cached_property
+    def _turn_end(self) -> tuple[int, str]:
+        """The first marker that the template writes after an answer, and the text after that."""
+        chat = [*messages_of("Hello"), {"role": "assistant", "content": _ANSWER}]
+        after = self._rendered(chat).partition(_ANSWER)[2]
+        encoding, markers = self._encoding(after), self._model.get_added_tokens_decoder()
+        for token, (_, stop) in zip(encoding.ids, encoding.offsets, strict=True):
+            if token in markers and markers[token].content.strip():
+                return token, after[stop:]
+        return self.end, after
+
+    def _rendered(self, messages: Messages, add_generation_prompt: bool = False) -> str:
         try:
             text: str = self._chat_template.render(
-                messages=[{"role": "user", "content": message}],
-                add_generation_prompt=True,
+                messages=messages,
+                add_generation_prompt=add_generation_prompt,
+                tools=None,
+                documents=None,
                 bos_token=self._model.id_to_token(self.start),
                 eos_token=self._model.id_to_token(self.end),
                 strftime_now=date(2025, 1, 1).strftime,  # any fixed day, so that runs repeat
+                raise_exception=_template_fails,
             )
         except require_extra("jinja2", "import").TemplateError as error:
-            raise InputError(f"the checkpoint's chat template fails: {error}") from None
+            _template_fails(error)
         return text
 
     @cached_property
     def _chat_template(self) -> Any:
-        """A template comes with a checkpoint, so it runs in Jinja's sandbox."""
+        """A template comes with a checkpoint, so it runs in Jinja's sandbox.
+
+        The `generation` tag of transformers only marks the assistant's words, so it is `if true`.
+        """
         sandbox = require_extra("jinja2.sandbox", "import").ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        return sandbox.from_string(self.template)
+        return sandbox.from_string(
+            _GENERATION_TAG.sub(
+                lambda tag: tag[1] + ("endif" if tag[2] else "if true"), self.template or ""
+            )
+        )
+
+
+def _template_fails(cause: object) -> NoReturn:
+    raise InputError(f"the checkpoint's chat template fails: {cause}") from None
 
 
 def read_json(path: Path, absent: Any = None) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..errors import InputError
+from .escaping import escaped
 
 # What a spreadsheet would run as a formula, or take for an error value or for its own text mark.
 _FORMULA = re.compile(r"[=+\-@'#＝＋－＠]|(?:true|false)$", re.IGNORECASE)
@@ -22,22 +23,28 @@ _BREAKS = re.compile(r"[\t\r\n]+")
 
 
 def write_tsv(
-    path: str | Path, header: Sequence[str], rows: Iterable[Sequence[str | float | None]]
+    path: str | Path,
+    header: Sequence[str],
+    rows: Iterable[Sequence[str | float | None]],
+    escape: bool = False,
 ) -> None:
-    """Numbers stay numbers. The byte-order mark tells a spreadsheet that the file is UTF-8."""
+    """Numbers stay numbers. The byte-order mark tells a spreadsheet that the file is UTF-8.
+
+    Line breaks and tabs become spaces, unless `escape` writes them as in a Python string.
+    """
     try:
         with open(path, "w", encoding="utf-8-sig", errors="replace", newline="") as file:
             writer = csv.writer(file, delimiter="\t", lineterminator="\n")
             writer.writerow(map(_as_text, header))
             for row in rows:
-                writer.writerow(_as_text(cell) if isinstance(cell, str) else cell for cell in row)
+                writer.writerow(_as_text(c, escape) if isinstance(c, str) else c for c in row)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _as_text(text: str) -> str:
+def _as_text(text: str, escape: bool = False) -> str:
     """On one line, and after an apostrophe if a spreadsheet would otherwise change it."""
-    text = _BREAKS.sub(" ", text)
+    text = escaped(text).replace("\t", r"\t") if escape else _BREAKS.sub(" ", text)
     bare = text.strip()
     is_value = _VALUE.fullmatch(bare) and not _UNCHANGED.fullmatch(bare)
     return f"'{text}" if is_value or _FORMULA.match(bare) else text

@@ -65,13 +65,6 @@ def test_the_loss_is_on_the_answer_alone_after_the_chat_template(imported, tmp_p
     assert batch.targets[batch.weights == 1].tolist() == answer
 
 
-def test_an_answer_is_one_line_whatever_the_model_writes(runs, tmp_path):
-    tuned = train(ANSWERS, tmp_path, init=runs("lm").folder.path, steps=1, lr=0, quiet=True)
-    (best,) = tuned.hypotheses("the", min_length=60)[0]
-    assert "\n" in tuned.codec.target.decode(best.ids)
-    assert "\n" not in best.text
-
-
 def test_a_tuned_language_model_writes_only_labels(imported, tmp_path):
     pairs = [(word, "long" if len(word) > 3 else "short") for word in set(TEXT.split())]
     tuned = train(sorted(pairs), tmp_path, init=imported["gpt2"].folder.path, steps=1, quiet=True)
