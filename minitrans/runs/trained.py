@@ -18,7 +18,7 @@ from ..ops.contract import require
 from ..packing import Batch, Sequences
 from ..text.codec import Codec
 from ..text.columns import Columns
-from ..text.data import Data, as_sources, load_corpus, load_items, load_pairs
+from ..text.data import Data, Reader
 from ..text.overwriting import check_output
 from ..text.tokenizers import OWN_KINDS
 from ..training.store import MODEL
@@ -139,7 +139,7 @@ class Trained:
         **options: Any,
     ) -> list[list[Translation]]:
         """Each sentence's `n_best` translations with scores. They all start with `prefix`."""
-        sources = as_sources(sentences, columns, encoding, header=header, like=self.usage.reading)
+        sources = Reader(columns, encoding, header, self.usage.reading).sources(sentences)
         (results,) = self.stream([sources], prefix, **options)
         return accepted(results)
 
@@ -217,13 +217,13 @@ class Trained:
         header: bool | None = None,
     ) -> list[float]:
         """log P(target | source) of each pair, or log P of each line, in nats. A blank is NaN."""
-        how: dict[str, Any] = {"header": header, "like": self.usage.reading}
+        reader = Reader(columns, encoding, header, self.usage.reading)
         with self._workers() as workers:
             if self.translates:
-                rows: Any = load_pairs(data, columns, encoding, **how)
+                rows: Any = reader.pairs(data)
                 nats, *_ = scoring.pair_losses(self.model, self.codec, rows, workers)
             else:
-                rows = load_items(data, columns, encoding, **how)
+                rows = reader.items(data)
                 window = self._window
                 nats, *_ = scoring.line_losses(self.model, self.codec, rows, window, workers)
         scores: list[float] = rows.spread((-nats).tolist(), math.nan)
@@ -242,20 +242,20 @@ class Trained:
     ) -> evaluation.Evaluation:
         """The loss and, for pairs, the outputs' scores. `predictions` is a file for the outputs."""
         check_output(predictions, "table of predictions", data)
-        how: dict[str, Any] = {"header": header, "like": self.usage.reading}
+        reader = Reader(columns, encoding, header, self.usage.reading)
         model, codec, text = self.model, self.codec, self.settings.text
         with self._workers() as workers:
             if self.translates:
-                writer, pairs = self._writer(**options), load_pairs(data, columns, encoding, **how)
+                writer, pairs = self._writer(**options), reader.pairs(data)
                 return evaluation.evaluate_pairs(
                     writer, pairs, workers, bleu_tokenizer, predictions
                 )
             require(predictions is None, "predictions need a model of pairs: use score for lines")
             if text.task == "lines":
-                lines = load_items(data, columns, encoding, **how)
+                lines = reader.items(data)
                 return evaluation.evaluate_lines(model, codec, lines, self._window, workers)
             raw = self.usage.reading is None and codec.target.kind in OWN_KINDS  # as format 1 read
-            corpus = load_corpus(data, columns, encoding, raw=raw, **how)
+            corpus = reader.text(data, raw)
             return evaluation.evaluate_text(model, codec, corpus, text.context, workers)
 
     def batch(self, examples: Sequence[tuple[str, str]] | Sequence[str]) -> Batch:
