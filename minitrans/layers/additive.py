@@ -99,7 +99,8 @@ class AdditiveAttention(Layer):
         past = xp.zeros((len(k), k.shape[1], 2), q.dtype)  # the last weights, and their sum so far
         past[:, 0, 0] = self.monotonic
         if run.cache is not None:  # the longest source may have left the batch
-            past = run.cache.states.get(self, past)[:, : k.shape[1]]
+            key = run.cache.numbered(self, queries)
+            past = run.cache.states.get(key, past)[:, : k.shape[1]]
         rows, backwards = xp.empty((len(q), k.shape[1]), q.dtype), []
         for step in time.steps:
             n = step.stop - step.start
@@ -108,7 +109,7 @@ class AdditiveAttention(Layer):
             past = xp.stack([rows[step], past[:n, :, 1] + rows[step]], axis=2)
             backwards += [back] if run.grads is not None else []
         if run.cache is not None:
-            run.cache.states[self] = past
+            run.cache.states[key] = past
 
         def backward(dweights: Array) -> tuple[Array, Array]:
             drows = ops.gather_rows(merge_heads(dweights, queries, len(q)), time.rows)

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from .. import ops
 from ..backend import Array, Ids, array_module
 from ..config import Range
-from ..layers import Backward, Layer, Memory, Run
+from ..layers import Backward, Layer, Memory, Run, incremental
 from ..models.base import Model
 from ..models.config import ModelSettings
 from ..models.objective import Loss, Objective
@@ -56,6 +56,7 @@ class Mixture(Layer):
     def __init__(self, decoders: Sequence[Layer]) -> None:
         self.member = list(decoders)
 
+    @incremental
     def forward(self, ids: Ids, run: Run) -> tuple[Array, Backward]:
         count, whole = len(self.member), run.memory
         parts = _split(whole.states, count) if whole else []
