@@ -69,9 +69,7 @@ def _put_tasks_to_sleep():
         return split - split / (1 + TEAM_EFFICIENCY * (task.threads - 1))
 
     turn = partial(FileLock, os.environ[_LOCK])  # side by side, they would share a core's cache
-    shards.Task.__call__ = _sleeping(
-        shards.Task.__call__, lambda task, *_: task.cuts[0], saving, turn
-    )
+    shards.Task.__call__ = _sleeping(shards.Task.__call__, lambda task, *_: task.team, saving, turn)
 
 
 def _put_passes_to_sleep():

@@ -57,7 +57,7 @@ def muon(options, workers, scratch):
     for name in ("lm", "mt"):
         model = TRAINING[name].model()
         grads = np.random.default_rng(0).standard_normal(len(model.weights.flat), np.float32)
-        step = Optimizer(model, TrainConfig(optimizer="muon")).step
+        step = Optimizer(model, optimizer="muon").step
         peers = {"PyTorch, bfloat16": pytorch_layers.muon(model)}
         yield f"Muon's update, `{name}`", partial(step, grads, workers=workers), peers
 

@@ -3,13 +3,12 @@
 from functools import cache
 from typing import Any, ClassVar, Literal
 
+from .config import OWN
 from .errors import InputError
 from .methods import MODEL_METHODS
 from .models.architectures import ARCHITECTURES
 from .models.base import Model
 from .models.config import Vocabulary
-
-OWN = "own:"  # the `arch` of a user's model is this and the name of its class
 
 _GROUPS = sorted(  # a group must come before those that it extends
     {kind.Settings: None for kind in ARCHITECTURES.values()}, key=lambda group: -len(group.__mro__)

@@ -11,6 +11,8 @@ from typing import Annotated, Any, Self, dataclass_transform, get_args, get_type
 
 from .errors import InputError
 
+OWN = "own:"  # a setting names a class of the user's as this and the name of the class
+
 
 @dataclass(frozen=True)
 class Range:
@@ -25,7 +27,7 @@ class Range:
     def __str__(self) -> str:
         low = f"{'above' if self.ends[0] == '(' else 'from'} {self.low:,}"
         high = f" {'and below' if self.ends[1] == ')' else 'up to'} {self.high:,}"
-        return low * (self.low > -math.inf) + high * (self.high < 2**62)
+        return (low if self.low > -math.inf else "") + (high if self.high < 2**62 else "")
 
 
 Size = Annotated[int, Range(1, 65_536)]
@@ -51,7 +53,7 @@ def _convert(name: str, value: Any, kind: Any) -> Any:
             real = isinstance(given, numbers.Real) and not isinstance(given, bool)
             if real and parts[0](given) == given and given in parts[-1]:
                 return parts[0](given)
-        wanted = f"a {'whole ' * (parts[0] is int)}number {parts[-1]}".rstrip()
+        wanted = f"{'a whole number' if parts[0] is int else 'a number'} {parts[-1]}".rstrip()
     elif kind is bool:
         if word in (True, False, "true", "false", "1", "0"):
             return word in (True, "true", "1")

@@ -209,6 +209,10 @@ class Batch:
         return self.source, Sequences(self.targets, self.inputs.packing)
 
     @property
+    def tokens(self) -> int:
+        return len(self.targets)
+
+    @property
     def scored(self) -> float:
         """How many tokens count in the loss."""
         return len(self.targets) if self.weights is None else float(self.weights.sum())

@@ -170,7 +170,7 @@ def _blas() -> Any:
 @cache
 def _keep_freed_memory() -> None:
     """Stop glibc from giving a step's arrays back to the system, only to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(mmap_threshold, 32 << 20)

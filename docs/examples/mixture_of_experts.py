@@ -10,7 +10,7 @@ import numpy as np
 import minitrans
 from minitrans import ops
 from minitrans.backend import array_module, to_host
-from minitrans.layers import FeedForward, Layer, Linear
+from minitrans.layers import FeedForward, Layer, Linear, incremental
 from minitrans.models import Transformer
 
 
@@ -21,6 +21,7 @@ class Experts(Layer):
         self.router = Linear(width, count)
         self.experts = [FeedForward(width, 2 * width) for _ in range(count)]
 
+    @incremental  # it treats each token on its own, so decoding may give it only the newest
     def forward(self, x, run):
         xp = array_module(x)
         scores, router_backward = self.router(x, run)

@@ -52,8 +52,8 @@ class Training:
         return replace(self, lengths=(mean, mean)).batch()
 
     def trainer(self, workers: Workers, device: str = "cpu", **settings: Any) -> Trainer:
-        config = TrainConfig(label_smoothing=self.smoothing, **settings)
-        return Trainer(self.model(device), config, workers)
+        model = self.model(device)
+        return Trainer(model, TrainConfig(**settings), workers, model.objective(self.smoothing))
 
     def prepare(self, workers: Workers) -> Callable[[], float]:
         """One step on the CPU."""

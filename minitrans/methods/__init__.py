@@ -1,19 +1,22 @@
 """Options that wrap a plain model or objective."""
 
-from .alignment import CoverageLoss, GuidedAttention
+from .alignment import AlignmentSettings, CoverageLoss, GuidedAttention
 from .copying import CopySettings
 from .ensemble import EachMember, EnsembleSettings
-from .inputs import HideWords, ScheduledSampling, TokenNoise
-from .metric import MetricTraining
+from .inputs import HideWords, InputSettings, ScheduledSampling, TokenNoise
+from .metric import MetricSettings, MetricTraining
 from .power_norm import PowerNormSettings
-from .stems import MadeUpStems
+from .stems import MadeUpStems, StemSettings
 from .wiring import WiringSettings
 
 # Each changes a model that has been built, the last of them first.
 MODEL_METHODS = EnsembleSettings, CopySettings, WiringSettings, PowerNormSettings
+# The settings of those that wrap an objective.
+OBJECTIVE_METHODS = MetricSettings, StemSettings, InputSettings, AlignmentSettings
 
 __all__ = [
     "MODEL_METHODS",
+    "OBJECTIVE_METHODS",
     "CoverageLoss",
     "EachMember",
     "GuidedAttention",

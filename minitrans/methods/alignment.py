@@ -1,15 +1,23 @@
 """Losses on the cross-attention weights, added to another objective."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from ..backend import Array, array_module, like
+from ..config import Config, Range, Weight
 from ..layers import Run
 from ..models.base import Model
 from ..models.objective import Loss, Objective
 from ..packing import Batch, Packing
 from .watching import Watch, last_cross_attention
+
+
+class AlignmentSettings(Config):
+    guided_attention: Weight = 0.0
+    guided_spread: Annotated[float, Range(1e-3, 100)] = 0.2
+    coverage_loss: Weight = 0.0
 
 
 def off_diagonal(queries: Packing, keys: Packing, spread: float) -> Array:

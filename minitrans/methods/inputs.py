@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from ..backend import Ids, to_host
+from ..config import Config, Rate, Share, Size
 from ..layers import Run
 from ..models.base import Model
 from ..models.objective import Loss, Objective
@@ -14,6 +16,14 @@ from ..special import FIRST
 
 # Sites of the random numbers. Each round of mixing takes the next after _MIX.
 _NOISE, _TOKEN, _RATE, _HIDE, _WAY, _MIX = range(1000, 1006)
+
+
+class InputSettings(Config):
+    scheduled_sampling: Share = 0.0
+    sampling_schedule: Literal["linear", "exponential", "inverse_sigmoid"] = "linear"
+    sampling_rounds: Size = 1
+    token_noise: Rate = 0.0
+    hide_words: Share = 0.8
 
 
 def gold_share(schedule: str, progress: float, final: float, k: float = 100.0) -> float:

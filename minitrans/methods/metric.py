@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 
 from .. import ops
 from ..backend import Array, Ids, array_module, like
+from ..config import Config, Range, Rate, Weight
 from ..errors import InputError
 from ..layers import Run
+from ..limits import MAX_BEAM
 from ..models.base import Model
 from ..models.objective import Loss, Objective
 from ..ops.dropout import mix_keys
@@ -18,6 +20,14 @@ from ..packing import Batch, Packing, Sequences
 
 # (model, sources, caps on length, random keys, temperature) -> a translation of each source
 Writer: TypeAlias = Callable[[Model, Sequences, Ids, list[int], float], list[list[int]]]
+
+
+class MetricSettings(Config):
+    objective: Literal["likelihood", "risk", "self_critical"] = "likelihood"
+    reward: str = "bleu"
+    reward_from: Rate = 0.0
+    samples: Annotated[int, Range(1, MAX_BEAM)] = 4
+    sharpness: Weight = 0.005
 
 
 def log_likelihoods(

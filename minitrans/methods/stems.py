@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..backend import Ids
+from ..config import Config, Share
 from ..layers import Run
 from ..models.base import Model
 from ..models.objective import Loss, Objective
@@ -16,6 +17,10 @@ from ..special import FIRST
 
 _PAIR, _CHANGE, _LETTER = range(1100, 1103)  # sites of the random numbers
 _SAMPLE = 2000  # pairs whose stems supply the letters
+
+
+class StemSettings(Config):
+    stems: Share = 0.0  # of the pairs, whose copied stem is made up
 
 
 def stems(source: Sequences, target: Sequences) -> tuple[Ids, Ids, Packing]:

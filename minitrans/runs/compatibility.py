@@ -79,7 +79,6 @@ def refuse_nonsense(settings: Settings, given: Mapping[str, Any], prompted: bool
         (train.steps and train.minutes, "give steps or minutes, not both"),
         (lm and parallel, f"arch={model.arch} needs task=translate"),
         (model.copy and not copyable, "copy needs one shared vocabulary, of words or of chars"),
-        (train.schedule == "inverse_sqrt" and not train.warmup, "inverse_sqrt needs a warmup"),
         (length in given and limit and longest > limit, f"{length} is past max_positions={limit}"),
     ]
     for clash, message in clashes:

@@ -5,27 +5,45 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..backend import Array
-from ..models import Model
+from ..models import ARCHITECTURES, Model
 from ..packing import Sequences
 from ..text.codec import Codec
 from ..text.unknown import Unknown
 from ..training.batching import Examples, PairExamples
+from ..training.measure import objective_losses
 from ..workers import Workers, shard_cuts
 from .notices import report, unknown_in_sources
 from .prompts import PromptExamples, prompt_examples
 from .translating import line_limit, too_long
 
 Pairs = Sequence[tuple[str, str]]
+_GROUPS = 64
+
+
+def has_own_objective(model: Model) -> bool:
+    """Our objectives are judged by the likelihood that they serve. A user's judges itself."""
+    return type(model).objective not in {kind.objective for kind in ARCHITECTURES.values()}
 
 
 def example_losses(
-    model: Model, examples: Examples, workers: Workers, most: int | None = None
+    model: Model,
+    examples: Examples,
+    workers: Workers,
+    most: int | None = None,
+    by_objective: bool = False,
 ) -> Array:
-    """(2, examples): each example's nats and tokens. `most` tokens are an even sample of them."""
+    """(2, examples): each example's nats and tokens. `most` tokens are an even sample of them.
+
+    With `by_objective`, the model's own objective, if it has one, gives the loss. That is one sum
+    for a batch, so a sample is then scored in groups, and anything else an example at a time.
+    """
     chosen, lengths = examples.order(None)
     if most is not None and examples.tokens > most:
         sample = np.linspace(0, len(chosen) - 1, max(1, len(chosen) * most // examples.tokens))
         chosen, lengths = chosen[sample.astype(int)], lengths[sample.astype(int)]
+    if by_objective and has_own_objective(model):
+        groups = np.array_split(chosen, min(len(chosen), _GROUPS) if most else len(chosen))
+        return objective_losses(model, model.objective(), examples.batch, groups, workers)
 
     def measure(cut: tuple[int, int]) -> Array:
         batch = examples.batch(chosen[cut[0] : cut[1]])
@@ -51,10 +69,11 @@ def pair_examples(model: Model, codec: Codec, pairs: Pairs) -> Examples:
 
 
 def pair_losses(
-    model: Model, codec: Codec, pairs: Pairs, workers: Workers
+    model: Model, codec: Codec, pairs: Pairs, workers: Workers, by_objective: bool = False
 ) -> tuple[Array, Array, Unknown]:
     """Each pair's nats and tokens, and what is unknown in the targets."""
-    nats, tokens = example_losses(model, pair_examples(model, codec, pairs), workers)
+    examples = pair_examples(model, codec, pairs)
+    nats, tokens = example_losses(model, examples, workers, by_objective=by_objective)
     sources, targets = [source for source, _ in pairs], [target.strip() for _, target in pairs]
     report(unknown_in_sources(codec, sources), "the source text")
     unknown = report(codec.unknown_targets(targets, sources), "the target text")
@@ -62,7 +81,12 @@ def pair_losses(
 
 
 def line_losses(
-    model: Model, codec: Codec, lines: Sequence[str], window: int | None, workers: Workers
+    model: Model,
+    codec: Codec,
+    lines: Sequence[str],
+    window: int | None,
+    workers: Workers,
+    by_objective: bool = False,
 ) -> tuple[Array, Array, Unknown]:
     """The same for lines, each from its start to its end. A long one is read a window at a time."""
     examples, most = codec.lines(lines), window or line_limit(model) + 1
@@ -75,6 +99,7 @@ def line_losses(
             windows.append(ids[first : first + most + 1])
             owners.append(number)
     pieces = PromptExamples(Sequences.of(windows), np.ones(len(windows), np.int64))
-    nats, tokens = (np.bincount(owners, row) for row in example_losses(model, pieces, workers))
+    losses = example_losses(model, pieces, workers, by_objective=by_objective)
+    nats, tokens = (np.bincount(owners, row) for row in losses)
     unknown = report(codec.unknown_targets(lines), "the text")
     return nats + unknown.nats, tokens, unknown

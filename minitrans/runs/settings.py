@@ -4,31 +4,48 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from ..catalog import ModelConfig, config_for
-from ..config import Config, refuse_unknown
+from ..config import Config, Count, Positive, Range, Rate, refuse_unknown
 from ..errors import InputError
+from ..methods import OBJECTIVE_METHODS
 from ..text.config import TextConfig
 from ..text.lines import read_text
 from ..training.config import TrainConfig
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 
+Metric = Literal["loss", "bleu", "chrf", "sequence_error", "token_error", "reward", "last"]
+
+
+class RunConfig(*OBJECTIVE_METHODS, TrainConfig):  # type: ignore[misc]
+    """The settings of the loop and of the objective's methods, and those that `train` adds."""
+
+    speed: Annotated[float, Range(0, 1e9, "(]")] | None = None  # GFLOP/s that sized the model
+    batch_tokens: Annotated[int, Range(1, 2**24)] = 2048  # on the target side
+    label_smoothing: Rate = 0.0
+    freeze: str = ""  # paths of what is not trained, as for `Layer.freeze`
+    lora: Annotated[int, Range(0, 4096)] = 0  # the rank of adapters, which alone are then trained
+
+    hold_out: Count | None = None  # sources, items or tokens of text; None: by the data's size
+    valid_tokens: Positive = 32_768  # the most that each validation reads
+    select_by: Metric = "loss"
+
 
 @dataclass(frozen=True)
 class Settings:
     text: TextConfig = field(default_factory=TextConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
-    train: TrainConfig = field(default_factory=TrainConfig)
+    train: RunConfig = field(default_factory=RunConfig)
 
     @classmethod
     def from_flat(cls, values: Mapping[str, Any]) -> "Settings":
         """The user's class of model, if there is one, comes under "model"."""
         values = dict(values)
-        kinds: list[type[Config]] = [TextConfig, config_for(values.pop("model", None)), TrainConfig]
+        kinds: list[type[Config]] = [TextConfig, config_for(values.pop("model", None)), RunConfig]
         names = [name for kind in kinds for name in kind.names()]
-        for name in set(kinds[1].names()) & {*TextConfig.names(), *TrainConfig.names()}:
+        for name in set(kinds[1].names()) & {*TextConfig.names(), *RunConfig.names()}:
             raise InputError(f"minitrans has a setting {name}: give your model's another name")
         refuse_unknown(values, names)
         groups: list[Any] = [

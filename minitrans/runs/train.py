@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..backend import kernels_for, kernels_on, load_device
+from ..backend import load_device
 from ..catalog import config_for
 from ..errors import InputError
 from ..models import Model
@@ -15,9 +16,9 @@ from ..text.data import Data
 from ..text.rewards import Reward, find_reward
 from ..training.checkpoint import Checkpoint
 from ..training.loop import Loop, Step
+from ..training.optimizer import Optimizer, settings_of
 from ..training.progress import Reporter
-from ..training.ranks import RankTrainer, cores_for_a_rank, follow, mpi_job
-from ..training.trainer import Trainer
+from ..training.ranks import RankTrainer, make_trainer, make_workers, mpi_job
 from ..workers import Workers
 from .folder import RunFolder
 from .objectives import choose_objective
@@ -54,8 +55,9 @@ def train(
     `settings` (task, arch, minutes, steps, width, lr, ...) override the recipe, which overrides
     what suits the data. `model` is a class of your own. `resume` goes on with the run in `out`, if
     there is one. `init` is a run whose weights and tokenisers are the starting point. `teacher` is
-    a run whose translations replace the training targets. The `reward` setting may be a function.
-    `callback` sees each step's loss, weights and gradients.
+    a run whose translations replace the training targets. The `reward` setting may be a function,
+    and `optimizer` an instance of `Optimizer`. `callback` sees each step's loss, weights and
+    gradients.
     """
     load_device(device)
     require(callback is None or callable(callback), "callback must be a function of one step")
@@ -64,13 +66,13 @@ def train(
         settings["reward"] = f"{reward.__module__}:{getattr(reward, '__qualname__', 'function')}"
     if model is None and isinstance(init, Trained):
         model = init.settings.model.own
+    optimizer = settings.pop("optimizer", None)
+    settings = settings_of(optimizer) | settings
+    optimizer = optimizer if isinstance(optimizer, Optimizer) else None
     with mpi_job() as world:
-        own_cores = world and cores_for_a_rank(world)
-        workers, folder = Workers(own_cores if threads is None else threads, device), RunFolder(out)
+        workers, folder = make_workers(world, threads, device), RunFolder(out)
         if world and world.rank:
-            follow(world, workers, device)
-            trained: Trained = world.bcast(None)
-            return replace(trained, model=trained.model.copy(device=device), device=device)
+            return _follow(world, workers, optimizer, device)
         given = _given(recipe, settings, model)
         resumes = resume and folder.holds_run()
         if not resumes:
@@ -86,7 +88,8 @@ def train(
                 plan = plan_resumed(dataset, given, folder)
             else:
                 plan = plan_new(dataset, given, _start(init, model), device, cores)
-            _carry_out(plan, folder, reward, workers, device, world, Reporter(quiet), callback)
+            reporter = Reporter(quiet)
+            _carry_out(plan, folder, reward, optimizer, workers, device, world, reporter, callback)
         except MemoryError:
             if plan and plan.corpus.train.tokens < _LARGE_DATA:
                 raise
@@ -97,6 +100,14 @@ def train(
             world.bcast(None)
             world.bcast(load(out, model=model))
     return load(out, device, threads, model=model)
+
+
+def _follow(world: Any, workers: Workers, optimizer: Optimizer | None, device: str) -> Trained:
+    """Every rank but the first has no data and no folder: it is sent all that it needs."""
+    model, config, objective = world.bcast(None)
+    RankTrainer(world, model.copy(device=device), config, workers, objective, optimizer).follow()
+    trained: Trained = world.bcast(None)
+    return replace(trained, model=trained.model.copy(device=device), device=device)
 
 
 def _name(data: Data) -> str:
@@ -118,6 +129,7 @@ def _carry_out(
     plan: Plan,
     folder: RunFolder,
     reward: Reward | None,
+    optimizer: Optimizer | None,
     workers: Workers,
     device: str,
     world: Any,
@@ -128,24 +140,23 @@ def _carry_out(
     model = first_model(plan, device)
     reward = reward or find_reward(settings.train.reward, codec.in_words)
     objective = choose_objective(model, settings, codec, corpus.train, reward)
-    trainer = (RankTrainer if world else Trainer)(model, settings.train, workers, objective)
-    require(not (world and trainer.whole_batch), "PowerNorm needs the whole batch in one process")
+    config = settings.train
+    trainer = make_trainer(world, model, config, workers, objective, optimizer)
     with folder.locked(), workers:
         checkpoint = Checkpoint(folder, trainer.optimizer)
         if plan.resumes:
             checkpoint.restore(model.weights)
             manifest = folder.manifest(settings.model.own)
-            folder.save_manifest(replace(manifest, settings=settings, usage=plan.usage))
+            folder.save_manifest(asdict(replace(manifest, settings=settings, usage=plan.usage)))
         else:
             folder.create(settings, codec, model, plan.fingerprint, plan.usage)
         for line in [*corpus.notes, _summary(plan, model, checkpoint.state.step)]:
             reporter.say(line)
-        if isinstance(trainer, RankTrainer):
-            trainer.lead(world)
-        if kernels_on.get():
-            kernels_for(load_device(device))  # compiling is not training time
+        if world:
+            world.bcast((model.copy(device="cpu"), config, objective))
+        stream = partial(corpus.train.stream, config.batch_tokens * config.accumulate, config.seed)
         validate = Validator(model, codec, settings, corpus, workers, reward)
-        Loop(trainer, corpus.train, validate, checkpoint, reporter, callback).run()
+        Loop(trainer, stream, validate, checkpoint, reporter, callback).run()
 
 
 def _given(
@@ -167,21 +178,20 @@ def _given(
 
 def _summary(plan: Plan, model: Model, step: int) -> str:
     text, shape, config = plan.settings.text, plan.settings.model, plan.settings.train
-    kinds = f"{text.source_tokens} to " * bool(plan.codec.source) + text.target_tokens
     length = _some(config.steps, "step") if config.steps else _some(config.minutes, "minute")
     count = model.parameter_count()
     trained = sum(p.size for p in model.parameters().values() if not p.frozen)
+    weights = f"{count:,} weights" + (f" ({trained:,} trained)" if trained < count else "")
+    sides = [text.source_tokens, text.target_tokens] if plan.codec.source else [text.target_tokens]
+    labels = f", {len(plan.usage.labels)} labels" if plan.usage.labels else ""
+    start = f", from step {step:,}" if step else ""
     return (
-        f"Model: {shape.arch}, {count:,} weights"
-        + f" ({trained:,} trained)" * (trained < count)
-        + f", width {shape.width}, {_some(shape.layers, 'layer')}, dropout {shape.dropout:g}; "
-        + f"{kinds}, {plan.codec.target.size:,} ids"
-        + f", {len(plan.usage.labels)} labels" * bool(plan.usage.labels)
-        + f"\nTraining: {length}, {config.optimizer} at {config.lr:g}, "
-        + f"{config.batch_tokens:,} tokens a batch"
-        + f", from step {step:,}" * bool(step)
+        f"Model: {shape.arch}, {weights}, width {shape.width}, {_some(shape.layers, 'layer')}, "
+        f"dropout {shape.dropout:g}; {' to '.join(sides)}, {plan.codec.target.size:,} ids{labels}\n"
+        f"Training: {length}, {config.optimizer} at {config.lr:g}, "
+        f"{config.batch_tokens:,} tokens a batch{start}"
     )
 
 
 def _some(count: Any, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}".replace(".0 ", " ")
+    return f"{count:,} {noun}{'' if count == 1 else 's'}".replace(".0 ", " ")

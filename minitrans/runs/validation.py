@@ -8,9 +8,9 @@ from ..text.codec import Codec
 from ..text.rewards import NAMED, Reward
 from ..text.tokenizers import OWN_KINDS
 from ..training.batching import TextExamples
-from ..training.selection import Validated
+from ..training.measure import ENOUGH_TO_RANK, Criterion, Measure, Validated, ratio_measure
 from ..workers import Workers
-from .corpus import ENOUGH_TO_RANK, ENOUGH_TOKENS_TO_RANK, Corpus
+from .corpus import ENOUGH_TOKENS_TO_RANK, Corpus
 from .evaluation import error_unit
 from .scoring import example_losses
 from .settings import Settings
@@ -18,6 +18,15 @@ from .writing import best_outputs, writer_for
 
 _DECODING_COST = 4  # to write a token and judge it takes about as long as to score this many
 _CLOSED_VOCABULARY = 300  # words, such as phonemes or tags
+_CRITERIA = {
+    "loss": Criterion(),
+    "last": Criterion(),
+    "sequence_error": Criterion("sequence_error"),
+    "token_error": Criterion("token_error", chance=60),
+    "chrf": Criterion("chrf", sign=-1, chance=-20),
+    "bleu": Criterion("bleu", sign=-1),
+    "reward": Criterion("reward", sign=-1),
+}
 
 
 def suited_metric(settings: Settings, corpus: Corpus, codec: Codec) -> str:
@@ -52,6 +61,7 @@ class Validator:
         self.corpus = corpus
         self.workers = workers
         self.reward = reward
+        self.criterion = _CRITERIA[settings.train.select_by]
         references = list(metrics.group_references(corpus.valid_pairs).items())
         share = settings.train.valid_tokens / (_DECODING_COST * corpus.valid.tokens)
         count = min(len(references), math.ceil(share * len(references)))
@@ -59,16 +69,18 @@ class Validator:
 
     def __call__(self) -> Validated:
         config, examples = self.settings.train, self.corpus.valid
-        nats, tokens = example_losses(self.model, examples, self.workers, config.valid_tokens)
+        nats, tokens = example_losses(
+            self.model, examples, self.workers, config.valid_tokens, by_objective=True
+        )
         nats += self.corpus.spelling * tokens / examples.tokens
-        loss = metrics.ratio_measure(nats, tokens)
+        loss = ratio_measure(nats, tokens)
         measure = loss if config.select_by in ("loss", "last") else self._of_outputs()
         enough = len(measure.counts) >= ENOUGH_TO_RANK
         if isinstance(examples, TextExamples):
             enough = tokens.sum() >= ENOUGH_TOKENS_TO_RANK
-        return Validated(loss.value(), measure, bool(enough))
+        return Validated(loss.value(), measure, bool(enough) and config.select_by != "last")
 
-    def _of_outputs(self) -> metrics.Measure:
+    def _of_outputs(self) -> Measure:
         """The chosen measure of greedy translations."""
         name, answers = self.settings.train.select_by, list(self.references.values())
         writer = writer_for(self.model, self.codec, self.settings.text, self.corpus.labels, beam=1)
@@ -79,4 +91,4 @@ class Validator:
             max(self.reward(output, answer) for answer in group)
             for output, group in zip(outputs, answers, strict=True)
         ]
-        return metrics.ratio_measure(rewards, [1] * len(rewards))
+        return ratio_measure(rewards, [1] * len(rewards))

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError
+from ..training.measure import Measure, ratio_measure
 from .corpus import HAN, UNSPACED, script_share
 
 RESAMPLES = 1000
@@ -44,16 +45,6 @@ class Confusion(NamedTuple):
     reference: str
     output: str
     count: int  # type: ignore[assignment]
-
-
-class Measure(NamedTuple):
-    """A score that depends only on sums over the lines, and so is cheap to resample."""
-
-    counts: NDArray[np.float64]  # (lines, k)
-    of_sums: Callable[[NDArray[np.float64]], float]
-
-    def value(self) -> float:
-        return self.of_sums(self.counts.sum(axis=0))
 
 
 def bleu_tokenizer_for(references: Sequence[str]) -> str:
@@ -108,11 +99,6 @@ def assess(
 def ratio_interval(numerators: ArrayLike, denominators: ArrayLike) -> tuple[float, float]:
     """The 95% bootstrap interval of a ratio of sums over lines, such as nats a token."""
     return _interval(_resampled(ratio_measure(numerators, denominators)))
-
-
-def ratio_measure(numerators: ArrayLike, denominators: ArrayLike) -> Measure:
-    counts = np.stack([np.asarray(numerators, float), np.asarray(denominators, float)], axis=1)
-    return Measure(counts, _ratio)
 
 
 def measure(
@@ -239,10 +225,6 @@ def _sacrebleu_measure(metric: Any, outputs: list[str], answers: list[list[str]]
         return min(float(found), 100.0)  # rounding takes a perfect score just past 100
 
     return Measure(np.array(metric._extract_corpus_statistics(outputs, streams), float), of_sums)
-
-
-def _ratio(sums: NDArray[np.float64]) -> float:
-    return float(sums[0] / max(sums[1], 1))
 
 
 def _units(text: str, tokens: str) -> Sequence[str]:

@@ -23,6 +23,7 @@ class State:
     best_loss: float | None = None  # the lowest validation loss
     stale: int = 0  # validations since either of them fell
     snapshots: int = 0
+    validating: float = 0.0  # seconds, of those above
 
 
 class Checkpoint:

@@ -11,7 +11,7 @@ import numpy as np
 from ..backend import Array, to_host
 from ..errors import DivergenceError
 from ..layers import Backward, Layer, Run
-from ..packing import Batch
+from .step import Shardable
 from .trainer import Trainer
 
 
@@ -51,7 +51,7 @@ def diverged(step: int, tensor: str) -> DivergenceError:
     )
 
 
-def diagnose(trainer: Trainer, step: int, batch: Batch, progress: float) -> str:
+def diagnose(trainer: Trainer, step: int, batch: Shardable, progress: float) -> str:
     """Take the step again, watching each layer, and name the first tensor that is not finite."""
     if name := first_bad(trainer.model.weights):
         return f"the weight {name}"

@@ -2,21 +2,26 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
-from ..backend import Array, array_module, to_host
+from ..backend import Array, array_module, kernels_for, kernels_on, to_host
 from ..layers import Tensors
-from ..packing import Batch
-from .batching import Examples
 from .checkpoint import Checkpoint
 from .faults import deferred_signals, diagnose, diverged
+from .measure import Validate
 from .progress import Reporter, clock
 from .schedules import learning_rate
-from .selection import Selection, Validate
+from .selection import Selection
+from .step import Shardable
+from .store import MemoryStore
 from .trainer import Trainer
+
+# From (epoch, index) on, batches without end, each with the place from which to go on after it.
+Stream: TypeAlias = Callable[[int, int], Iterator[tuple[Shardable, int, int]]]
 
 _LOG_LINES = 500  # about this many records of the training loss in a run
 _MOST_UNREAD = 64  # steps that a GPU takes before the loop waits for their losses
@@ -27,7 +32,7 @@ class Step:
     """What a callback is given after each step. The arrays are the live ones, on the device."""
 
     step: int  # from 1
-    loss: float  # a token, before the update
+    loss: float  # the batch's mean, before the update
     lr: float
     weights: Tensors  # by name, after the update
     grads: Tensors  # by name, before clipping
@@ -38,7 +43,7 @@ class _Taken:
     """A step whose results may still be on the device."""
 
     step: int
-    batch: Batch
+    batch: Shardable
     progress: float
     lr: float
     loss: Array
@@ -66,13 +71,13 @@ class Loop:
     def __init__(
         self,
         trainer: Trainer,
-        examples: Examples,
-        validate: Validate,
+        stream: Stream,
+        validate: Validate | None,
         checkpoint: Checkpoint,
         reporter: Reporter,
         callback: Callable[[Step], object] | None = None,
     ) -> None:
-        self.trainer, self.examples = trainer, examples
+        self.trainer, self.stream = trainer, stream
         self.checkpoint, self.reporter = checkpoint, reporter
         self.config, self.state, self.folder = trainer.config, checkpoint.state, checkpoint.folder
         self.selection = Selection(trainer.model, self.config, validate, checkpoint, reporter)
@@ -96,9 +101,10 @@ class Loop:
 
     def run(self) -> None:
         c, state = self.config, self.state
-        batches = self.examples.stream(
-            c.batch_tokens * c.accumulate, c.seed, state.epoch, state.index
-        )
+        self.trainer.begin()
+        if kernels_on.get():
+            kernels_for(array_module(self.trainer.grads.flat))  # compiling is not training time
+        batches = self.stream(state.epoch, state.index)
         stopwatch, saved_at, shown_at = Stopwatch(), state.seconds, 0.0
         compiling = self.on_gpu  # its kernels, in the first step
         with deferred_signals() as signals, self.reporter:
@@ -120,7 +126,7 @@ class Loop:
                 if saving or showing or len(self.unread) >= self.most_unread:
                     self.read_results()
                 if due:
-                    self.selection.choose_best(self.progress(), self.finished(), self.status)
+                    self.validate()
                 if saving:
                     self.selection.save()
                     saved_at = state.seconds
@@ -130,11 +136,21 @@ class Loop:
             self.read_results()
             if signals:
                 self.selection.save()
-                self.reporter.say(f"Saved at step {state.step:,}. Go on with --resume.")
+                if not isinstance(self.folder, MemoryStore):
+                    self.reporter.say(f"Saved at step {state.step:,}. Go on with --resume.")
             elif self.progress() < 1:
                 self.reporter.say(f"Stopped early: no new best in {state.stale} validations")
 
-    def step(self, batch: Batch) -> _Taken:
+    def validate(self) -> None:
+        """A timed run skips a validation while those before it have taken over their share."""
+        state, stopwatch = self.state, Stopwatch()
+        state.mark = self.progress()
+        allowed = self.config.valid_share * state.seconds if self.config.minutes else math.inf
+        if self.finished() or state.validating <= allowed:
+            self.selection.choose_best(self.progress(), self.finished(), self.status)
+            state.validating += stopwatch.lap()
+
+    def step(self, batch: Shardable) -> _Taken:
         progress = min(self.progress(0.5), 1.0)
         lr = learning_rate(self.config, progress)
         loss, norm = self.trainer.step(batch, lr, progress)
@@ -154,7 +170,7 @@ class Loop:
             if not math.isfinite(loss + norm):
                 tensor = diagnose(self.trainer, taken.step, taken.batch, taken.progress)
                 raise diverged(taken.step, tensor)
-            self.recent.append((loss, norm, len(taken.batch.targets), taken.seconds))
+            self.recent.append((loss, norm, taken.batch.tokens, taken.seconds))
             if taken.logged:
                 self.log(taken)
             if self.callback:
@@ -168,7 +184,7 @@ class Loop:
         record = {"loss": loss, "lr": last.lr, "grad_norm": max(norms), "tokens_per_second": speed}
         self.folder.log({"step": last.step, "seconds": last.ended, **record})
         left = self.state.seconds * max(0, 1 / self.progress() - 1)
-        self.status = f"loss {loss:.3f}  {speed:,.0f} tokens/s  {clock(left)} left"
+        self.status = f"loss {loss:#.4g}  {speed:,.0f} tokens/s  {clock(left)} left"
 
 
 def _crosses(before: float, after: float, parts: int) -> bool:

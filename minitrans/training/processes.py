@@ -6,6 +6,7 @@ a notebook works. They end when their input does, and the memory has no name to 
 """
 
 import io
+import math
 import mmap
 import os
 import pickle
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -28,6 +30,8 @@ from ..workers import Workers
 
 COMMAND = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
 _TRUST = 1000  # steps between checks
+PATIENCE = 5.0  # seconds for which a worker may be silent, beyond ten times the first team's work
+_TICK = 0.1
 _LIBRARIES = {"minitrans", "numpy", "rapidfuzz", "sacrebleu", "sentencepiece", "tokenizers"}
 
 
@@ -98,6 +102,9 @@ class Processes:
         self._workers: list[subprocess.Popen[bytes]] = []
         self._greetings: list[threading.Thread] = []
         self._handle: Any = None
+        self._ticks = 0
+        self._deadline = math.inf  # the tick by which the workers must have answered
+        threading.Thread(target=self._watch, daemon=True).start()
 
     def ready(self, count: int) -> bool:
         """Whether that many can take a task now."""
@@ -145,16 +152,37 @@ class Processes:
         results: list[Array] = []
         self.trusted -= 1
         workers = self._workers[: len(tasks)]
-        with self._closed_on_failure():
+        with self._closed_on_failure(), self._within(PATIENCE):
             for worker, task in zip(workers, tasks, strict=True):
                 _send(worker.stdin, task)
+        start = time.perf_counter()
         try:
             yield results
         except BaseException:
             self.close()
             raise
-        with self._closed_on_failure():
+        with self._closed_on_failure(), self._within(PATIENCE + 10 * (time.perf_counter() - start)):
             results += [_answer(worker) for worker in workers]
+
+    @contextmanager
+    def _within(self, seconds: float) -> Iterator[None]:
+        self._deadline = self._ticks + seconds / _TICK
+        try:
+            yield
+        finally:
+            self._deadline = math.inf
+
+    def _watch(self) -> None:
+        """Kill workers that are overdue, as a suspended one is. That ends the wait for them.
+
+        It counts its own ticks, so no time passes while the whole machine is asleep.
+        """
+        while not self.closed:
+            time.sleep(_TICK)
+            self._ticks += 1
+            if self._ticks > self._deadline:
+                for worker in self._workers:
+                    worker.kill()
 
     def trust(self, found: Array, wanted: Array) -> None:
         """Compare with threads, now and then: a worker does not see what a script has patched."""

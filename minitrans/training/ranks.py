@@ -14,10 +14,11 @@ from typing import Any
 
 from ..backend import Array, array_module, like, to_host
 from ..errors import InputError, MinitransError, require_extra
+from ..ops.contract import require
 from ..ops.updates import sum_of_squares
-from ..packing import Batch
 from ..workers import Workers, available_cores, even_cuts
 from .faults import deferred_signals
+from .step import Shardable
 from .trainer import Trainer
 
 _RANKS = "PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK"
@@ -71,23 +72,46 @@ def mpi_job() -> Iterator[Any]:
         raise
 
 
-def cores_for_a_rank(world: Any) -> int:
-    """Ranks on one machine divide its cores."""
+def make_workers(world: Any, threads: int | None, device: str) -> Workers:
+    """Unless they are told otherwise, ranks on one machine divide its cores."""
+    if world is None:
+        return Workers(threads, device)
     neighbours = world.Split_type(_mpi().COMM_TYPE_SHARED).size
-    return int(max(1, min(available_cores(), (os.cpu_count() or 1) // neighbours, 8)))
+    own = max(1, min(available_cores(), (os.cpu_count() or 1) // neighbours, 8))
+    return Workers(own if threads is None else threads, device)
 
 
 class RankTrainer(Trainer):
-    world: Any
+    """Rank 0 takes steps as any trainer does, and each of the others calls `follow`."""
 
-    def lead(self, world: Any) -> None:
-        """Send the other ranks all that they need to take the same steps."""
-        self.world, state = world, (to_host(self.optimizer.moments), self.optimizer.steps)
-        world.bcast((self.model.copy(device="cpu"), self.config, self.objective, state))
+    def __init__(self, world: Any, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.world = world
+        self.replay = None
+        require(
+            not self.shards.whole_batch,
+            "MPI shares out a batch, but PowerNorm, a layer of yours or a loss that gives one "
+            "number needs the whole batch in one process",
+        )
 
-    def step(self, batch: Batch, lr: float, progress: float = 0.0) -> tuple[Array, Array]:
+    def begin(self) -> None:
+        """Every rank takes rank 0's weights and optimiser."""
+        optimizer = self.optimizer
+        optimizer.steps = self.world.bcast(optimizer.steps)
+        self.share(self.model.weights.flat)
+        self.share(optimizer.moments)
+
+    def share(self, x: Array) -> None:
+        """Overwrite x with rank 0's."""
+        self.world.Bcast(values := to_host(x))
+        x[...] = like(values, x)
+
+    def step(self, batch: Any, lr: float, progress: float = 0.0) -> tuple[Array, Array]:
         if self.world.rank == 0:
             self.world.bcast((batch, lr, progress))
+        return super().step(batch, lr, progress)
+
+    def _whole_gradient(self, batch: Shardable, progress: float) -> tuple[Array, Array]:
         cuts = even_cuts(batch.sizes, self.world.size) + [(0, 0)] * self.world.size
         loss, _ = self.gradients(batch, progress, part=cuts[self.world.rank])
         flat = self.grads.flat
@@ -95,15 +119,16 @@ class RankTrainer(Trainer):
         if total is not flat:
             flat[...] = like(total, flat)
         loss = like(self.world.allreduce(float(loss)), flat)
-        return self.update(loss, array_module(flat).sqrt(sum_of_squares(flat)), lr)
+        return loss, array_module(flat).sqrt(sum_of_squares(flat))
+
+    def follow(self) -> None:
+        """Take the steps that rank 0 sends, until it sends None. Signals are for it to answer."""
+        with deferred_signals(), self.workers:
+            self.begin()
+            while order := self.world.bcast(None):
+                self.step(*order)
 
 
-def follow(world: Any, workers: Workers, device: str) -> None:
-    """Take the steps that rank 0 sends, until it sends None. Signals are for rank 0 to answer."""
-    model, config, objective, (moments, steps) = world.bcast(None)
-    trainer = RankTrainer(model.copy(device=device), config, workers, objective)
-    trainer.world, trainer.optimizer.steps = world, steps
-    trainer.optimizer.moments[...] = like(moments, trainer.grads.flat)
-    with deferred_signals(), workers:
-        while order := world.bcast(None):
-            trainer.step(*order)
+def make_trainer(world: Any, *arguments: Any) -> Trainer:
+    """The `Trainer` of these arguments: for this rank, if there is an MPI job."""
+    return RankTrainer(world, *arguments) if world else Trainer(*arguments)

@@ -5,36 +5,22 @@ more, so a tie, or a difference that the validation data cannot tell from chance
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
 from ..backend import Array
 from ..layers import Layer
-from ..text.metrics import Measure
 from .checkpoint import Checkpoint
 from .config import TrainConfig
 from .faults import diverged, first_bad
+from .measure import Criterion, Validate, Validated
 from .progress import Reporter
 from .store import MODEL
 
 RESAMPLES = 200
 CONFIDENCE = 0.95
-_HIGHER_IS_BETTER = "bleu", "chrf", "reward"
-_NO_BETTER_THAN_NOISE = {"token_error": 60.0, "chrf": -20.0}  # as scores: lower is better
-
-
-@dataclass(frozen=True)
-class Validated:
-    loss: float
-    measure: Measure  # of `select_by`, by the example
-    enough: bool  # whether there are examples enough to rank two models
-
-
-Validate: TypeAlias = Callable[[], Validated]  # scores the weights as they are now
 
 
 class Selection:
@@ -42,7 +28,7 @@ class Selection:
         self,
         model: Layer,
         config: TrainConfig,
-        validate: Validate,
+        validate: Validate | None,
         checkpoint: Checkpoint,
         reporter: Reporter,
     ) -> None:
@@ -53,8 +39,9 @@ class Selection:
         self.reporter = reporter
         self.state = checkpoint.state
         self.folder = checkpoint.folder
-        self.metric = "loss" if config.select_by == "last" else config.select_by
-        self.sign = -1 if self.metric in _HIGHER_IS_BETTER else 1
+        self.criterion = validate.criterion if validate else Criterion()
+        self.metric = self.criterion.name
+        self.sign = self.criterion.sign
         self.kept = checkpoint.kept_score()
         if self.state.best is not None and checkpoint.best_counts is None:
             with self._other_weights():  # format 1 saved the best weights, but not their counts
@@ -65,7 +52,9 @@ class Selection:
     def choose_best(self, progress: float, finished: bool, status: str) -> None:
         """Validate the weights and, at the end, the mean of the last few."""
         state, snapshots = self.state, self.checkpoint.snapshots
-        state.mark = progress
+        if self.validate is None:
+            self.reporter.say(f"step {state.step:,}  {status}")
+            return
         found = self._validated()
         state.stale = 0 if self._note_if_best(found) else state.stale + 1
         kept = not self._clearly_worse(found)
@@ -90,6 +79,7 @@ class Selection:
 
     def _validated(self) -> Validated:
         self._require_sound_weights()
+        assert self.validate
         found = self.validate()
         if not math.isfinite(found.loss):
             raise diverged(self.state.step, "the validation loss")
@@ -117,9 +107,9 @@ class Selection:
         They must have learnt the task, too: short nonsense has fewer errors than long nonsense.
         """
         best = self.state.best
-        if best is None or best >= min(self._score(found), self._noise_level()):
+        if best is None or best >= min(self._score(found), self.criterion.chance):
             return False
-        if not found.enough or self.config.select_by == "last":
+        if not found.enough:
             return False
         now, then = found.measure.counts, self.checkpoint.best_counts
         rng, of_sums, wins = np.random.default_rng(0), found.measure.of_sums, 0
@@ -127,9 +117,6 @@ class Selection:
             drawn = np.bincount(rng.integers(len(now), size=len(now)), minlength=len(now))
             wins += self.sign * of_sums(drawn @ then) < self.sign * of_sums(drawn @ now)
         return wins >= CONFIDENCE * RESAMPLES
-
-    def _noise_level(self) -> float:
-        return _NO_BETTER_THAN_NOISE.get(self.metric, math.inf)
 
     def _try_average(self, loss_to_beat: float, status: str) -> bool:
         """The mean is kept if it scores better than the kept weights. A tie goes to the loss."""
@@ -166,7 +153,8 @@ class Selection:
             return False
         then, now, name = earlier[-1], records[-1], f"valid_{self.metric}"
         gain = self.sign * (then[name] - now[name])
-        return bool(now["valid_loss"] < 0.98 * then["valid_loss"] and gain > 0.02 * abs(then[name]))
+        fall = then["valid_loss"] - now["valid_loss"]
+        return bool(fall > 0.02 * abs(then["valid_loss"]) and gain > 0.02 * abs(then[name]))
 
     def _require_sound_weights(self) -> None:
         trained = {name: p.value for name, p in self.model.parameters().items() if not p.frozen}

@@ -15,13 +15,12 @@ import numpy as np
 
 from ..backend import Array, array_module
 from ..errors import notice
-from ..layers import Run, Tensors
-from ..models import Model
+from ..layers import Layer, Tensors
 from ..models.objective import Objective
 from ..ops.updates import sum_of_squares
-from ..packing import Batch
 from ..workers import Workers, shard_cuts
 from .processes import Processes, WorkerLost, portable
+from .step import Shardable, learn, takes_whole_batch
 
 SHARD_VALUES = 1 << 17  # tokens * width: a shard's activations then stay in a core's cache
 TEAM_VALUES = 1 << 14  # with less than this, a team spends its time in Python
@@ -34,52 +33,55 @@ PATIENCE = 1.0  # seconds in that queue that repay starting processes; two teams
 class Task:
     """One team's share of a step."""
 
-    batch: Batch
-    cuts: list[tuple[int, int]]  # its shards: (first, stop) among the sequences
+    team: int
+    shards: list[Shardable]
     threads: int
+    dloss: float  # one over the weight of the whole batch, not of the shards
     key: int
     progress: float
 
     def __call__(
-        self, model: Model, objective: Objective, grads: Tensors, trace: Any = None
+        self, model: Layer, objective: Objective, grads: Tensors, trace: Any = None
     ) -> Array:
-        """Fill `grads`, and return this share of the loss a token."""
-        share = 1 / (self.batch.scored or 1)  # of the whole batch, not of the shard
-
-        def learn(shard: Batch) -> Array:
-            run = Run(grads, training=True, key=self.key, trace=trace)
-            loss, backward = objective(model, shard, run, self.progress)
-            backward(share)
-            return loss
-
+        """Fill `grads`, and return this share of the mean loss."""
         grads.flat.fill(0)
-        whole = self.cuts == [(0, len(self.batch))]
-        shards = [self.batch] if whole else [self.batch.shard(*cut) for cut in self.cuts]
-        return share * sum(map(learn, shards))
+        step = grads, self.dloss, self.key, self.progress, trace
+        return self.dloss * sum(learn(model, objective, shard, *step) for shard in self.shards)
+
+
+def typical_width(model: Layer) -> int:
+    """The shorter side of the matrix that the median weight lies in. Embeddings do not count."""
+    matrices = [p for p in model.parameters().values() if len(p.shape) > 1 and p.role != "table"]
+    matrices.sort(key=lambda p: min(p.shape[-2:]))
+    if not matrices:
+        return 1
+    totals = np.cumsum([p.size for p in matrices])
+    return min(matrices[int(np.searchsorted(totals, totals[-1] / 2))].shape[-2:])
 
 
 class Shards:
     """Fills `grads`. Teams are threads at first and processes later, with the same bits."""
 
     def __init__(
-        self, model: Model, objective: Objective, workers: Workers, accumulate: int = 1
+        self, model: Layer, objective: Objective, workers: Workers, accumulate: int = 1
     ) -> None:
         self.model, self.objective = model, objective
         self.workers, self.accumulate = workers, accumulate
         self.grads = model.zero_grads()
-        self.whole_batch = any(layer.whole_batch for layer in model.layers().values())
+        self.whole_batch = takes_whole_batch(model, objective)
+        self.width = typical_width(model)
         self.processes: Processes | None = None
         self._queued = 0.0  # seconds, roughly, for which teams have waited for the GIL
 
     def gradients(
         self,
-        batch: Batch,
+        batch: Shardable,
         key: int,
         progress: float = 0.0,
         trace: Any = None,
         part: tuple[int, int] | None = None,
     ) -> tuple[Array, Array]:
-        """The loss a token and the gradient's norm, or the share of the sequences in `part`."""
+        """The mean loss and the gradient's norm, or the share of the sequences in `part`."""
         tasks = self._tasks(batch, *(part or (0, len(batch))), key, progress)
         if len(tasks) > 1 and trace is None:
             losses, others = self._side_by_side(tasks)
@@ -101,28 +103,33 @@ class Shards:
 
     def _teams(self, sequences: int, tokens: int) -> int:
         """The number with which the busiest team should end first, by Amdahl's law."""
-        width = self.model.config.width
-        unsplit = min(40 / width, 0.7)  # roughly, the share of the time that a team cannot split
+        unsplit = min(
+            40 / self.width, 0.7
+        )  # roughly, the share of the time that a team cannot split
 
         def duration(teams: int) -> float:
             threads = self.workers.threads // teams
             return -(-sequences // teams) * (unsplit + (1 - unsplit) / threads)
 
-        most = min(self._most_teams, sequences, tokens * width // TEAM_VALUES)
+        most = min(self._most_teams, sequences, tokens * self.width // TEAM_VALUES)
         return min(range(1, most + 1), key=duration, default=1)
 
-    def _tasks(self, batch: Batch, first: int, stop: int, key: int, progress: float) -> list[Task]:
+    def _tasks(
+        self, batch: Shardable, first: int, stop: int, key: int, progress: float
+    ) -> list[Task]:
+        dloss = 1 / (batch.scored or 1)
         if self.whole_batch:
-            return [Task(batch, [(0, len(batch))], self.workers.threads, key, progress)]
+            return [Task(0, [batch], self.workers.threads, dloss, key, progress)]
         sizes = batch.sizes[first:stop]
         tokens = int(sizes.sum())
         teams = self._teams(len(sizes), tokens)
         threads = self.workers.threads // teams
         most = -(-tokens // self.accumulate)  # tokens in a shard
         if isinstance(self.grads.flat, np.ndarray):
-            most = min(most, max(threads * SHARD_VALUES // self.model.config.width, 512))
+            most = min(most, max(threads * SHARD_VALUES // self.width, 512))
         cuts = [(first + a, first + b) for a, b in shard_cuts(sizes, teams, max(most, 1))]
-        return [Task(batch, cuts[team::teams], threads, key, progress) for team in range(teams)]
+        shards = [batch] if cuts == [(0, len(batch))] else [batch.shard(*cut) for cut in cuts]
+        return [Task(i, shards[i::teams], threads, dloss, key, progress) for i in range(teams)]
 
     # Doing it. The first team fills `grads`, and the others the rows of one array.
 
@@ -167,7 +174,7 @@ class Shards:
             self.workers.at_exit(self.processes.close)
         return result
 
-    def warm_up(self, batch: Batch) -> None:
+    def warm_up(self, batch: Shardable) -> None:
         """Be ready for batches like this one, so that a benchmark times what a long run does."""
         self._queued = PATIENCE
         for _ in range(3):  # the processes are made, are started, and prove right

@@ -1,11 +1,13 @@
 """The files that training writes. Each is replaced whole or not at all, and none holds a pickle."""
 
+import hashlib
 import json
 import os
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,8 @@ from ..layers import Layer
 MODEL, FROZEN = "model.safetensors", "frozen.safetensors"
 CHECKPOINT, METRICS = "checkpoint.safetensors", "metrics.jsonl"
 MANIFEST, PARTIAL = "run.json", ".partial"
+FORMAT = 2
+_LOCK = ".lock"
 _READER_SECONDS = 30  # how long to wait for a reader to let go of a file
 
 
@@ -28,10 +32,80 @@ class Store:
     No file has to change with another, so a crash between two writes leaves both valid.
     """
 
-    run_id = ""  # none for a run that began in format 1, whose files may have no seal
-
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
+
+    def holds_run(self) -> bool:
+        return (self.path / MANIFEST).exists()
+
+    def refuse_if_taken(self) -> None:
+        """A new run may use an empty folder, or one in which `create` was cut short."""
+        if self.holds_run():
+            raise InputError(
+                f"{self.path} holds a run: go on with --resume, or choose another --out"
+            )
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file; --out takes a folder")
+        names = {path.name for path in self.path.glob("*") if not path.name.startswith(".")}
+        if names and MANIFEST + PARTIAL not in names:
+            raise InputError(f"{self.path} holds other files: choose an empty or new folder")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other writers out. The system lifts the lock if this process dies."""
+        from filelock import FileLock, Timeout
+
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / _LOCK).acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"another process is training in {self.path}") from None
+        with held:
+            yield
+
+    def begin(self, model: Layer, manifest: dict[str, Any], files: Mapping[str, bytes]) -> None:
+        """Start a new run. The manifest comes last, so a folder that has one is complete."""
+        self.refuse_if_taken()
+        (self.path / (MANIFEST + PARTIAL)).touch()
+        for name, content in files.items():
+            self._write(name, [content])
+        origin = json.dumps([manifest, checksum(model.weights)])
+        self.run_id = hashlib.sha256(origin.encode()).hexdigest()[:16]
+        if frozen := {name: p.value for name, p in model.parameters().items() if p.frozen}:
+            self.save_tensors(FROZEN, frozen)
+        self.save_weights(model)
+        self.save_manifest(manifest)
+
+    def save_manifest(self, manifest: dict[str, Any]) -> None:
+        saved = {"format": FORMAT, "id": self.run_id} | manifest
+        self._write(MANIFEST, [json.dumps(saved, indent=2).encode(), b"\n"])
+
+    @contextmanager
+    def saved(self) -> Iterator[dict[str, Any]]:
+        """What run.json holds. A failure to use it is reported as damage."""
+        path = self.path / MANIFEST
+        if not path.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}")
+        try:
+            saved = json.loads(path.read_bytes())
+            known = saved["format"] in (1, FORMAT)
+            if known:
+                yield saved
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+        if not known:
+            raise InputError(f"{path} has format {saved['format']}: upgrade minitrans to open it")
+
+    @cached_property
+    def run_id(self) -> str:
+        """Empty for a run that began in format 1, whose files may have no seal."""
+        with self.saved() as saved:
+            return "" if saved["format"] == 1 else str(saved["id"])
+
+    def saved_settings(self) -> dict[str, Any]:
+        """By name, and unchecked, so that a run of the user's own model needs no class."""
+        with self.saved() as saved:
+            return {name: v for group in saved["settings"].values() for name, v in group.items()}
 
     def save_weights(self, model: Layer, score: float | None = None) -> None:
         """Those that are trained. The frozen ones were saved once, when the run began."""
@@ -127,6 +201,33 @@ class Store:
             if name != MANIFEST:  # an unfinished manifest marks the folder as ours
                 partial.unlink(missing_ok=True)
             raise OSError(error.errno, error.strerror, str(self.path / name)) from None
+
+
+class MemoryStore(Store):
+    """For a run without a folder. It holds the log and the kept weights, and no checkpoint."""
+
+    def __init__(self) -> None:
+        self._records: list[dict[str, Any]] = []
+        self._weights: dict[str, Array] = {}
+
+    def save_weights(self, model: Layer, score: float | None = None) -> None:
+        self._weights = {n: p.value.copy() for n, p in model.parameters().items() if not p.frozen}
+
+    def save_tensors(self, *_: Any, **__: Any) -> None:
+        """Nothing could resume from a checkpoint."""
+
+    def notes(self, name: str, read: Callable[[Any], Any]) -> Any:
+        return read(None)
+
+    def load_tensors(self, name: str, into: Mapping[str, Array]) -> None:
+        for key, values in self._weights.items():
+            into[key][...] = values
+
+    def log(self, record: Mapping[str, Any]) -> None:
+        self._records.append(dict(record))
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return self._records
 
 
 def checksum(tensors: Mapping[str, Array], notes: Any = None) -> int:

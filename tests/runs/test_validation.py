@@ -6,8 +6,7 @@ from safetensors.numpy import load_file
 
 from minitrans import train
 from minitrans.runs.validation import Validator
-from minitrans.text.metrics import ratio_measure
-from minitrans.training.selection import Validated
+from minitrans.training.measure import Validated, ratio_measure
 from minitrans.training.trainer import Trainer
 from tests.support.toys import PAIRS, TINY, WORDS
 

@@ -65,7 +65,7 @@ def test_short_and_long_targets_together_or_accumulated(d):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_optimisers_follow_their_equations(name, dtype):
     layer, rng = Linear(3, 2).initialize(dtype=dtype), np.random.default_rng(0)
-    optimizer = Optimizer(layer, TrainConfig(optimizer=name, lr=0.1, weight_decay=0.5, clip=1.0))
+    optimizer = Optimizer(layer, optimizer=name, lr=0.1, weight_decay=0.5, clip=1.0)
     w, m, v, b = layer.weights.flat.astype(float), 0, 0, 0
     for t in (1, 2, 3):
         g = rng.standard_normal(8) * [2, 0.1, 1][t - 1]
@@ -87,7 +87,7 @@ def test_optimisers_follow_their_equations(name, dtype):
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_gradient_that_is_not_finite_leaves_the_weights_alone(name, bad):
     layer = Linear(3, 2).initialize()
-    optimizer = Optimizer(layer, TrainConfig(optimizer=name))
+    optimizer = Optimizer(layer, optimizer=name)
     optimizer.step(np.ones(8, np.float32))
     before = layer.weights.flat.copy()
     optimizer.step(np.array([1] * 7 + [bad], np.float32))

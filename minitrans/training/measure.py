@@ -1,0 +1,78 @@
+"""What a validation gives the training loop."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..backend import Array, to_host
+from ..layers import Layer, Run
+from ..workers import Workers
+
+ENOUGH_TO_RANK = 30  # examples, or groups of them, with which two models can be told apart
+
+
+class Measure(NamedTuple):
+    """A score that depends only on sums over the examples, and so is cheap to resample."""
+
+    counts: NDArray[np.float64]  # (examples, k)
+    of_sums: Callable[[NDArray[np.float64]], float]
+
+    def value(self) -> float:
+        return self.of_sums(self.counts.sum(axis=0))
+
+
+def ratio_measure(numerators: ArrayLike, denominators: ArrayLike) -> Measure:
+    counts = np.stack([np.asarray(numerators, float), np.asarray(denominators, float)], axis=1)
+    return Measure(counts, _ratio)
+
+
+def _ratio(sums: NDArray[np.float64]) -> float:
+    return float(sums[0] / max(sums[1], 1))
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """The measure by which a run chooses its weights."""
+
+    name: str = "loss"
+    sign: int = 1  # -1 if higher is better
+    chance: float = math.inf  # a model has learnt nothing until sign * value is below this
+
+
+@dataclass(frozen=True)
+class Validated:
+    loss: float
+    measure: Measure  # of the criterion
+    enough: bool  # whether it may rank two models
+
+
+class Validate(Protocol):
+    @property
+    def criterion(self) -> Criterion: ...
+
+    def __call__(self) -> Validated:
+        """Score the weights as they are now."""
+
+
+def objective_losses(
+    model: Layer,
+    objective: Any,
+    batch_of: Callable[[Any], Any],
+    groups: Sequence[Any],
+    workers: Workers,
+) -> Array:
+    """(2, groups): each group's summed loss under any objective, outside training, and its weight.
+
+    A group's random choices, such as which tokens are masked, are the same at every call.
+    """
+
+    def measure(number: int) -> tuple[float, float]:
+        batch = batch_of(groups[number])
+        loss, _ = objective(model, batch, Run(key=number), 1.0)
+        return to_host(loss).item() if hasattr(loss, "dtype") else loss, batch.scored
+
+    return np.array(workers.map(measure, range(len(groups))), float).reshape(-1, 2).T
