@@ -34,7 +34,7 @@ def batch(seed, pairs=False, count=4):
 
 def trainer(device, pairs=False, extra=None, train=None, **shape):
     small = {"width": 8, "layers": 2, "dropout": 0.1} if "arch" in shape else SMALL
-    config = TrainConfig(**{"precision": "float32", "label_smoothing": 0.1} | (train or {}))
+    config = TrainConfig(**{"precision": "float32"} | (train or {}))
     model = build_model(ModelConfig(**small | shape), Vocabulary(11, 11 if pairs else None, pairs))
     if extra:
         first, *rest = model.decoder
@@ -44,7 +44,7 @@ def trainer(device, pairs=False, extra=None, train=None, **shape):
     model.initialize(device=device)
     if config.freeze:
         model.freeze(config.freeze)
-    return Trainer(model, config, Workers(1))
+    return Trainer(model, config, Workers(1), model.objective(0.1))
 
 
 def assert_follows_the_cpu(batches, **settings):

@@ -8,7 +8,7 @@ import gc
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,17 +16,16 @@ from minitrans_kernels.cuda.graph import Arena, Graph
 
 from ...backend import Array, array_module, kernels_on, to_host, use_precision
 from ...errors import MinitransError, notice
-from ...layers import Layer, Run
-from ...models.objective import TeacherForcing
+from ...layers import Layer, Tensors
+from ...models.objective import Objective, TeacherForcing
 from ...ops.updates import sum_of_squares
 from ...packing import Batch
 from ...workers import even_cuts
+from ..optimizer import Optimizer
+from ..step import learn, next_key, takes_whole_batch
 from .comparing import changes, differing, perturbed
 from .padding import backwards, padded, weighted
 from .varying import Record
-
-if TYPE_CHECKING:
-    from ..trainer import Trainer
 
 MOST_GRAPHS = 64  # that a run captures
 _AUDITS = {4**power for power in range(3, 16)}  # steps at which a trusted graph is compared again
@@ -47,16 +46,21 @@ def can_capture(weights: Array) -> bool:
 class Replay:
     """If `step` raises, it has changed neither the weights nor the optimiser."""
 
-    def __init__(self, trainer: "Trainer") -> None:
-        self.trainer = trainer
-        self.grads = trainer.grads
+    def __init__(
+        self, model: Any, objective: Objective, optimizer: Optimizer, grads: Tensors
+    ) -> None:
+        self.model = model
+        self.objective = objective
+        self.optimizer = optimizer
+        self.config = optimizer.config
+        self.grads = grads
         self.results = array_module(self.grads.flat).zeros(2, np.float32)  # the loss and the norm
         self.graphs: dict[Hashable, list[tuple[Record, Graph]]] = defaultdict(list)  # by size
         self.arena: Arena | None = None
         self.captures = 0
         self.overflowed = False
 
-    def step(self, batch: Batch, lr: float) -> tuple[Array, Array]:
+    def step(self, batch: Batch, lr: float, progress: float = 0.0) -> tuple[Array, Array]:
         """Queues the step, and waits for the device only to check a graph."""
         try:
             return self._step(batch, lr)
@@ -65,13 +69,13 @@ class Replay:
             raise
 
     def _step(self, batch: Batch, lr: float) -> tuple[Array, Array]:
-        trainer, optimizer = self.trainer, self.trainer.optimizer
+        optimizer = self.optimizer
         if not self.captures:
             self._check_model(batch)
         share = 1 / (batch.scored or 1)
-        cuts = even_cuts(batch.sizes, trainer.config.accumulate)
+        cuts = even_cuts(batch.sizes, self.config.accumulate)
         shards = [batch.shard(*cut) for cut in cuts] if len(cuts) > 1 else [batch]
-        launches = [self._gradient(padded(weighted(trainer.model, s, share))) for s in shards]
+        launches = [self._gradient(padded(weighted(self.model, s, share))) for s in shards]
         self._clear()
         for launch in launches:
             launch()
@@ -83,17 +87,15 @@ class Replay:
     # The work that is captured
 
     def learn(self, batch: Batch, key: int) -> None:
-        run = Run(self.grads, training=True, key=key)
-        loss, backward = self.trainer.objective(self.trainer.model, batch, run)
-        backward(1.0)
+        loss = learn(self.model, self.objective, batch, self.grads, 1.0, key)
         total = self.results[:1]
         total += loss
 
     def update(self, lr: float, step: int) -> None:
-        trainer, grads = self.trainer, self.grads.flat
+        grads = self.grads.flat
         norm = array_module(grads).sqrt(sum_of_squares(grads))
         self.results[1:] = norm
-        trainer.optimizer.apply(grads, lr, step, trainer.unless_halted(self.results[:1], norm))
+        self.optimizer.apply(grads, lr, step, self.optimizer.unless_halted(self.results[:1], norm))
 
     def _clear(self) -> None:
         self.grads.flat.fill(0)
@@ -103,9 +105,9 @@ class Replay:
 
     def _gradient(self, batch: Batch) -> Launch:
         size = len(batch.targets), 0 if batch.source is None else len(batch.source.ids)
-        key = self.trainer.key()
+        key = next_key(self.optimizer)
         launch = self._find(size, batch, key)
-        if launch and self.trainer.optimizer.steps not in _AUDITS:
+        if launch and self.optimizer.steps not in _AUDITS:
             return launch
         op_by_op = partial(self._op_by_op, self.learn, batch, key)
         if not launch and self.captures >= MOST_GRAPHS:
@@ -115,7 +117,7 @@ class Replay:
             return op_by_op
         self._clear()
         outputs = self.grads.flat, self.results
-        with perturbed(self.trainer.optimizer.weights):
+        with perturbed(self.optimizer.weights):
             wanted = changes(op_by_op, outputs)  # first, so that kernels and tables are made
             if not launch:
                 self._capture(size, self.learn, (backwards(batch), key + 1), 64 * sum(size))
@@ -129,8 +131,8 @@ class Replay:
     def _updater(self, lr: float, step: int) -> Launch:
         if launch := self._find("update", lr, step):
             return launch
-        optimizer = self.trainer.optimizer
-        outputs = optimizer.weights, optimizer.moments, self.trainer.halted
+        optimizer = self.optimizer
+        outputs = optimizer.weights, optimizer.moments, optimizer.halted
         wanted = changes(partial(self._op_by_op, self.update, lr, step), outputs)
         self._capture("update", self.update, (lr + 1, step + 1), 2 * len(self.grads))
         launch = self._require("update", lr, step)
@@ -140,7 +142,7 @@ class Replay:
         return launch
 
     def _op_by_op(self, work: Callable[..., None], *inputs: Any) -> None:
-        with use_precision(self.trainer.config.precision, self.results):
+        with use_precision(self.config.precision, self.results):
             work(*inputs)
 
     def _find(self, size: Hashable, *inputs: Any) -> Launch | None:
@@ -159,8 +161,8 @@ class Replay:
     ) -> None:
         """`words` is the room for its uploads."""
         self.arena = self.arena or Arena()
-        apart = self.grads.flat if _all_ours(self.trainer.model) else None
-        graph = Graph(self.trainer.config.precision, self.arena, 4096 + words, apart)
+        apart = self.grads.flat if _all_ours(self.model) else None
+        graph = Graph(self.config.precision, self.arena, 4096 + words, apart)
         record = Record(*inputs)
         try:
             graph.capture(partial(work, *record.inputs))
@@ -181,15 +183,14 @@ class Replay:
 
     def _check_model(self, batch: Batch) -> None:
         """Padding must change nothing. Here there is far more of it than in a step."""
-        trainer = self.trainer
-        if type(trainer.objective) is not TeacherForcing:
-            raise NotReplayable(f"its objective is {type(trainer.objective).__name__}")
-        if trainer.whole_batch:
+        if type(self.objective) is not TeacherForcing:
+            raise NotReplayable(f"its objective is {type(self.objective).__name__}")
+        if takes_whole_batch(self.model, self.objective):
             raise NotReplayable("a layer takes statistics over the whole batch")
         count = 1 + int(np.searchsorted(batch.inputs.packing.offsets[1:-1], 256))
-        few = weighted(trainer.model, batch.shard(0, count), 1.0)
+        few = weighted(self.model, batch.shard(0, count), 1.0)
         self._clear()
-        with perturbed(trainer.optimizer.weights), use_precision("float32", self.results):
+        with perturbed(self.optimizer.weights), use_precision("float32", self.results):
             (wanted,), (found,) = (
                 changes(partial(self.learn, b, 0), [self.grads.flat]) for b in (few, padded(few, 2))
             )
