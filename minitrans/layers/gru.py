@@ -41,7 +41,8 @@ class GRU(Layer):
         from_x, from_x_backward = self.from_x(ops.gather_rows(x, time.rows), run)
         h = xp.zeros((len(packing), self.width), x.dtype)
         if run.cache is not None:
-            h = run.cache.states.get(self, h)
+            key = run.cache.numbered(self, packing)
+            h = run.cache.states.get(key, h)
         states = xp.empty((len(x), self.width), x.dtype)  # in the order of time
         steps = []
         for step in time.steps:
@@ -50,7 +51,7 @@ class GRU(Layer):
             steps.append((step, from_h, from_h_backward, h))
             states[step] = h = ops.gru_step(from_x[step], from_h, h)
         if run.cache is not None:
-            run.cache.states[self] = h
+            run.cache.states[key] = h
 
         def backward(dy: Array) -> Array:
             dstates = ops.gather_rows(dy, time.rows)

@@ -1,7 +1,7 @@
 """Parameters, and the one flat buffer that holds them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -22,6 +22,7 @@ class Parameter:
     mean: float = 0.0
     std: float = 0.0
     frozen: bool = field(init=False, default=False)  # see `Layer.freeze`
+    fixed: Sequence[tuple[slice, ...]] = field(init=False, default=())  # parts that do not learn
     name: str = field(init=False, default="")
     value: Array = field(init=False, default=None, repr=False)
 

@@ -100,6 +100,7 @@ def _spelt_out(
 
 def _check_arrays(name: str, arrays: list[tuple[str, str, Any]]) -> None:
     sizes: dict[str, Any] = {}
+    devices: dict[bool, str] = {}  # the first argument on the host, and the first that is not
     first = None
     for argument, declared, array in arrays:
         if array is None:
@@ -107,14 +108,16 @@ def _check_arrays(name: str, arrays: list[tuple[str, str, Any]]) -> None:
                 continue
             raise InputError(f"{name}: {argument} is None; a layer needs initialize() first")
         shape, dtype, kind, _ = array
-        on_host = issubclass(kind, np.ndarray) or hasattr(kind, "record_op")
-        first = first or (argument, dtype, on_host)
+        first = first or (argument, dtype)
         if dtype not in _DTYPES:
             raise InputError(f"{name}: {argument} is {dtype}, but must be float32 or float64")
         if dtype != first[1]:
             raise InputError(f"{name}: {argument} is {dtype}, but {first[0]} is {first[1]}")
-        if on_host != first[2]:
-            raise InputError(f"{name}: {argument} and {first[0]} are on different devices")
+        if not hasattr(kind, "record_op"):  # a symbol belongs to no device
+            on_host = issubclass(kind, np.ndarray)
+            if other := devices.get(not on_host):
+                raise InputError(f"{name}: {argument} and {other} are on different devices")
+            devices.setdefault(on_host, argument)
         letters = declared.rstrip("?").split()
         found = (shape,) if letters == ["..."] else shape
         wanted = ", ".join(str(sizes.get(letter, letter)) for letter in letters)
