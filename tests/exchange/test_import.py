@@ -14,7 +14,15 @@ import minitrans
 from minitrans.layers import Run
 from minitrans.ops.attention import one_head
 from minitrans.text.imported import ImportedTokenizer, read_tokenizer
-from tests.support.checkpoints import SENTENCE, SIZE, WRITERS, edit, write_gpt2, write_llama
+from tests.support.checkpoints import (
+    SENTENCE,
+    SIZE,
+    WRITERS,
+    edit,
+    store_a_head,
+    write_gpt2,
+    write_llama,
+)
 from tests.support.toys import TEXT
 
 
@@ -118,6 +126,16 @@ def test_a_chat_template_frames_a_message_with_one_start_symbol(tmp_path):
     ids = tokenizer.chat("the fox").tolist()
     assert (ids.count(tokenizer.start), tokenizer.decode(ids)) == (1, "Q: the fox\nA:")
     assert read_tokenizer(write_gpt2(tmp_path / "gpt2"), {}).chat("the fox") is None
+
+
+@pytest.mark.parametrize("family", WRITERS)
+@pytest.mark.parametrize("head", [np.copy, np.flipud])
+def test_a_stored_head_is_kept_unless_it_is_the_embedding(family, head, tmp_path):
+    stored = store_a_head(WRITERS[family](tmp_path / family), head)
+    getattr(minitrans, f"import_{family}")(tmp_path / family, tmp_path / "run")
+    model = minitrans.load(tmp_path / "run").model
+    assert model.config.tie_embeddings == (head is np.copy)
+    assert_allclose(model.decoder.head.table.value, stored.astype(np.float32), rtol=0)
 
 
 def test_the_tokeniser_file_of_format_1_gives_the_same_ids(tmp_path):

@@ -9,7 +9,9 @@ import minitrans
 from minitrans.exchange.families.gpt2 import GPT2
 from minitrans.exchange.families.llama import LLAMA
 from minitrans.layers import Run
-from tests.support.checkpoints import SENTENCE, WRITERS
+from minitrans.runs.prompts import prompt_examples
+from minitrans.text.conversations import as_pair, turns
+from tests.support.checkpoints import CHAT, SENTENCE, WRITERS, store_a_head, write_instruct
 
 REAL = {"gpt2": "distilbert/distilgpt2", "llama": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 
@@ -59,3 +61,65 @@ def test_ids_logits_loss_and_gradients_equal_those_of_transformers(kind, family,
         ours = sources.pop(key.removeprefix(family.prefix)).join(run.grads)
         assert error(ours, parameter.grad) < 1e-4, key
     assert not sources
+
+
+TEMPLATES = {
+    "markers": CHAT,
+    "space": CHAT.replace("\n{% gen", ": {% gen").replace("\n{% endif", ": {% endif"),
+        "t\n{% endif", "t: {% endif"
+    ),
+    "space before the end": "{% for m in messages %}{% if m.role == 'assistant' %}"
+    "{{ ' ' + m.content + ' ' + eos_token }}{% else %}<go> {{ m.content }} <stop>{% endif %}"
+    "{% endfor %}",
+}
+MESSAGES = [
+    {"role": role, "content": content}
+    for role, content in [
+        ("system", "the lazy dog"),
+        ("user", "the fox"),
+        ("assistant", "jumps\n  over"),
+        ("user", "quick"),
+        ("assistant", "the brown fox"),
+    ]
+]
+
+
+def peer_tokenizer(trained, template):
+    transformers, ours = pytest.importorskip("transformers"), trained.codec.target
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=ours._model,
+        chat_template=template,
+        eos_token=ours._model.id_to_token(ours.end),
+    )
+
+
+@pytest.mark.parametrize("template", TEMPLATES.values(), ids=list(TEMPLATES))
+@pytest.mark.parametrize("kind", WRITERS)
+def test_each_turn_has_the_ids_of_apply_chat_template(kind, template, tmp_path):
+    folder = write_instruct(tmp_path / kind, kind, template)
+    trained = getattr(minitrans, f"import_{kind}")(folder, tmp_path / "run")
+    peer, row = peer_tokenizer(trained, template), as_pair(MESSAGES)
+    examples = prompt_examples(trained.codec, turns([(row["source"], row["target"])]))
+    for ids, count in zip(examples.texts.tolist(), (3, 5), strict=True):
+        wanted = peer.apply_chat_template(MESSAGES[:count], return_dict=True)["input_ids"]
+        assert ids == wanted[: len(ids)]
+        assert peer.decode(ids[-1]) in ("<stop>", peer.eos_token)
+        assert not peer.decode(wanted[len(ids) :]).strip()
+
+
+@pytest.mark.parametrize("kind", WRITERS)
+def test_an_untuned_model_with_its_own_head_answers_as_in_transformers(kind, tmp_path):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    folder = write_instruct(tmp_path / kind, kind)
+    store_a_head(folder, np.flipud)
+    trained = getattr(minitrans, f"import_{kind}")(folder, tmp_path / "run")
+    tokenizer = peer_tokenizer(trained, CHAT)
+    prompt = tokenizer.apply_chat_template(
+        MESSAGES[1:2], add_generation_prompt=True, return_dict=True, return_tensors="pt"
+    )["input_ids"]
+    peer = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    ((best,),) = trained.hypotheses(["the fox"], min_length=8, max_length=8)
+    ends = [trained.codec.target.end, tokenizer.convert_tokens_to_ids("<stop>")]
+    unwritable = [*trained.codec.target.unwritable, *ends]
+    wanted = peer.generate(prompt, max_new_tokens=8, suppress_tokens=unwritable, eos_token_id=ends)
+    assert list(best.ids) == wanted[0, prompt.shape[1] :].tolist()

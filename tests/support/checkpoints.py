@@ -4,14 +4,19 @@ import json
 
 import ml_dtypes
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from tokenizers import ByteLevelBPETokenizer, Tokenizer, decoders, models, normalizers, processors
 from tokenizers.trainers import BpeTrainer
 
+from minitrans.text.imported import read_tokenizer
 from tests.support.toys import TEXT
 
 SENTENCE = "The quick brown fox,  naïve 今天\njumps over the lazy dog."
 TEMPLATE = "{{ bos_token }}{% for m in messages %}Q: {{ m.content }}\n{% endfor %}A:"
+CHAT = (
+    "{% for m in messages %}<go>{{ m.role }}\n{% generation %}{{ m.content }}{% endgeneration %}"
+    "<stop>\n{% endfor %}{% if add_generation_prompt %}<go>assistant\n{% endif %}"
+)
 SIZE, WIDTH = 288, 8  # both tokenisers have fewer ids than this
 
 
@@ -75,6 +80,28 @@ def write_llama(folder):
         save_file(own, folder / shard, {"format": "pt"})
     edit(folder / "model.safetensors.index.json", metadata={}, weight_map=places)
     return folder
+
+
+def write_instruct(folder, family="gpt2", template=CHAT):
+    """With a template whose turns end in a token that nothing else names as an end."""
+    WRITERS[family](folder)
+    first = read_tokenizer(folder, {})._model.get_vocab_size()
+    markers = {first + i: {"content": m, "special": True} for i, m in enumerate(["<go>", "<stop>"])}
+    edit(folder / "tokenizer_config.json", chat_template=template, added_tokens_decoder=markers)
+    return folder
+
+
+def store_a_head(folder, head):
+    """Add `head(embedding)` to a checkpoint, whose config.json then says that the two are tied."""
+    tensors = {}
+    for path in list(folder.glob("model*")):
+        tensors |= load_file(path) if path.suffix == ".safetensors" else {}
+        path.unlink()
+    embedding = tensors.get("transformer.wte.weight", tensors.get("model.embed_tokens.weight"))
+    tensors["lm_head.weight"] = head(embedding).copy()
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    edit(folder / "config.json", tie_word_embeddings=True)
+    return tensors["lm_head.weight"]
 
 
 WRITERS = {"gpt2": write_gpt2, "llama": write_llama}
