@@ -6,14 +6,14 @@ from .checks import check_function, check_layer
 from .curvature import Sharpness, hessian_vector_product, sharpness
 from .fields import ReceptiveField, receptive_field
 from .pages import Comparison, Explanation, Report, View, compare, explain, inspect
-from .tracing import Record, Trace, example_gradients, jacobian, saliency, trace
+from .tracing import LayerCall, Trace, example_gradients, jacobian, saliency, trace
 
 __all__ = [
     "Check",
     "Comparison",
     "Explanation",
+    "LayerCall",
     "ReceptiveField",
-    "Record",
     "Report",
     "Sharpness",
     "Trace",

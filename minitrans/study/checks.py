@@ -1,6 +1,7 @@
 """Gradient checks for a function or a layer, yours or ours."""
 
 import copy
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -16,9 +17,12 @@ from .checking import conduct
 from .checking.causes import table
 from .checking.sequences import PROPERTIES
 from .checking.settings import settings
-from .checking.subjects import Call, FunctionSubject, LayerSubject, Named, Subject
-from .checking.verdict import Check, Mistake
-from .differences import Method, Probe, compare, on_host, passes
+from .checking.subjects import Arguments, FunctionSubject, LayerSubject, Named, Subject
+from .checking.verdict import TOLERANCES, Check, Mistake
+from .differences import Method, Probe, compare, passes
+from .tracing import LayerCall, on_host, own_parameters
+
+MAX_WEIGHTS, MAX_OWN = 2**26, 2**24  # of a traced layer, since a check makes several copies
 
 
 def check_function(
@@ -65,7 +69,7 @@ def check_layer(
     if not isinstance(layer, Layer):
         raise InputError("check_layer needs a layer, such as Linear(4, 3): or use check_function")
     modes = [True, False] if training is None else [training]
-    call = Call(np.asarray(x) if isinstance(x, list) else x, packing, memory, modes[0], seed)
+    call = Arguments(np.asarray(x) if isinstance(x, list) else x, packing, memory, modes[0], seed)
     given, name = _noisy_copy(layer, call, load_device(device)), type(layer).__name__
     subjects = {words: replace(given, call=variant) for words, variant in settings(call, modes)}
     subjects = {words: s for words, s in subjects.items() if s.call.x is call.x or _runs(s)}
@@ -88,12 +92,39 @@ def check_layer(
     return _with_note(worst, given, method, seed)
 
 
+def check_call(call: LayerCall) -> Check | None:
+    """A traced call, at its own input and dy. Its children's parameters are left to their calls."""
+    own_size = sum(parameter.size for parameter in call.grads)
+    if call.doutput is None or own_size > MAX_OWN or call.layer.parameter_count() > MAX_WEIGHTS:
+        return None
+    layer = call.layer.copy()
+    own = set(own_parameters(layer).values())
+    for parameter in layer.parameters().values():
+        parameter.frozen = parameter not in own
+    weights = {name: parameter.value for name, parameter in layer.repack().parameters().items()}
+    subject = LayerSubject(layer, weights, layer, Arguments.of(call), np)
+    return check_values(subject, call.doutput) if subject.tensors else None
+
+
+def check_values(subject: Subject, dy: Array) -> Check:
+    """The gradients for this dy, with no harder inputs and no rules of conduct."""
+    try:
+        probe = Probe(subject, subject.tensors, 0, dy)
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):  # one pass, as a rule
+            if (error := probe.joint_error("complex")) <= TOLERANCES["complex"]:
+                return Check("a step", error, "complex", slopes=probe.slopes)
+        probe, used, errors = compare(probe, "auto")
+    except Mistake as mistake:
+        return Check("a step", np.inf, "complex", fault=mistake.fault)
+    return Check("a step", max(errors.values()), used, slopes=probe.slopes)
+
+
 def _check_method(method: str) -> None:
     if method not in get_args(Method):
         raise InputError(f"unknown method {method!r}: choose auto, complex or central")
 
 
-def _noisy_copy(layer: Layer, call: Call, xp: Any) -> LayerSubject:
+def _noisy_copy(layer: Layer, call: Arguments, xp: Any) -> LayerSubject:
     if all(p.value is not None for p in layer.parameters().values()):
         root = layer.copy(np.float64, "cpu")
     else:

@@ -11,10 +11,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ..backend import Array, to_host
+from ..backend import Array
 from .checking.subjects import Named, Pass, Subject, raised
 from .checking.verdict import TOLERANCES, Mistake
 from .checking.verdict import Check as Check
+from .tracing import on_host
 
 Method: TypeAlias = Literal["auto", "complex", "central"]
 Errors: TypeAlias = Mapping[str, float]
@@ -25,11 +26,6 @@ _STEPS = {
     "central": (1e-6, 1e-7, 1e-5, 1e-8, 1e-9, 1e-4, 1e-3, 1e-2),
     "float32": (1e-3, 1e-2, 3e-4, 3e-3),
 }
-
-
-def on_host(x: Any) -> Array:
-    """A NumPy copy, which later passes cannot change."""
-    return None if x is None else np.array(to_host(x) if hasattr(x, "dtype") else x)
 
 
 def alike(a: Array, b: Array, tolerance: float = 1e-9) -> bool:
@@ -43,7 +39,7 @@ def alike(a: Array, b: Array, tolerance: float = 1e-9) -> bool:
 class Probe:
     """One forward and backward pass at a point, and the ways to measure the truth there."""
 
-    def __init__(self, subject: Subject, tensors: Named, seed: int) -> None:
+    def __init__(self, subject: Subject, tensors: Named, seed: int, dy: Array = None) -> None:
         self.subject, self.tensors, self.seed = subject, tensors, seed
         rng = np.random.default_rng([seed, 2])
         self.directions = {name: rng.standard_normal(x.shape) for name, x in tensors.items()}
@@ -52,7 +48,9 @@ class Probe:
         if np.isnan(self.y).any():
             raise Mistake("the forward pass gives NaN", "an overflow, or a root or log below 0")
         self.finite = np.isfinite(self.y)  # a hidden score is -inf, and has no gradient
-        self.dy = np.asarray(rng.standard_normal(self.y.shape) * self.finite)
+        dy = rng.standard_normal(self.y.shape) if dy is None else dy
+        self.dy = np.asarray(dy * self.finite, float)
+        self.slopes = np.nan, np.nan  # along the joint direction: claimed, and measured
         self.handed = subject.xp.asarray(self.dy.copy())
         self.grads = self.backward(self.first, self.handed)
         self.usable = {
@@ -123,7 +121,9 @@ class Probe:
             return np.inf
         direction, unit = self.joint(method)
         claim = self.claim(direction)
-        return abs(self.slope(direction, method, claim, TOLERANCES[method] * unit) - claim) / unit
+        slope = self.slope(direction, method, claim, TOLERANCES[method] * unit)
+        self.slopes = claim, slope
+        return abs(slope - claim) / unit
 
     def errors(self, method: str) -> Errors:
         """Each tensor's relative error. A gradient may be missing where it is truly 0."""
@@ -164,7 +164,7 @@ def _numbers(name: str, grad: Any) -> Array:
             "a layer's backward pass returns dx alone, and adds the rest to run.grad(parameter)",
             name,
         )
-    return on_host(grad)
+    return None if grad is None else np.asarray(on_host(grad))
 
 
 def passes(method: str, errors: Errors) -> bool:

@@ -1,28 +1,28 @@
 """Everything that flows through a model in one pass, forward and backward."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import count
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ..backend import Array, like, to_host
 from ..errors import InputError
-from ..layers import Backward, Identity, Layer, Memory, Run, Tensors
+from ..layers import Backward, Identity, Layer, Memory, Parameter, Run, Tensors
 from ..models import Model
 from ..models.objective import Objective
 from ..ops import cross_entropy_backward
 from ..packing import Batch, Packing
 
 
-@dataclass(repr=False)
-class Record:
-    """One call of a layer, as NumPy arrays. An attention layer also has the last four, each
-    (sequences, heads, queries, keys); additive attention has no scores."""
+@dataclass(eq=False, repr=False)
+class LayerCall:
+    """One call of a layer, as NumPy arrays. An attention layer also has scores, weights and their
+    gradients, each (sequences, heads, queries, keys); additive attention has no scores."""
 
     layer: Layer
-    packing: Packing | None
+    run: Run
     input: Any
     output: Array = None
     doutput: Array = None
@@ -31,65 +31,107 @@ class Record:
     weights: Array = None
     dweights: Array = None
     dscores: Array = None
+    inside: list["LayerCall"] = field(default_factory=list)  # the calls that it made
+    # By parameter, its gradient before and after this call. None stands for no earlier call.
+    grads: dict[Parameter, tuple[Array | None, Array]] = field(default_factory=dict)
+    reads_memory: bool = False  # whether its input is the encoder's output
+
+    @property
+    def name(self) -> str:
+        return self.layer.path.rpartition(".")[2]
+
+    def child(self, name: str) -> Any:
+        return next((call for call in self.inside if call.name == name), None)
+
+    def walk(self) -> list["LayerCall"]:
+        """The calls inside it, and then itself: the order in which they returned."""
+        return [*(call for child in self.inside for call in child.walk()), self]
 
     def __repr__(self) -> str:
         shapes = (f"{k} {v.shape}" for k, v in vars(self).items() if isinstance(v, np.ndarray))
         return f"<{type(self.layer).__name__}: {', '.join(shapes)}>"
 
 
-class Trace(Mapping[str, Record]):
-    """Records by path, in the order of the calls. A layer's later calls are "path#2", and so on.
+class Trace(Mapping[str, LayerCall]):
+    """Calls by path, in their order. A layer's later calls are "path#2", and so on.
 
-    Give one to `Run(trace=...)`, or let `trace` do it.
+    Give one to `Run(trace=...)`, or let `trace` do it. Of the `closed` layers, only what enters
+    and leaves is kept. `detailed` also fills each call's `grads` and `reads_memory`.
     """
 
     loss: float | None = None
     grads: Mapping[str, Array]
 
-    def __init__(self) -> None:
-        self._records: dict[str, Record] = {}
-        self._calls: dict[str, Iterator[int]] = {}
-        self._latest: dict[Layer, Record] = {}
+    def __init__(self, closed: Container[Layer] = (), detailed: bool = False) -> None:
+        self.closed, self.detailed = closed, detailed
+        self.outermost: list[LayerCall] = []
+        self._calls: dict[str, LayerCall] = {}
+        self._counts: Counter[str] = Counter()
+        self._running: list[LayerCall] = []
+        self._latest_grads: dict[Parameter, Array] = {}
 
     def __call__(self, layer: Layer, x: Any, run: Run) -> tuple[Array, Backward]:
-        call = next(self._calls.setdefault(layer.path, count(1)))
-        record = Record(layer, run.packing, _copy(x))
-        self._records[layer.path + (f"#{call}" if call > 1 else "")] = record
-        y, backward = layer.forward(x, run)
-        record.output = _copy(y)
-        self._latest[layer] = record
-        inner = getattr(layer, "pattern", None)
-        pattern = self._latest.get(inner) if isinstance(inner, Layer) else None
-        softmax = pattern is not None and not isinstance(pattern.layer, Identity)
-        if pattern:
-            record.scores = pattern.input if softmax else None
-            record.weights = pattern.output
+        parent = self._running[-1] if self._running else None
+        if parent and parent.layer in self.closed:
+            return layer.forward(x, run)
+        call = LayerCall(layer, replace(run, trace=None), on_host(x))
+        (parent.inside if parent else self.outermost).append(call)
+        self._counts[layer.path] += 1
+        count = self._counts[layer.path]
+        self._calls[f"{layer.path}#{count}" if count > 1 else layer.path] = call
+        if self.detailed and run.memory is not None:
+            inherited = parent is not None and parent.reads_memory
+            call.reads_memory = inherited or np.may_share_memory(x, run.memory.states)
 
-        def recorded_backward(dy: Array) -> Array:
-            record.doutput = _copy(dy)
+        self._running.append(call)
+        try:
+            y, backward = layer.forward(x, run)
+        finally:
+            self._running.pop()
+        call.output = on_host(y)
+        inner = getattr(layer, "pattern", None)
+        pattern = next((child for child in call.inside if child.layer is inner), None)
+        softmax = not isinstance(inner, Identity)
+        if pattern:
+            call.scores = pattern.input if softmax else None
+            call.weights = pattern.output
+
+        def traced_backward(dy: Array) -> Array:
+            call.doutput = on_host(dy)
             dx = backward(dy)
-            record.dinput = _copy(dx)
+            call.dinput = on_host(dx)
             if pattern:
-                record.dweights = pattern.doutput
-                record.dscores = pattern.dinput if softmax else None
+                call.dweights = pattern.doutput
+                call.dscores = pattern.dinput if softmax else None
+            for parameter in own_parameters(layer).values() if self.detailed else ():
+                now = on_host(run.grad(parameter))
+                call.grads[parameter] = self._latest_grads.get(parameter), now
+                self._latest_grads[parameter] = now
             return dx
 
-        return y, recorded_backward
+        return y, traced_backward
 
-    def __getitem__(self, path: str) -> Record:
-        return self._records[path]
+    def __getitem__(self, path: str) -> LayerCall:
+        return self._calls[path]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._records)
+        return iter(self._calls)
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._calls)
 
     def __repr__(self) -> str:
-        return "\n".join(f"{path or '(top)'} {record}" for path, record in self.items())
+        return "\n".join(f"{path or '(top)'} {call}" for path, call in self.items())
 
 
-def _copy(x: Any) -> Any:
+def own_parameters(layer: Layer) -> dict[str, Parameter]:
+    """Those that gradients train, without its children's."""
+    members = ((name, p) for name, p in layer.members() if isinstance(p, Parameter))
+    return {name: p for name, p in members if p.role != "statistic" and not p.frozen}
+
+
+def on_host(x: Any) -> Array:
+    """A NumPy copy of an array, which later passes cannot change."""
     return np.array(to_host(x)) if hasattr(x, "dtype") else x
 
 

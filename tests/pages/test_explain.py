@@ -14,7 +14,7 @@ from tests.support.toys import PAIRS, TINY, WORDS
 def require_true_steps(explanation):
     for step in explanation.steps:
         assert step.writes, step.title
-        assert step.agreement is None or step.agreement.passed, (step.path, step.agreement)
+        assert step.check is None or step.check.passed, (step.path, step.check)
         for formula in step.formulas:
             found, shown = formula.evaluate(), step.grids[formula.name].values
             np.testing.assert_allclose(
@@ -31,7 +31,7 @@ def test_every_formula_gives_the_traces_numbers_and_the_complex_step_agrees(name
 def test_every_number_of_a_tiny_transformer_is_shown_explained_and_checked(name):
     for step in explained(name).steps:
         assert {formula.name for formula in step.formulas} >= set(step.writes)
-        assert step.agreement.method == "complex step"
+        assert step.check.method == "complex"
         assert all(grid.window().shape == grid.values.shape for grid in step.grids.values())
 
 
@@ -69,7 +69,7 @@ def test_a_users_layer_shows_its_own_source_and_its_mistake():
     assert right.steps[-1].writes == ["dx", "dstrength"]
     assert "self.mistake * dy" in right.html
     wrong = explain(Highway(4, mistake=1.001), X).steps
-    assert {step.title for step in wrong if not step.agreement.passed} == {"Highway"}
+    assert {step.title for step in wrong if not step.check.passed} == {"Highway"}
 
 
 def test_a_gradient_of_the_wrong_shape_disagrees():
@@ -77,7 +77,7 @@ def test_a_gradient_of_the_wrong_shape_disagrees():
         def forward(self, x, run):
             return 2 * x, lambda dy: 2 * dy.T
 
-    assert not explain(Transposed(), X).steps[-1].agreement.passed
+    assert not explain(Transposed(), X).steps[-1].check.passed
 
 
 def test_right_code_that_is_not_complex_safe_still_agrees():
@@ -85,8 +85,8 @@ def test_right_code_that_is_not_complex_safe_still_agrees():
         def forward(self, x, run):
             return np.abs(x), lambda dy: dy * np.sign(x)
 
-    found = explain(Magnitude(), X.reshape(3, 2, 2)).steps[0].agreement
-    assert (found.passed, found.method) == (True, "central differences")
+    found = explain(Magnitude(), X.reshape(3, 2, 2)).steps[0].check
+    assert (found.passed, found.method) == (True, "central")
 
 
 def test_a_users_model_and_pattern():

@@ -8,12 +8,12 @@ import numpy as np
 
 from ...backend import Array
 from ..differences import Errors, Probe, alike
-from .verdict import TOLERANCES, Mistake, Row
+from .verdict import TOLERANCES, Mistake, TensorRow
 
 _MOST_PASSES, _MOST_WORK = 1500, 2e7  # each entry costs a forward pass; work is passes x numbers
 
 
-def table(probe: Probe, method: str, errors: Errors) -> tuple[Row, ...]:
+def table(probe: Probe, method: str, errors: Errors) -> tuple[TensorRow, ...]:
     """A row for each tensor. A wrong one is measured whole if it is small, or else sampled."""
     errors = probe.errors(method) if "" in errors else errors
     wrong = [name for name, error in errors.items() if error > TOLERANCES[method]]
@@ -58,13 +58,13 @@ class Evidence:
     def is_true(self, grad: Array) -> bool:
         return self._fits(grad) and alike(grad.ravel()[self.places], self.true, self.tolerance)
 
-    def row(self, error: float, passed: bool, cause: str) -> Row:
+    def row(self, error: float, passed: bool, cause: str) -> TensorRow:
         claimed = self.claimed.ravel()[self.places] if self._fits(self.claimed) else None
         gaps = np.abs(self.true if claimed is None else self.true - claimed)
         order = np.argsort(-np.nan_to_num(gaps, nan=np.inf), kind="stable")
         places = [tuple(map(int, np.unravel_index(i, self.x.shape))) for i in self.places[order]]
         claimed = None if claimed is None else claimed[order]
-        return Row(self.name, error, passed, places, claimed, self.true[order], cause)
+        return TensorRow(self.name, error, passed, places, claimed, self.true[order], cause)
 
     def causes(self) -> Iterator[str]:
         """The explanations that fit, the surest first."""

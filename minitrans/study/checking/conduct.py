@@ -8,7 +8,8 @@ import numpy as np
 
 from ...backend import Array, use_kernels
 from ...layers import Backward, Layer, Run
-from ..differences import Probe, alike, on_host
+from ..differences import Probe, alike
+from ..tracing import on_host
 from .subjects import INPUT, LayerSubject, kind, raised
 from .verdict import Mistake
 

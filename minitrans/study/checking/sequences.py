@@ -11,12 +11,13 @@ from ...errors import InputError
 from ...layers import Memory, Run
 from ...models import Model
 from ...packing import Batch, Packing, Sequences
-from ..differences import alike, on_host
+from ..differences import alike
+from ..tracing import on_host
 from .subjects import LayerSubject, kind, raised
 from .verdict import Mistake
 
 
-class Reader:
+class RowFunction:
     """A layer as a function of packed rows. A model's rows are the ids that its decoder reads."""
 
     def __init__(self, subject: LayerSubject) -> None:
@@ -72,13 +73,13 @@ class Reader:
         return next((int(row) for row in watched if not alike(other[row], y[row], 1e-11)), None)
 
 
-def _row_for_row(reader: Reader, y: Array, option: str) -> None:
+def _row_for_row(reader: RowFunction, y: Array, option: str) -> None:
     if y.shape[:1] != reader.rows.shape[:1]:
         raise InputError(f"{option}=True needs a row of y for each row of x")
 
 
 def causal(subject: LayerSubject) -> None:
-    reader = Reader(subject)
+    reader = RowFunction(subject)
     y = reader.output()
     _row_for_row(reader, y, "causal")
     for rows in reader.packing.split(np.arange(len(y)))[:4]:
@@ -92,7 +93,7 @@ def causal(subject: LayerSubject) -> None:
 
 
 def separate(subject: LayerSubject) -> None:
-    reader = Reader(subject)
+    reader = RowFunction(subject)
     y, packing = reader.output(), reader.packing
     sequences = packing.split(np.arange(packing.tokens))
     batch_statistics = any(layer.whole_batch for layer in subject.part.layers().values())
@@ -115,7 +116,7 @@ def separate(subject: LayerSubject) -> None:
         )
 
 
-def _alone(reader: Reader, i: int) -> Array:
+def _alone(reader: RowFunction, i: int) -> Array:
     if isinstance(reader.call.x, Batch):
         return on_host(reader.layer(reader.call.x.shard(i, i + 1), Run())[0])
     rows = reader.packing.split(reader.rows)[i]
@@ -126,7 +127,7 @@ def cached(subject: LayerSubject) -> None:
     """Two tokens and then one at a time, with the sequences changing places as a beam's do."""
     if subject.call.training:
         return
-    reader = Reader(subject)
+    reader = RowFunction(subject)
     count, length = len(reader.packing), reader.packing.longest
     grid = np.arange(count * length).reshape(count, length)
     rows = reader.rows[grid.ravel() % len(reader.rows)]  # sequences of one length

@@ -8,10 +8,10 @@ import numpy as np
 from ...backend import to_host
 from ...layers import Memory
 from ...packing import Packing
-from .subjects import Call, kind
+from .subjects import Arguments, kind
 
 
-def settings(call: Call, modes: list[bool]) -> Iterator[tuple[str, Call]]:
+def settings(call: Arguments, modes: list[bool]) -> Iterator[tuple[str, Arguments]]:
     """(what sets it apart, the call). The given call comes first."""
     variants = {"": call}
     if kind(call.x) in "fiu" and call.x.ndim and len(call.x):
@@ -27,7 +27,7 @@ def settings(call: Call, modes: list[bool]) -> Iterator[tuple[str, Call]]:
             yield " and ".join(filter(None, [mode, words])), replace(variant, training=training)
 
 
-def _ragged(call: Call) -> Call | None:
+def _ragged(call: Arguments) -> Arguments | None:
     """The rows as sequences of unequal lengths, unless they already are."""
     if call.packing is not None and len(set(call.packing.lengths)) > 1:
         return None

@@ -12,6 +12,7 @@ from ...backend import Array, Ids, to_host
 from ...errors import InputError
 from ...layers import Layer, Memory, Run
 from ...packing import Batch, Packing, Sequences
+from ..tracing import LayerCall, Trace
 from .verdict import Mistake
 
 Named: TypeAlias = Mapping[str, Array]
@@ -114,7 +115,7 @@ class FunctionSubject(Subject):
 
 
 @dataclass(frozen=True)
-class Call:
+class Arguments:
     """What a layer is called with."""
 
     x: Any
@@ -123,7 +124,11 @@ class Call:
     training: bool
     key: int
 
-    def another(self) -> "Call":
+    @classmethod
+    def of(cls, call: LayerCall) -> "Arguments":
+        return cls(call.input, call.run.packing, call.run.memory, call.run.training, call.run.key)
+
+    def another(self) -> "Arguments":
         """Other values of the same shapes."""
         x = self.x
         if isinstance(x, Batch):
@@ -142,7 +147,7 @@ class LayerSubject(Subject):
     root: Layer
     weights: Named  # all of the root's, on the host
     part: Layer
-    call: Call
+    call: Arguments
     xp: Any
     start: float = 0.0  # what the gradients hold before the backward pass adds to them
     options: dict[str, Any] = field(default_factory=dict)  # for the `Run`
@@ -184,14 +189,9 @@ class LayerSubject(Subject):
 
     def inner_calls(self) -> list["LayerSubject"]:
         """Each inner layer's first call, in the order in which they return."""
-        calls: dict[Layer, Call] = {}
-
-        def note(layer: Layer, x: Any, run: Run) -> Any:
-            kept = x.copy() if kind(x) == "f" else x
-            result = layer.forward(x, run)
-            calls.setdefault(layer, Call(kept, run.packing, run.memory, run.training, run.key))
-            return result
-
-        replace(self, options={"trace": note})(self.tensors)
-        known = set(self.part.layers().values()) - {self.part}
-        return [replace(self, part=p, call=call) for p, call in calls.items() if p in known]
+        trace, inner = Trace(), set(self.part.layers().values()) - {self.part}
+        replace(self, options={"trace": trace})(self.tensors)
+        first: dict[Layer, Arguments] = {}
+        for call in (call for outer in trace.outermost for call in outer.walk()):
+            first.setdefault(call.layer, Arguments.of(call))
+        return [replace(self, part=p, call=call) for p, call in first.items() if p in inner]

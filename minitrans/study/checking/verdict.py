@@ -10,7 +10,7 @@ TOLERANCES = {"complex": 1e-11, "central": 1e-6, "float32": 1e-2, "kernel": 3e-5
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class TensorRow:
     """One tensor's gradient: the backward pass's claim beside the truth, at some of its entries."""
 
     tensor: str
@@ -34,8 +34,9 @@ class Check:
     fault: str = ""  # what is wrong, if it is not a gradient's values
     cause: str = ""
     setting: str = ""  # such as "outside training", if it fails only there
-    rows: tuple[Row, ...] = ()  # after a failure, one for each tensor
+    rows: tuple[TensorRow, ...] = ()  # after a failure, one for each tensor
     note: str = ""  # something to know that is no failure
+    slopes: tuple[float, float] = (np.nan, np.nan)  # along one direction: claimed, and measured
 
     @property
     def passed(self) -> bool:
@@ -71,7 +72,7 @@ class Check:
         return "\n".join(lines)
 
 
-def _table(rows: tuple[Row, ...]) -> list[str]:
+def _table(rows: tuple[TensorRow, ...]) -> list[str]:
     """A line for a tensor that is right, and three for one that is wrong."""
     cells = [("tensor", "error", "", "entry", "claimed", "true")]
     for row in rows:

@@ -54,12 +54,14 @@ function drawAgreement(found) {
   panel.className = found ? (found.passed ? "good" : "bad") : "";
   if (!found) return panel.replaceChildren("This step has no check of its own.");
   const number = (value, digits) => element("code", "", spell(value, digits));
-  const verdict = found.passed ? `✓ Agrees with the ${found.method}` : `✗ Disagrees with the ${found.method}`;
+  const [claimed, measured, error] = found.numbers;
+  const method = found.method === "complex" ? "the complex step" : "central differences";
+  const verdict = found.passed ? `✓ Agrees with ${method}` : `✗ Disagrees with ${method}`;
   panel.replaceChildren(
     element("b", "", verdict),
-    span("", "Slope along a random direction, by the backward pass ", number(found.claimed, 12)),
-    span("", "and measured ", number(found.measured, 12)),
-    span("", "· relative error ", number(found.error, 2)),
+    span("", "Slope along a random direction, by the backward pass ", number(claimed, 12)),
+    span("", "and measured ", number(measured, 12)),
+    span("", "· relative error ", number(error, 2)),
   );
 }
 
@@ -158,7 +160,7 @@ function go(number, name, offset) {
   byId("previous").disabled = current === 0;
   byId("next").disabled = current === content.steps.length - 1;
   drawSource(step.source);
-  drawAgreement(step.agreement);
+  drawAgreement(step.check);
   drawGrids(step);
   markPlace(current);
   pinned = name === undefined ? suggestion(step) : grids[name].cells[offset];

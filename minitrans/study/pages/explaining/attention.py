@@ -8,11 +8,10 @@ from .... import ops
 from ....backend import Array
 from ....errors import InputError
 from ....layers import Softmax
-from ....packing import Packing
-from .agreement import agreement, layer_agreement
-from .calls import Call
+from ...checks import check_call
+from ...tracing import LayerCall
 from .formulas import WHOLE, WINDOW, Axis, Grid
-from .steps import Part, Rule, Scene, Subject
+from .steps import Operation, Part, Rule, Scene
 
 
 def softmax_formulas(scores: str, shares: str, grids: dict[str, Grid]) -> str:
@@ -27,7 +26,7 @@ def softmax_formulas(scores: str, shares: str, grids: dict[str, Grid]) -> str:
 class Head:
     """The chosen head of an attention layer. Making one points the projections at its columns."""
 
-    def __init__(self, call: Call, scene: Scene) -> None:
+    def __init__(self, call: LayerCall, scene: Scene) -> None:
         layer: Any = call.layer
         if not 0 <= scene.head < layer.heads:
             raise InputError(f"there is no head {scene.head}: choose from 0 to {layer.heads - 1}")
@@ -39,13 +38,13 @@ class Head:
         for name in ("query", "key", "value"):
             projection = call.child(name)
             for inner in projection.walk():
-                inner.output_columns = self._columns(inner.record.output)
-                if not np.array_equal(inner.record.input, projection.record.input):
-                    inner.input_columns = self._columns(inner.record.input)
+                scene.output_columns[inner] = self._columns(inner.output)
+                if not np.array_equal(inner.input, projection.input):
+                    scene.input_columns[inner] = self._columns(inner.input)
         out = call.child("out")
         for inner in out.walk():
-            if np.array_equal(inner.record.input, out.record.input):
-                inner.input_columns = self._columns(inner.record.input)
+            if np.array_equal(inner.input, out.input):
+                scene.input_columns[inner] = self._columns(inner.input)
 
     def _first(self, values: Array) -> int:
         """The head's first column. Keys and values may have fewer heads, each serving a group."""
@@ -67,35 +66,20 @@ class Head:
         own = scene.head * self.width, self.width, self.shown
         grids = {name: grid.columns(*own) for name, grid in whole.items()}
         square = grids["Q"].axes[0], grids["K"].axes[0]
-        grids["S"] = Grid(pattern.record.input[0, scene.head], square)
-        grids["A"] = Grid(pattern.record.output[0, scene.head], square)
-        grids["dS"] = Grid(pattern.record.dinput[0, scene.head], square, "gradient")
-        grids["dA"] = Grid(pattern.record.doutput[0, scene.head], square, "gradient")
-        if pattern.hooked:
+        grids["S"] = Grid(pattern.input[0, scene.head], square)
+        grids["A"] = Grid(pattern.output[0, scene.head], square)
+        grids["dS"] = Grid(pattern.dinput[0, scene.head], square, "gradient")
+        grids["dA"] = Grid(pattern.doutput[0, scene.head], square, "gradient")
+        if pattern.layer in pattern.run.hooks:
             extra = grids["dA"].values - grids["dM"].values @ grids["V"].values.T
             grids["dA_before"] = Grid(extra, square, "gradient", "from copying")
         seen = np.isfinite(grids["S"].values)
         grids["mask"] = Grid(np.where(seen, 0, -np.inf), square, about="hides the future")
         which = f", head {scene.head} of {self.heads}" * (self.heads > 1)
-        values = {name: grid.values for name, grid in grids.items()}
-        mixed = values | {"dA": values["dA"] - values.get("dA_before", 0)}
-        queries, keys = (Packing([axis.size]) for axis in square)
         causal = not seen.all()
-
-        def subject(title: str, function: Any, inputs: str, output: str) -> Subject:
-            own = mixed if output == "M" else values
-            points, grads = ([own[d + name] for name in inputs] for d in ("", "d"))
-            found = agreement(function, points, grads, values[f"d{output}"])
-            return Subject(title + which, call.layer.path, grids, found)
-
-        def scores(q: Array, k: Array) -> Array:
-            return np.where(seen, ops.attention_scores(q, k, queries, keys, 1, causal)[0, 0], 0)
-
-        def mix(weights: Array, v: Array) -> Array:
-            return ops.attention_mix(weights[None, None], v, queries, keys)
-
-        root = f"sqrt({self.width})"
-        scoring = subject("Attention scores", scores, "QK", "S").part(
+        check = check_call(call)  # scoring and mixing are the attention layer's own work
+        path, root = call.layer.path, f"sqrt({self.width})"
+        scoring = Operation("Attention scores" + which, path, grids, check).part(
             "scores",
             Rule(
                 f"S = Q K^T / √{self.width}" + " + mask" * causal,
@@ -111,7 +95,9 @@ class Head:
                 dK[u,i] = sum(t, dS[t,u] * Q[t,i]) / {root}""",
             ),
         )
-        sharing = subject("Softmax", ops.softmax, "S", "A").part(
+        kind = type(pattern.layer)
+        weighing = Operation(kind.__name__ + which, path, grids, check_call(pattern))
+        sharing = weighing.part(
             "softmax",
             Rule(
                 "A = exp(S) / Σ exp(S)",
@@ -126,16 +112,13 @@ class Head:
                 "dS[t,s] = A[t,s] * (dA[t,s] - sum(u, A[t,u] * dA[t,u]))",
             ),
         )
-        if type(pattern.layer) is not Softmax:
-            kind = type(pattern.layer)
-            sharing = Subject(
-                kind.__name__ + which, pattern.layer.path, grids, layer_agreement(pattern)
-            ).part(
+        if kind is not Softmax:
+            sharing = weighing.part(
                 kind.__name__,
                 Rule(f"A = {kind.__name__}(S)", "", kind.forward, reads="S", writes="A"),
                 Rule("dS = backward(dA)", "", kind.forward, reads=["dA"], writes=["dS"]),
             )
-        mixing = subject("Mix the values", mix, "AV", "M").part(
+        mixing = Operation("Mix the values" + which, path, grids, check).part(
             "mix",
             Rule(
                 "M = A V",

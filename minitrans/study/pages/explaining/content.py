@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ....backend import Array
+from ...checking.verdict import Check
 from ..page import printable, visible
 from .formulas import Axis
 from .source import listing
-from .steps import Part, Step
+from .steps import PageStep, Part
 
 
 class Content:
@@ -52,7 +53,7 @@ class Content:
             "inside": [self._part(child) for child in part.inside],
         }
 
-    def _step(self, step: Step, backward: bool) -> dict[str, Any]:
+    def _step(self, step: PageStep, backward: bool) -> dict[str, Any]:
         shown = {name: step.grids[name] for name in step.reads + step.working + step.writes}
         return {
             "title": step.title,
@@ -73,13 +74,12 @@ class Content:
                 for name, grid in shown.items()
             },
             "formulas": {f.name: {"letters": f.letters, "tree": f.tree()} for f in step.formulas},
-            "agreement": step.agreement and _finite(asdict(step.agreement)),
+            "check": None if step.check is None else _verdict(step.check),
             "cone": step.cone,
         }
 
 
-def _finite(fields: dict[str, Any]) -> dict[str, Any]:
+def _verdict(check: Check) -> dict[str, Any]:
     """JSON has no infinity, and the script reads None as "not a number"."""
-    return {
-        k: None if isinstance(v, float) and not np.isfinite(v) else v for k, v in fields.items()
-    }
+    numbers = [x if np.isfinite(x) else None for x in (*check.slopes, check.relative_error)]
+    return {"passed": check.passed, "method": check.method, "numbers": numbers}

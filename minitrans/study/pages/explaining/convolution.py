@@ -4,20 +4,20 @@ from typing import Any
 
 from .... import ops
 from ...fields import receptive_field, sees_all
-from .calls import Call
+from ...tracing import LayerCall
 from .formulas import Axis
-from .steps import Part, Rule, Scene, subject, weight_grids
+from .steps import Part, Rule, Scene, operation, weight_grids
 
 _MAX_TAPS = 7  # a wider convolution shows only its inputs and outputs
 
 
-def convolution(call: Call, scene: Scene) -> Part | None:
+def convolution(call: LayerCall, scene: Scene) -> Part | None:
     layer: Any = call.layer
     window = layer.window
     if window.padding == "none" or window.kernel > _MAX_TAPS:
         return None
     kind = "Masked convolution" if window.padding == "causal" and window.reach else "Convolution"
-    s = subject(kind + f", dilation {window.dilation}" * bool(window.reach), call, scene)
+    s = operation(kind + f", dilation {window.dilation}" * bool(window.reach), call, scene)
     inputs, outputs = s.grids["x"].axes[1], s.grids["y"].axes[1]
     taps = list(enumerate(window.offsets.tolist()))
     for j, _ in taps:
@@ -52,7 +52,7 @@ def convolution(call: Call, scene: Scene) -> Part | None:
     return part
 
 
-def _cone(call: Call, scene: Scene, tokens: Axis) -> dict[str, Any] | None:
+def _cone(call: LayerCall, scene: Scene, tokens: Axis) -> dict[str, Any] | None:
     """The taps of each level of this convolution's stack, and which level it is."""
     top = call.layer.path.partition(".")[0]
     stack = scene.root.layers()[top] if top in ("encoder", "decoder") else scene.root

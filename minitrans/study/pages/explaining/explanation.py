@@ -16,14 +16,15 @@ from ....models import Model
 from ....models.objective import TeacherForcing
 from ....packing import Batch
 from ....runs.trained import Trained, load
+from ...tracing import Trace
 from ..example import Example, from_run, refuse_long
 from ..page import assets, document, printable, write
-from .calls import Calls, closed_blocks
+from .blocks import closed_blocks
 from .content import Content
 from .formulas import Axis
 from .loss import cross_entropy_parts, objective_part
 from .outline import parts_of
-from .steps import Part, Scene, Side, Step
+from .steps import PageStep, Part, Scene, Side
 from .tiny import tiny_example
 
 MAX_TOKENS = 128  # a side
@@ -36,7 +37,7 @@ class Explanation:
     """A page that needs nothing else. A notebook shows it as a cell's result."""
 
     html: str
-    steps: list[Step]
+    steps: list[PageStep]
 
     def __repr__(self) -> str:
         return f"<an explanation in {len(self.steps)} steps: save it, or show it in a notebook>"
@@ -60,7 +61,7 @@ def explain(
     settings: Mapping[str, Any] | None = None,
     memory: Memory | None = None,
 ) -> Explanation:
-    """Step through a forward and a backward pass, with every number.
+    """PageStep through a forward and a backward pass, with every number.
 
     explain()                           a tiny built-in model, which `settings` or `model` change
     explain(trained, source, target)    a run; without a target, its own output
@@ -115,24 +116,25 @@ def _ready(layer: Any) -> Any:
 
 def _of_example(example: Example, block: int | None, head: int) -> Explanation:
     model, batch = _ready(example.member), example.batch
-    calls = Calls(closed_blocks(model, block))
+    closed = closed_blocks(model, block)
+    calls = Trace(closed, detailed=True)
     objective = model.objective()
     loss, backward = objective(model, batch, Run(model.zero_grads(), trace=calls))
     backward(1 / batch.scored)
     mean_loss = float(loss) / batch.scored
 
     last = [call for call in calls.outermost if call.layer in (model, model.decoder)][-1]
-    logits = last.record.output
+    logits = last.output
     tokens = example.inputs if model.stepwise else [f"slot\xa0{t}" for t in range(len(logits))]
     ids = np.concatenate([batch.inputs.ids, batch.targets, logits.argmax(axis=1)])
     target = Side(Axis.of_tokens(tokens), example.target_names, ids)
-    scene = Scene(model, head, calls.closed, None, target)
+    scene = Scene(model, head, closed, None, target)
     if batch.source is not None:
         read = model.unfold(batch.source).ids
         scene.source = Side(Axis.of_tokens(example.sources), example.source_names, read)
     for call in last.walk():
-        if np.array_equal(call.record.output, logits):
-            call.output_columns = target.vocabulary(logits.shape[1])
+        if np.array_equal(call.output, logits):
+            scene.output_columns[call] = target.vocabulary(logits.shape[1])
 
     parts = parts_of(calls.outermost, scene)
     scores, dscores = scene.leaving(last).values()
@@ -159,13 +161,14 @@ def _of_layer(
     x = x.astype(dtype) if x.dtype.kind == "f" else x
     if memory is not None:
         memory = Memory(to_host(memory.states).astype(dtype), memory.packing, memory.ids)
-    calls = Calls(set() if block is None else closed_blocks(layer, block))
+    closed = set() if block is None else closed_blocks(layer, block)
+    calls = Trace(closed, detailed=True)
     y, backward = layer(x, Run(layer.zero_grads(), None, memory, trace=calls))
     dy = np.random.default_rng(0).standard_normal(np.shape(y)) if dy is None else np.array(dy)
     if np.shape(dy) != np.shape(y):
         raise InputError(f"dy has shape {np.shape(dy)}, but the output has {np.shape(y)}")
     backward(np.asarray(dy, dtype))
-    parts = parts_of(calls.outermost, Scene(layer, head, calls.closed))
+    parts = parts_of(calls.outermost, Scene(layer, head, closed))
     facts = f"{layer.parameter_count():,} weights"
     return _page(parts, title=type(layer).__name__, sentence="", facts=facts)
 

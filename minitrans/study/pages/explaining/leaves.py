@@ -9,10 +9,10 @@ import numpy as np
 from .... import layers, ops
 from ....layers import Run
 from ....methods.copying import OpenEmbedding
-from .calls import Call
+from ...tracing import LayerCall
 from .convolution import convolution
 from .formulas import Axis, Grid
-from .steps import Part, Rule, Scene, subject, weight_grids
+from .steps import Part, Rule, Scene, operation, weight_grids
 
 # A linear map's title and letters, by its name in an attention layer.
 _PROJECTIONS = {
@@ -23,11 +23,11 @@ _PROJECTIONS = {
 }
 
 
-def _linear(call: Call, scene: Scene) -> Part | None:
+def _linear(call: LayerCall, scene: Scene) -> Part | None:
     layer: Any = call.layer
     name = layer.path.removesuffix(".linear").rpartition(".")[2]
     title, renamed = _PROJECTIONS.get(name, ("Linear map", {}))
-    s = replace(subject(title, call, scene), renamed=renamed)
+    s = replace(operation(title, call, scene), renamed=renamed)
     inputs, outputs = s.grids["x"].axes[1], s.grids["y"].axes[1]
     s.grids |= weight_grids(call, "W", layer.weight, (inputs, outputs))
     s.grids |= weight_grids(call, "b", layer.bias, (outputs,))
@@ -53,20 +53,20 @@ def _linear(call: Call, scene: Scene) -> Part | None:
     return s.part(name if name.isidentifier() else "linear", forward, backward)
 
 
-def _vocabulary(call: Call, scene: Scene, size: int) -> Axis:
+def _vocabulary(call: LayerCall, scene: Scene, size: int) -> Axis:
     side = scene.side(call)
     if side:
         return side.vocabulary(size)
-    ids = call.record.input
+    ids = call.input
     return Axis.numbered(size, np.unique(ids).tolist() if ids.dtype.kind in "iu" else None)
 
 
-def _embedding(call: Call, scene: Scene) -> Part | None:
+def _embedding(call: LayerCall, scene: Scene) -> Part | None:
     layer: Any = call.layer
-    s = subject("Embedding", call, scene)
+    s = operation("Embedding", call, scene)
     tokens, features = s.grids["y"].axes
     words = _vocabulary(call, scene, layer.table.shape[0])
-    ids = call.record.input.clip(max=words.size - 1)
+    ids = call.input.clip(max=words.size - 1)
     s.lookups = {"id": ids}
     s.grids["id"] = Grid(ids, (tokens,))
     s.grids["onehot"] = Grid(ids[:, None] == np.arange(words.size), (tokens, words))
@@ -88,10 +88,10 @@ def _embedding(call: Call, scene: Scene) -> Part | None:
     return s.part("embed", forward, backward)
 
 
-def _unembedding(call: Call, scene: Scene) -> Part | None:
+def _unembedding(call: LayerCall, scene: Scene) -> Part | None:
     layer: Any = call.layer
-    call.output_columns = words = _vocabulary(call, scene, layer.table.shape[0])
-    s = replace(subject("A score for every token", call, scene), renamed={"y": "logits"})
+    scene.output_columns[call] = words = _vocabulary(call, scene, layer.table.shape[0])
+    s = replace(operation("A score for every token", call, scene), renamed={"y": "logits"})
     s.grids |= weight_grids(call, "E", layer.table, (words, s.grids["x"].axes[1]))
     forward = Rule(
         "y = x E^T",
@@ -109,8 +109,8 @@ def _unembedding(call: Call, scene: Scene) -> Part | None:
     return s.part("logits", forward, backward)
 
 
-def _positions(call: Call, scene: Scene) -> Part | None:
-    s = subject("Positions", call, scene)
+def _positions(call: LayerCall, scene: Scene) -> Part | None:
+    s = operation("Positions", call, scene)
     x, y, table = s.grids["x"], s.grids["y"], getattr(call.layer, "table", None)
     s.grids["P"] = Grid(y.values - x.values, x.axes, about="sines and cosines")
     s.grids |= weight_grids(call, "P", table, x.axes, slice(len(x.values)))
@@ -129,9 +129,9 @@ def _positions(call: Call, scene: Scene) -> Part | None:
     return s.part("positions", forward, backward)
 
 
-def _rotary(call: Call, scene: Scene) -> Part | None:
+def _rotary(call: LayerCall, scene: Scene) -> Part | None:
     layer: Any = call.layer
-    s = subject("Rotary positions", call, scene)
+    s = operation("Rotary positions", call, scene)
     x, half = s.grids["x"], layer.head_width // 2
     features = np.arange(x.values.shape[1])
     first = features % layer.head_width < half
@@ -155,9 +155,9 @@ def _rotary(call: Call, scene: Scene) -> Part | None:
     return s.part("rotary", forward, backward)
 
 
-def _repeat(call: Call, scene: Scene) -> Part | None:
+def _repeat(call: LayerCall, scene: Scene) -> Part | None:
     layer: Any = call.layer
-    s, width = subject("One head for a group", call, scene), layer.head_width
+    s, width = operation("One head for a group", call, scene), layer.head_width
     shown = sorted({column % width for column in s.grids["y"].axes[1].shown})
     group = scene.head // layer.times % (s.grids["x"].values.shape[1] // width)
     heads = range(group * layer.times, (group + 1) * layer.times)
@@ -180,10 +180,10 @@ def _repeat(call: Call, scene: Scene) -> Part | None:
     return s.part("repeat", forward, backward)
 
 
-def _norm(call: Call, scene: Scene) -> Part | None:
+def _norm(call: LayerCall, scene: Scene) -> Part | None:
     layer: Any = call.layer
     centres, bias = isinstance(layer, layers.LayerNorm), getattr(layer, "bias", None)
-    s = subject(type(layer).__name__, call, scene)
+    s = operation(type(layer).__name__, call, scene)
     features = s.grids["x"].axes[1]
     if layer.gain.size != features.size:
         return None
@@ -250,7 +250,7 @@ _ACTIVATIONS = {
 }
 
 
-def _activation(call: Call, scene: Scene) -> Part | None:
+def _activation(call: LayerCall, scene: Scene) -> Part | None:
     name = type(call.layer).__name__
     op = name.lower()
     equation, formulas, slope, slope_formulas = _ACTIVATIONS[op]
@@ -261,11 +261,11 @@ def _activation(call: Call, scene: Scene) -> Part | None:
         getattr(ops, f"{op}_backward"),
         f"{slope_formulas}\ndx[t,i] = dy[t,i] * slope[t,i]",
     )
-    return subject(name, call, scene).part(name, forward, backward)
+    return operation(name, call, scene).part(name, forward, backward)
 
 
 # By exact class, since a subclass may compute something else. None means "no formula after all".
-LEAVES: dict[type, Callable[[Call, Scene], Part | None]] = {
+LEAVES: dict[type, Callable[[LayerCall, Scene], Part | None]] = {
     layers.Linear: _linear,
     layers.Embedding: _embedding,
     OpenEmbedding: _embedding,

@@ -1,14 +1,17 @@
 """From the logits to the loss, and the first step back."""
 
+from functools import partial
+
 import numpy as np
 
 from .... import ops
-from ....backend import Array
+from ....models.objective import token_loss
 from ....packing import Batch
-from .agreement import agreement
+from ...checking.subjects import FunctionSubject
+from ...checks import check_values
 from .attention import softmax_formulas
 from .formulas import Grid
-from .steps import Part, Rule, Subject
+from .steps import Operation, Part, Rule
 
 
 def cross_entropy_parts(logits: Grid, dlogits: Grid, batch: Batch, loss: float) -> list[Part]:
@@ -25,12 +28,8 @@ def cross_entropy_parts(logits: Grid, dlogits: Grid, batch: Batch, loss: float) 
         "L": Grid(np.array(loss), ()),
     }
 
-    def mean_loss(logits: Array) -> Array:
-        return (counts * ops.cross_entropy(logits, targets)).sum() / n
-
-    found = agreement(
-        mean_loss, [logits.values], [dlogits.values], np.ones((), logits.values.dtype)
-    )
+    summed_loss = partial(token_loss, targets=targets, smoothing=0.0, weights=counts)
+    check = check_values(FunctionSubject(summed_loss, [logits.values], np), np.array(1 / n))
     predicting = Rule(
         "p = exp(logits) / Σ exp(logits)",
         "Each row becomes the probabilities of the next token.",
@@ -39,7 +38,7 @@ def cross_entropy_parts(logits: Grid, dlogits: Grid, batch: Batch, loss: float) 
     )
     scoring = Rule(
         "loss = −log p[right]; L = mean(loss)",
-        "The loss is the surprise at the right token, in nats. The forward pass ends here.",
+        "The loss is the negative log-likelihood of the right token, in nats.",
         ops.cross_entropy,
         f"loss[t] = -log(p[t,right[t]])\nL = sum(t, {weighted}loss[t]) / {n}",
         reads=["p", "q"],
@@ -52,8 +51,8 @@ def cross_entropy_parts(logits: Grid, dlogits: Grid, batch: Batch, loss: float) 
         f"dlogits[t,v] = {weighted}(p[t,v] - q[t,v]) / {n}",
     )
     return [
-        Subject("Probabilities", "", grids, found).part("softmax", predicting, None),
-        Subject("Loss", "", grids, found, {"right": targets}).part("loss", scoring, returning),
+        Operation("Probabilities", "", grids, check).part("softmax", predicting, None),
+        Operation("Loss", "", grids, check, {"right": targets}).part("loss", scoring, returning),
     ]
 
 
@@ -64,4 +63,4 @@ def objective_part(logits: Grid, dlogits: Grid, objective: object, loss: float) 
     note = "This model has an objective of its own."
     forward = Rule("L = loss(logits)", note, source, reads=["logits"], writes=["L"])
     backward = Rule("dlogits = ∂L / ∂logits", note, source, reads=["logits"], writes=["dlogits"])
-    return Subject("Loss", "", grids).part("loss", forward, backward)
+    return Operation("Loss", "", grids).part("loss", forward, backward)

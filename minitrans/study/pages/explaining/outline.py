@@ -20,12 +20,12 @@ from ....layers import (
     Sequential,
 )
 from ....methods.wiring import ViewAttention
-from .agreement import agreement, layer_agreement
+from ...checks import check_call
+from ...tracing import LayerCall, own_parameters
 from .attention import Head
-from .calls import Call, own_parameters
 from .formulas import Axis, Grid
 from .leaves import LEAVES
-from .steps import Part, Rule, Scene, Subject, subject, weight_grids
+from .steps import Operation, Part, Rule, Scene, operation, weight_grids
 
 _ATTENTION = {
     SelfAttention: "self-attention",
@@ -34,7 +34,7 @@ _ATTENTION = {
 }
 
 
-def parts_of(calls: list[Call], scene: Scene) -> list[Part]:
+def parts_of(calls: list[LayerCall], scene: Scene) -> list[Part]:
     """A run of closed blocks makes one part. Dropout is off, and makes none."""
     parts: list[Part] = []
     calls = [call for call in calls if type(call.layer) not in (Dropout, Identity)]
@@ -44,14 +44,14 @@ def parts_of(calls: list[Call], scene: Scene) -> list[Part]:
     return parts
 
 
-def _part(call: Call, scene: Scene) -> Part:
-    kind, record = type(call.layer), call.record
-    flows = record.doutput is not None and np.ndim(record.output) == 2
+def _part(call: LayerCall, scene: Scene) -> Part:
+    kind = type(call.layer)
+    flows = call.doutput is not None and np.ndim(call.output) == 2
     if flows and kind in LEAVES and (leaf := LEAVES[kind](call, scene)):
         return leaf
     recurs = len({inner.layer for inner in call.inside}) < len(call.inside)
     pattern = call.child("pattern")
-    if flows and kind in _ATTENTION and len(pattern.record.output) == 1:
+    if flows and kind in _ATTENTION and len(pattern.output) == 1:
         return _attention(call, scene)
     if not call.inside or recurs or (pattern and not isinstance(call.layer, Attention)):
         return _whole(call, scene)
@@ -62,7 +62,7 @@ def _part(call: Call, scene: Scene) -> Part:
     return _parent(call, scene)
 
 
-def _label(call: Call) -> str:
+def _label(call: LayerCall) -> str:
     if re.search(r"\bblocks\.\d+$", call.layer.path):
         return f"block {call.name}"
     if call.name == "branch" and isinstance(call.layer, FeedForward):
@@ -72,13 +72,13 @@ def _label(call: Call) -> str:
     return call.name.replace("_", " ") if named else type(call.layer).__name__
 
 
-def _equation(call: Call) -> str:
+def _equation(call: LayerCall) -> str:
     """The first line of the layer's docstring, if that is an equation."""
     line = inspect.cleandoc(type(call.layer).__doc__ or "").partition("\n")[0]
     return line if " = " in line else f"y = {type(call.layer).__name__}(x)"
 
 
-def _with_weights(s: Subject, call: Call) -> tuple[list[str], list[str]]:
+def _with_weights(s: Operation, call: LayerCall) -> tuple[list[str], list[str]]:
     """Add the layer's own parameters. Their names, and their gradients'."""
     names = []
     for name, parameter in own_parameters(call.layer).items():
@@ -89,42 +89,41 @@ def _with_weights(s: Subject, call: Call) -> tuple[list[str], list[str]]:
     return names, [f"d{name}" for name in names]
 
 
-def _whole(call: Call, scene: Scene) -> Part:
+def _whole(call: LayerCall, scene: Scene) -> Part:
     """A layer without a rule: what goes in and what comes out."""
-    s, source = subject(type(call.layer).__name__, call, scene), type(call.layer).forward
+    s, source = operation(type(call.layer).__name__, call, scene), type(call.layer).forward
     weights, grads = _with_weights(s, call)
     if (pattern := call.child("pattern")) and scene.source and scene.target:
         square = scene.target.tokens, scene.source.tokens
-        if np.shape(pattern.record.output)[2:] == (square[0].size, square[1].size):
-            s.grids["A"] = Grid(pattern.record.output[0, 0], square, about="attention")
+        if np.shape(pattern.output)[2:] == (square[0].size, square[1].size):
+            s.grids["A"] = Grid(pattern.output[0, 0], square, about="attention")
     forward = Rule(_equation(call), "", source, reads=["x", *weights], writes=["A", "y"])
     backward = Rule("dx = backward(dy)", "", source, reads=["dy"], writes=["dx", *grads])
     return s.part(_label(call), forward, backward)
 
 
-def _closed(run: list[Call], scene: Scene) -> Part:
+def _closed(run: list[LayerCall], scene: Scene) -> Part:
     first, last = run[0], run[-1]
     label = f"block {first.name}" if first is last else f"blocks {first.name} to {last.name}"
     grids = scene.entering(first) | scene.leaving(last)
-    found = layer_agreement(first) if first is last else None
+    check = check_call(first) if first is last else None
+    s = Operation(label.capitalize(), first.layer.path, grids, check)
     note = "Only one block is shown step by step. The option --block chooses it."
     source = type(first.layer).forward
     forward = Rule("y = block(x)", note, source, reads=["x"], writes=["y"])
     backward = Rule("dx = backward(dy)", note, source, reads=["dy"], writes=["dx"])
-    return Subject(label.capitalize(), first.layer.path, grids, found).part(
-        label, forward, backward
-    )
+    return s.part(label, forward, backward)
 
 
-def _fork(call: Call, scene: Scene, title: str, roads: dict[str, Grid], note: str) -> Part:
+def _fork(call: LayerCall, scene: Scene, title: str, roads: dict[str, Grid], note: str) -> Part:
     """Where x went several ways, its gradient is the sum of what comes back."""
-    s = Subject(title, call.layer.path, scene.entering(call) | roads, layer_agreement(call))
+    s = Operation(title, call.layer.path, scene.entering(call) | roads, check_call(call))
     formula = "dx[t,i] = " + " + ".join(f"{name}[t,i]" for name in roads)
     rule = Rule("dx = " + " + ".join(roads), note, type(call.layer).forward, formula)
     return s.part("fork", None, rule, "fork")
 
 
-def _returns(readers: list[Call], scene: Scene) -> dict[str, Grid]:
+def _returns(readers: list[LayerCall], scene: Scene) -> dict[str, Grid]:
     names = [re.sub(r"\W", "_", f"dx_{call.name}") for call in readers]
     return {name: scene.entering(call)["dx"] for name, call in zip(names, readers, strict=True)}
 
@@ -134,7 +133,7 @@ _SUM_OF_READERS = (
 )
 
 
-def _attention(call: Call, scene: Scene) -> Part:
+def _attention(call: LayerCall, scene: Scene) -> Part:
     head = Head(call, scene)
     readers = [call.child(name) for name in ("query", "key", "value")]
     inside = [Part("", "row", inside=[_plain(_part(reader, scene)) for reader in readers])]
@@ -145,11 +144,10 @@ def _attention(call: Call, scene: Scene) -> Part:
     return Part(_ATTENTION[type(call.layer)], "group", inside=inside)
 
 
-def _gated(call: Call, scene: Scene) -> Part:
+def _gated(call: LayerCall, scene: Scene) -> Part:
     gate, up, activation, down = map(call.child, ("gate", "up", "activation", "down"))
     grids = scene.leaving(activation, "g") | scene.leaving(up, "u") | scene.entering(down, "h")
-    g, u, dg, du, dh = (grids[name].values for name in ("g", "u", "dg", "du", "dh"))
-    s = Subject("Gating", call.layer.path, grids, agreement(np.multiply, [g, u], [dg, du], dh))
+    s = Operation("Gating", call.layer.path, grids, check_call(call))
     source = type(call.layer).forward
     note = "The gate says how much of each number passes."
     forward = Rule("h = g ⊙ u", note, source, "h[t,i] = g[t,i] * u[t,i]")
@@ -173,13 +171,13 @@ def _plain(part: Part) -> Part:
     return Part("", "plain", inside=part.inside) if part.shape == "group" else part
 
 
-def _residual(call: Call, scene: Scene) -> Part:
+def _residual(call: LayerCall, scene: Scene) -> Part:
     norm, branch = call.child("norm"), call.child("branch")
     before = type(call.layer).forward is PreNormResidual.forward
     road = [norm, branch] if before else [branch]
     summed = scene.leaving(call) if before else scene.entering(norm, "y")
     grids = scene.entering(call) | summed | scene.leaving(branch, "update")
-    s = Subject("Residual sum", call.layer.path, grids, layer_agreement(call))
+    s = Operation("Residual sum", call.layer.path, grids, check_call(call))
     source = type(call.layer).forward
     adding = Rule(
         "y = x + update",
@@ -209,16 +207,16 @@ def _same(a: Any, b: Any) -> bool:
     return a is b or (isinstance(a, np.ndarray) and np.array_equal(a, b))
 
 
-def _parent(call: Call, scene: Scene) -> Part:
+def _parent(call: LayerCall, scene: Scene) -> Part:
     """Its children's parts, and a step for what the numbers show that it did itself."""
-    record, first, last = call.record, call.inside[0].record, call.inside[-1].record
+    first, last = call.inside[0], call.inside[-1]
     inside = parts_of(call.inside, scene)
-    if 1 < len(inside) <= 4 and all(_same(c.record.input, record.input) for c in call.inside):
+    if 1 < len(inside) <= 4 and all(_same(c.input, call.input) for c in call.inside):
         inside = [Part("", "row", inside=list(map(_plain, inside)))]
     source = type(call.layer).forward
-    opens = bool(call.grads) or not _same(record.dinput, first.dinput)
-    if not (_same(record.output, last.output) and _same(record.doutput, last.doutput)):
-        s = subject(type(call.layer).__name__, call, scene)
+    opens = bool(call.grads) or not _same(call.dinput, first.dinput)
+    if not (_same(call.output, last.output) and _same(call.doutput, last.doutput)):
+        s = operation(type(call.layer).__name__, call, scene)
         weights, _ = _with_weights(s, call)
         opened = [inner for inner in call.inside if inner.layer not in scene.closed]
         names = [f"y_{inner.name}" for inner in opened]
@@ -237,17 +235,17 @@ def _parent(call: Call, scene: Scene) -> Part:
     return Part(_label(call), "group", inside=inside)
 
 
-def _gathering(call: Call, scene: Scene) -> Part:
+def _gathering(call: LayerCall, scene: Scene) -> Part:
     """The end of a parent's backward pass."""
-    record, title = call.record, type(call.layer).__name__
-    readers = [inner for inner in call.inside if _same(inner.record.input, record.input)]
-    readers = [inner for inner in readers if inner.record.dinput is not None]
+    title = type(call.layer).__name__
+    readers = [inner for inner in call.inside if _same(inner.input, call.input)]
+    readers = [inner for inner in readers if inner.dinput is not None]
     roads = _returns(readers, scene)
-    if len(readers) > 1 and not call.grads and np.ndim(record.dinput) == 2:
-        total = sum(inner.record.dinput for inner in readers)
-        if np.allclose(total, record.dinput, 1e-6, 1e-6 * np.abs(total).max()):
+    if len(readers) > 1 and not call.grads and np.ndim(call.dinput) == 2:
+        total = sum(inner.dinput for inner in readers)
+        if np.allclose(total, call.dinput, 1e-6, 1e-6 * np.abs(total).max()):
             return _fork(call, scene, title, roads, _SUM_OF_READERS)
-    s = subject(title, call, scene)
+    s = operation(title, call, scene)
     s.grids |= roads
     _, grads = _with_weights(s, call)
     note = "The layer gathers what its parts return."

@@ -9,9 +9,10 @@ import numpy as np
 
 from ....backend import Array, Ids
 from ....layers import Layer, Parameter
+from ...checking.verdict import Check
+from ...checks import check_call
+from ...tracing import LayerCall
 from ..example import Namer
-from .agreement import Agreement, layer_agreement
-from .calls import Call
 from .formulas import WHOLE, Axis, Formula, Grid, Role
 
 Shape = Literal["box", "fork", "join", "plain", "group", "row", "residual"]
@@ -31,7 +32,7 @@ class Rule:
 
 
 @dataclass
-class Step:
+class PageStep:
     title: str
     path: str
     equation: str
@@ -42,7 +43,7 @@ class Step:
     working: list[str]
     writes: list[str]
     formulas: list[Formula]
-    agreement: Agreement | None = None
+    check: Check | None = None
     cone: dict[str, Any] | None = None
 
 
@@ -50,8 +51,8 @@ class Step:
 class Part:
     label: str
     shape: Shape = "box"
-    forward: Step | None = None
-    backward: Step | None = None
+    forward: PageStep | None = None
+    backward: PageStep | None = None
     inside: list["Part"] = field(default_factory=list)
 
     def walk(self) -> list["Part"]:
@@ -59,13 +60,13 @@ class Part:
 
 
 @dataclass
-class Subject:
+class Operation:
     """The arrays of one operation, under the names that its rules use."""
 
     title: str
     path: str
     grids: dict[str, Grid]
-    agreement: Agreement | None = None
+    check: Check | None = None
     lookups: Mapping[str, Ids] = field(default_factory=dict)
     renamed: Mapping[str, str] = field(default_factory=dict)  # {"y": "q"} also makes dy "dq"
 
@@ -90,7 +91,7 @@ class Subject:
             if name in self.grids or not name.startswith("d"):  # a layer may have no bias
                 yield self._rename(f"{left} = {right}")
 
-    def step(self, rule: Rule) -> Step:
+    def step(self, rule: Rule) -> PageStep:
         given = {self._rename(name): grid for name, grid in self.grids.items()}
         grids, lines = dict(given), list(self._lines(rule))
         formulas = [Formula(line, grids, self.lookups) for line in lines]
@@ -100,8 +101,8 @@ class Subject:
         writes = [name for name in [*made, *map(self._rename, rule.writes)] if name in given]
         working = [name for name in made if name not in given]
         words = self._rename(rule.equation), rule.note, rule.source
-        return Step(
-            self.title, self.path, *words, grids, reads, working, writes, formulas, self.agreement
+        return PageStep(
+            self.title, self.path, *words, grids, reads, working, writes, formulas, self.check
         )
 
 
@@ -128,13 +129,16 @@ class Scene:
     closed: set[Layer]
     source: Side | None = None
     target: Side | None = None
+    # Where the first few features are not the ones to show:
+    input_columns: dict[LayerCall, Axis | None] = field(default_factory=dict)
+    output_columns: dict[LayerCall, Axis | None] = field(default_factory=dict)
 
-    def side(self, call: Call) -> Side | None:
+    def side(self, call: LayerCall) -> Side | None:
         encodes = call.reads_memory or call.layer.path.startswith("encoder")
         return self.source if encodes else self.target
 
     def grid(
-        self, call: Call, values: Array, columns: Axis | None = None, role: Role = "value"
+        self, call: LayerCall, values: Array, columns: Axis | None = None, role: Role = "value"
     ) -> Grid:
         """A row for each token. Further axes are folded into the rows."""
         values = np.asarray(values)
@@ -147,15 +151,15 @@ class Scene:
             return Grid(values, (rows,), role)
         return Grid(values, (rows, columns or Axis.numbered(values.shape[1])), role)
 
-    def entering(self, call: Call, name: str = "x") -> dict[str, Grid]:
+    def entering(self, call: LayerCall, name: str = "x") -> dict[str, Grid]:
         """The call's input, and its gradient."""
-        return self._pair(call, name, call.record.input, call.record.dinput, call.input_columns)
+        return self._pair(call, name, call.input, call.dinput, self.input_columns.get(call))
 
-    def leaving(self, call: Call, name: str = "y") -> dict[str, Grid]:
-        return self._pair(call, name, call.record.output, call.record.doutput, call.output_columns)
+    def leaving(self, call: LayerCall, name: str = "y") -> dict[str, Grid]:
+        return self._pair(call, name, call.output, call.doutput, self.output_columns.get(call))
 
     def _pair(
-        self, call: Call, name: str, values: Any, grad: Any, columns: Axis | None
+        self, call: LayerCall, name: str, values: Any, grad: Any, columns: Axis | None
     ) -> dict[str, Grid]:
         grids = {}
         if isinstance(values, np.ndarray):
@@ -165,14 +169,14 @@ class Scene:
         return grids
 
 
-def subject(title: str, call: Call, scene: Scene) -> Subject:
+def operation(title: str, call: LayerCall, scene: Scene) -> Operation:
     """A layer's call, with its input as x and its output as y."""
     grids = scene.entering(call) | scene.leaving(call)
-    return Subject(title, call.layer.path, grids, layer_agreement(call))
+    return Operation(title, call.layer.path, grids, check_call(call))
 
 
 def weight_grids(
-    call: Call, name: str, parameter: Parameter | None, axes: tuple[Axis, ...], part: Any = ...
+    call: LayerCall, name: str, parameter: Parameter | None, axes: tuple[Axis, ...], part: Any = ...
 ) -> dict[str, Grid]:
     """A parameter or a `part` of it, its gradient, and what that held before this call."""
     if parameter is None:
