@@ -27,7 +27,7 @@ class NormalisedEnergy(Layer):
         self.gain, self.offset = Parameter((1,), mean=1), Parameter((1,), mean=offset)
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        xp, gain = array_module(x), self.gain.value
+        xp, gain = array_module(self.gain.value), self.gain.value
         length = xp.sqrt((self.v.value * self.v.value).sum())
         unit = self.v.value / length
 
