@@ -63,7 +63,7 @@ class PowerNorm(Layer):
 
     def forward(self, raw: Array, run: Run) -> tuple[Array, Backward]:
         gain = self.gain.value
-        ones = array_module(raw).ones_like(gain)
+        ones = array_module(gain).ones_like(gain)
         eps = self.eps
         new = 1 - self.decay  # the share of a running value that each batch replaces
         learning = run.training and run.grads is not None

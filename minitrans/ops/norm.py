@@ -76,7 +76,7 @@ def layer_norm_backward(
 @op(x="n d", gain="d", bias="d", power="d")
 def power_norm(x: Array, gain: Array, bias: Array, power: Array, eps: float) -> Array:
     """z = x / s with s = sqrt(power + eps), where power is a feature's mean square over tokens"""
-    return x * (gain / array_module(x).sqrt(power + float(eps))) + bias
+    return x * (gain / array_module(power).sqrt(power + float(eps))) + bias
 
 
 @op(dy="n d", x="n d", gain="d", dgain="d", dbias="d", power="d", pull="d?")
