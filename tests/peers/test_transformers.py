@@ -66,8 +66,6 @@ def test_ids_logits_loss_and_gradients_equal_those_of_transformers(kind, family,
 TEMPLATES = {
     "markers": CHAT,
     "space": CHAT.replace("\n{% gen", ": {% gen").replace("\n{% endif", ": {% endif"),
-        "t\n{% endif", "t: {% endif"
-    ),
     "space before the end": "{% for m in messages %}{% if m.role == 'assistant' %}"
     "{{ ' ' + m.content + ' ' + eos_token }}{% else %}<go> {{ m.content }} <stop>{% endif %}"
     "{% endfor %}",
