@@ -3,17 +3,23 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
 
 from .. import ops
+from ..backend import to_host
 from .record import ELEMENTWISE, expect
-from .symbols import RULES, Symbol, layout_of
+from .symbols import Symbol, layout_of
 
 
 def _first_symbol(arguments: Any) -> Symbol:
     return next(argument for argument in arguments if isinstance(argument, Symbol))
+
+
+def _on_host(constant: Any) -> Any:
+    return to_host(constant) if hasattr(constant, "shape") else np.asarray(constant)
 
 
 def _feature_axes(x: Symbol, axis: Any, what: str) -> list[int]:
@@ -34,7 +40,7 @@ def _operand(x: Any, features: tuple[int, ...], like: Symbol) -> Any:
         expect(x.ndim == ndim and x.rows == like.rows, "broadcasting one token against another")
         single = math.prod(x.shape[1:]) == 1
         return x if single or x.shape[1:] == features else _broadcast_to(x, (len(x), *features))
-    x = np.asarray(x)
+    x = _on_host(x)
     expect(x.ndim < ndim or len(x) == 1, "an array with a row for each token, made by hand")
     whole = x.size in (1, math.prod(features))
     return (x if whole else np.broadcast_to(x, (1, *features))).reshape(-1)
@@ -113,7 +119,7 @@ def _norm(x: Symbol, *, axis: Any = None, keepdims: bool = False) -> Any:
 
 
 def _matmul(x: Any, weight: Any) -> Any:
-    simple = isinstance(x, Symbol) and x.ndim == 2 and isinstance(weight, np.ndarray)
+    simple = isinstance(x, Symbol) and x.ndim == 2 and not isinstance(weight, Symbol)
     expect(simple and weight.ndim <= 2, "a matrix product that is not (tokens, width) @ weights")
     if weight.ndim == 1:
         return _matmul(x, weight[:, None])[:, 0]
@@ -156,6 +162,43 @@ def _turned(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, *arguments, **named: x.arranged(function(x.layout, *arguments, **named))
 
 
+def _opaque(function: Callable[..., Any], *arguments: Any, **named: Any) -> Symbol:
+    """A function that treats each token on its own, and that no back end has."""
+    symbols = [x for x in arguments if isinstance(x, Symbol)]
+    expect(len({(x.rows, x.ndim) for x in symbols}) == 1, "broadcasting one token against another")
+    with np.errstate(all="ignore"):
+        y = function(*map(_sample, arguments), **named)
+    expect(len(y) == 1 and y.ndim <= symbols[0].ndim, "broadcasting one token against another")
+    return symbols[0].opaque(f"np.{function.__name__}", arguments, y)
+
+
+def _along_features(function: Callable[..., Any], x: Symbol, *rest: Any, **named: Any) -> Symbol:
+    axis = signature(function).bind(x, *rest, **named).arguments.get("axis")
+    sorts = function in (np.sort, np.argsort)  # these take the last axis unless they are told
+    _feature_axes(x, -1 if sorts and not rest and not named else axis, f"np.{function.__name__}")
+    return _opaque(function, x, *rest, **named)
+
+
+def _einsum(subscripts: str, *operands: Any, **named: Any) -> Symbol:
+    """The tokens' letter must lead the output and each symbol, and come nowhere else."""
+    terms = subscripts.replace(" ", "").replace("->", ",").split(",")
+    token, like = terms[-1][:1], _first_symbol(operands)
+    for term, x in zip(terms, (*operands, like), strict=True):
+        places = [i for i, letter in enumerate(term) if letter == token]
+        by_token = places == [0] and x.rows == like.rows if isinstance(x, Symbol) else not places
+        expect(by_token, "np.einsum")
+    y = np.einsum(subscripts, *map(_sample, operands), **named)
+    return like.opaque("np.einsum", operands, y)
+
+
+def _sample(x: Any) -> Any:
+    """x on the host, with one row of ones in a symbol's place."""
+    return np.ones((1, *x.shape[1:]), x.dtype) if isinstance(x, Symbol) else _on_host(x)
+
+
+_BY_AXIS = np.argmax, np.argmin, np.sort, np.argsort, np.cumsum, np.prod, np.take_along_axis
+
+RULES: dict[Any, Callable[..., Any]] = {f: partial(_along_features, f) for f in _BY_AXIS}
 RULES |= {getattr(np, name): partial(_elementwise, name) for name in ELEMENTWISE}
 RULES |= {function: _moved(function, 1) for function in (np.repeat, np.roll, np.take)}
 RULES |= {function: _moved(function, 1, 0) for function in (np.split, np.array_split)}
@@ -196,4 +239,42 @@ RULES |= {
     np.linalg.norm: _norm,
     np.matmul: _matmul,
     np.dot: _matmul,
+    np.einsum: _einsum,
 }
+
+
+class SymbolicArray(Symbol):
+    """A symbol that takes NumPy's calls, by the rules above."""
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        view, old = self[key], self.storage.value
+        written = _broadcast_to(new, view.shape, like=view).astype(self.dtype).value
+        index = np.arange(old.width)
+        index[view.layout[0].ravel()] = old.width + np.arange(written.width)
+        if np.array_equal(index, old.width + np.arange(written.width)):
+            self.storage.value = written
+        else:
+            both = self.call("concatenate", [old, written], [old.width + written.width])
+            self.storage.value = both[:, index].value
+
+    def __getattr__(self, name: str) -> Any:
+        """x.sum(...) is np.sum(x, ...), and so on."""
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        expect(getattr(np, name, None) in RULES, f"an array's {name}")
+        return lambda *arguments, **named: RULES[getattr(np, name)](self, *arguments, **named)
+
+    def __array_function__(self, function: Any, _: Any, arguments: Any, named: Any) -> Any:
+        expect(function in RULES, f"np.{function.__name__}")
+        return RULES[function](*arguments, **named)
+
+    def __array_ufunc__(self, ufunc: Any, method: Any, *arguments: Any, **named: Any) -> Any:
+        (out,) = named.pop("out", [None])
+        plain = method == "__call__" and not named and (ufunc in RULES or not ufunc.signature)
+        expect(plain, f"np.{ufunc.__name__}")
+        result = RULES.get(ufunc, partial(_opaque, ufunc))(*arguments)
+        if out is None:
+            return result
+        expect(isinstance(out, Symbol), "writing into an array that was not made from the input")
+        out[:] = result
+        return out

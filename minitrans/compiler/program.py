@@ -13,8 +13,8 @@ import numpy as np
 from minitrans_kernels.cpu.program_steps import ACTIVATIONS, STEP, Do, Function, Room
 
 from ..backend import Array
-from . import ELEMENTWISE, Call, Record, Value, expect
 from .halves import Halves
+from .record import ELEMENTWISE, Call, Record, Value, expect
 from .tables import PositionTables
 
 _BY_PLACE = "attention", "convolve", "gather_rows"
@@ -35,15 +35,15 @@ class Place:
 class Program:
     """The steps of the `encoder` and the `decoder`, and the sizes that running them takes.
 
-    A record of one layer has no source, and takes its input as rows of the table `given`. Its
-    program finds them in the source's room, and gives an output for every token.
+    A record of one layer has no source. Its program finds the input in the source's room, and gives
+    an output for every token.
     """
 
-    def __init__(self, record: Record, given: Array = None) -> None:
+    def __init__(self, record: Record) -> None:
         (output,) = record.outputs
         expect(output.rows == "target" and output.dtype == np.float32, "not float32 logits")
         self.record = record
-        self.given = given
+        self.of_layer = any(call.op == "input" for call in record.calls)
         self.logits = output.width
         self.most_positions = record.most_positions
         self.tables = PositionTables(record)
@@ -57,11 +57,11 @@ class Program:
         self._places: dict[tuple[Value, Room], Place] = {}
 
         calls = [c for c in record.calls if c.op not in _INDEXES and c.result not in self.tables]
-        self._last = {call.result for call in _tail(calls)} if given is None else set()
+        self._last = {call.result for call in _tail(calls)} if not self.of_layer else set()
         for call in calls:
             expect(call.result.rows != "sequences" and call.result.dtype != float, call)
             self._lower(call, call.result is output)
-        y = self._place(output, Room.LAST if given is None else Room.WORK)
+        y = self._place(output, Room.WORK if self.of_layer else Room.LAST)
         if y.room != Room.OUT:
             self.decoder.add(Do.PLACE, Place(Room.OUT, y.width, 0), y)
         self.encoder.finish()
@@ -76,7 +76,7 @@ class Program:
             self._places[result, room] = self._place(arguments[0], room)
             return
         y = Place(room, result.width)
-        if final and (room == Room.LAST or self.given is not None):
+        if final and (room == Room.LAST or self.of_layer):
             y = Place(Room.OUT, result.width, 0)
         self._places[result, room] = y
         steps = self._steps(result)
@@ -86,6 +86,8 @@ class Program:
 
         spelt: list[Any] = [op, *arguments]
         match spelt:
+            case ["input"]:
+                step(Do.BY_ID, None, Place(Room.SOURCE, result.width, 0))
             case "linear", x, weight, bias:
                 step(Do.LINEAR, x, weight, bias)
             case "dot_rows", x, table:
@@ -180,8 +182,6 @@ class Program:
         """Where a step finds this argument."""
         if isinstance(x, Place):
             return x
-        if x is self.given and x is not None:
-            return Place(Room.SOURCE, x.shape[1], 0)
         if not isinstance(x, Value):
             constant = np.ascontiguousarray(np.empty((0, 0)) if x is None else x, np.float32)
             self.constants.append(constant)

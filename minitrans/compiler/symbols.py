@@ -1,13 +1,11 @@
-"""Stand-ins for an array and a packing, which write what is done to them into a record.
+"""Stand-ins for arrays, which write what is done to them into a record.
 
 Axis 0 of a symbol counts tokens. Nothing may index it, sum along it or read a number out of it, so
 a layer that accepts symbols mixes tokens only through the ops that are given a packing.
 """
 
 import math
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -16,10 +14,9 @@ import numpy as np
 from ..backend import Ids
 from ..ops.contract import OPS
 from ..packing import Packing
-from .record import WHOLE_OPS, Record, Rows, UnrecordableError, Value, expect
+from .record import WHOLE_OPS, Record, UnrecordableError, Value, expect
 
 _APART = 1 << 40  # between the rows of a layout
-RULES: dict[Any, Callable[..., Any]] = {}  # what each NumPy function does to symbols
 
 
 @dataclass(eq=False)
@@ -71,7 +68,13 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         record, plain = self.storage.record, [_plain(argument) for argument in arguments]
         value = record.add(op, plain, self.rows, math.prod(features), dtype or self.dtype)
         expect(value.width, "an array with no features")
-        return Symbol(Storage(record, value, len(self)), features)
+        return type(self)(Storage(record, value, len(self)), features)
+
+    def opaque(self, what: str, arguments: Any, like: Any) -> "Symbol":
+        """An array with the features of `like`, of which only this is known: each of its rows comes
+        from the same row of the arguments."""
+        expect(self.storage.record.outline, what)
+        return self.call("opaque", arguments, like.shape[1:], like.dtype)
 
     def arranged(self, layout: Ids) -> "Symbol":
         """A view or a copy, whichever NumPy made of this symbol's layout."""
@@ -80,12 +83,12 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             "moving numbers from one token to another",
         )
         whole = self if np.may_share_memory(layout, self.layout) else self.copy()
-        return Symbol(whole.storage, layout.shape[1:], layout)
+        return type(self)(whole.storage, layout.shape[1:], layout)
 
     def copy(self) -> "Symbol":
         storage = Storage(self.storage.record, self.storage.value, len(self))
         layout = None if self._layout is None else self._layout.copy()
-        return Symbol(storage, self.shape[1:], layout)
+        return type(self)(storage, self.shape[1:], layout)
 
     def reshape(self, *shape: Any) -> "Symbol":
         count, *features = shape[0] if np.ndim(shape[0]) else shape
@@ -99,17 +102,6 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         expect(whole or (parts[0] is ... and indexed < self.ndim), "indexing the tokens")
         return self.arranged(self.layout[key])
 
-    def __setitem__(self, key: Any, new: Any) -> None:
-        view, old = self[key], self.storage.value
-        written = RULES[np.broadcast_to](new, view.shape, like=view).astype(self.dtype).value
-        index = np.arange(old.width)
-        index[view.layout[0].ravel()] = old.width + np.arange(written.width)
-        if np.array_equal(index, old.width + np.arange(written.width)):
-            self.storage.value = written
-        else:
-            both = self.call("concatenate", [old, written], [old.width + written.width])
-            self.storage.value = both[:, index].value
-
     def astype(self, dtype: Any, copy: bool = True) -> "Symbol":
         if dtype == self.dtype:
             return self.copy() if copy else self
@@ -122,27 +114,6 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def real(self) -> "Symbol":
         expect(self.dtype.kind != "c", "complex numbers")
         return self
-
-    def __getattr__(self, name: str) -> Any:
-        """x.sum(...) is np.sum(x, ...), and so on."""
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(name)
-        expect(getattr(np, name, None) in RULES, f"an array's {name}")
-        return lambda *arguments, **named: RULES[getattr(np, name)](self, *arguments, **named)
-
-    def __array_function__(self, function: Any, _: Any, arguments: Any, named: Any) -> Any:
-        expect(function in RULES, f"np.{function.__name__}")
-        return RULES[function](*arguments, **named)
-
-    def __array_ufunc__(self, ufunc: Any, method: Any, *arguments: Any, **named: Any) -> Any:
-        (out,) = named.pop("out", [None])
-        expect(ufunc in RULES and method == "__call__" and not named, f"np.{ufunc.__name__}")
-        result = RULES[ufunc](*arguments)
-        if out is None:
-            return result
-        expect(isinstance(out, Symbol), "writing into an array that was not made from the input")
-        out[:] = result
-        return out
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise UnrecordableError("reading an array's numbers")
@@ -170,8 +141,8 @@ def layout_of(features: tuple[int, ...], first: int = 0) -> Ids:
 
 
 def _plain(argument: Any) -> Any:
-    if isinstance(argument, SymbolicPacking):
-        return argument.rows
+    if isinstance(argument, Packing):
+        return vars(argument)["rows"]
     return argument.value if isinstance(argument, Symbol) else argument
 
 
@@ -190,67 +161,17 @@ def _whole_op(name: str, x: Symbol, *rest: Any) -> Symbol:
     packings = [a for a in rest if isinstance(a, Packing)]
     symbolic = [isinstance(a, Symbol) for a in rest]
     expect(all(symbolic[:arrays]) and sum(symbolic) == arrays, f"{name} with computed weights")
-    expect(all(isinstance(p, SymbolicPacking) for p in packings), f"{name} over a new packing")
+    expect(all(hasattr(p, "record") for p in packings), f"{name} over a new packing")
     features = list(x.shape[1:])
     if name in ("linear", "convolve", "dot_rows"):
         features = [rest[0].shape[0 if name == "dot_rows" else -1]]
         expect(name != "convolve" or rest[-1].padding != "none", "an unpadded convolution")
+    elif name == "attention":
+        rest = rest[:6]  # the logsumexp serves only a backward pass
     elif name == "repeat_heads":
         features = [x.shape[1] * rest[1]]
     elif name == "sequence_mean":
         record = x.storage.record
         value = record.add(name, [x.value, x.rows], "sequences", x.shape[1], x.dtype)
-        return Symbol(Storage(record, value, len(packings[0])), x.shape[1:])
+        return type(x)(Storage(record, value, len(packings[0])), x.shape[1:])
     return x.call(name, [x, *rest], features)
-
-
-class SymbolicPacking(Packing):
-    """It gives each token's position and so on as symbols, and has no lengths to read."""
-
-    end_to_end = True
-
-    def __init__(self, record: Record, rows: Rows, tokens: int, sequences: int) -> None:
-        self.record = record
-        self.rows = rows
-        self.tokens = tokens
-        self.lengths = SimpleNamespace(size=sequences)  # how many, but not what they are
-        self._remembered: dict[Hashable, Any] = {}
-
-    def index(self, name: str, *others: "SymbolicPacking") -> Symbol:
-        arguments = [packing.rows for packing in (self, *others)]
-        value = self.record.add(name, arguments, self.rows, 1, np.int64)
-        return Symbol(Storage(self.record, value, self.tokens), ())
-
-    @cached_property
-    def positions(self) -> Symbol:
-        return self.index("positions")
-
-    @cached_property
-    def places(self) -> Symbol:
-        return self.positions  # a record is of the whole pass
-
-    @cached_property
-    def owners(self) -> Symbol:
-        return self.index("owners")
-
-    def positions_below(self, size: int) -> Symbol:
-        most = self.record.most_positions
-        most[self.rows] = min(size, most.get(self.rows, size))
-        return self.positions
-
-    def aligned_rows(self, source: Any) -> Symbol:
-        return self.index("aligned_rows", source)
-
-    def stretched_rows(self, source: Any) -> Symbol:
-        return self.index("stretched_rows", source)
-
-    def __len__(self) -> int:
-        return int(self.lengths.size)
-
-    def __repr__(self) -> str:
-        return f"<the packing of the {self.rows}>"
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        raise UnrecordableError(f"a packing's {name}")

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import ops
 from ..backend import Array
-from . import ELEMENTWISE, Call, Record, Value
+from .record import ELEMENTWISE, Call, Record, Value
 
 _OWN: dict[str, Any] = {
     "columns": lambda x, index: x[:, index],

@@ -1,6 +1,6 @@
 """From a model's logits to sequences of ids."""
 
-from .choose import record_model
+from ..compiler import record_model
 from .decode import decode
 from .search import Hypothesis, Rules, Search
 from .stepper import Stepper

@@ -117,7 +117,7 @@ class FusedStepper(Feeder):
         work = aligned_empty((self.program.decoder.columns * rows * count,))
         self._furnish(Room.WORK, work, rows * count)
         self.rooms[Room.LAST] = self.rooms[Room.WORK, 0], rows * count, rows
-        self.outputs = rows if self.program.given is None else rows * count
+        self.outputs = rows * count if self.program.of_layer else rows
         self.rooms[Room.OUT] = 0, self.outputs, self.outputs
         self.offsets = np.arange(0, (rows + 1) * count, count)
         self.worth_a_team = self.program.decoder.largest * max(rows * count, 4) >= 8 * GRAIN

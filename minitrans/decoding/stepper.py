@@ -1,12 +1,16 @@
 """A model, run a token at a time."""
 
+from collections.abc import Callable
+from typing import Any
+
 from ..backend import Array, Ids
-from ..layers import Backward, Cache, Layer, Run
+from ..compiler.compiled import Compiled, compiled
+from ..layers import Backward, Layer, Run
 from ..models import Model
 from ..ops.dropout import mix_keys
 from ..packing import Batch, Sequences
 from .feeder import Feeder
-from .steps import Fuse, Steps
+from .steps import Steps
 
 _USUAL_FORWARD = Model.forward
 
@@ -23,13 +27,13 @@ class _Decoder(Layer):
         if not self.own_forward:
             return self.model.decode(inputs, memory, run)
         source = Sequences(memory.ids, memory.packing, unfolded=True) if memory else None
-        return self.model(Batch(source, inputs, ids), run)
+        return self.model.forward(Batch(source, inputs, ids), run)
 
 
 class Stepper(Feeder):
     """Runs any model's layers, which keep the past in a cache.
 
-    With `noise`, a key, dropout stays on. With `whole`, every step is a pass over the whole prefix.
+    With `noise`, a key, dropout stays on. `known` and `fuse` are as in `Steps`.
     """
 
     def __init__(
@@ -38,20 +42,16 @@ class Stepper(Feeder):
         source: Sequences | None = None,
         window: int | None = None,
         noise: int | None = None,
-        whole: bool = False,
-        fuse: Fuse | None = None,
+        known: Compiled | None = None,
+        fuse: Callable[[Any], Any] | None = None,
     ) -> None:
         super().__init__(window)
         self.noise = noise
         self.fuse = fuse
         self.memory, _ = model.encode(source, self._run())
         self.decoder = _Decoder(model)
-        self.whole: set[Layer] = {self.decoder} if whole or self.decoder.own_forward else set()
+        self.known = known or compiled(model)
         self._restart()
-
-    @property
-    def cache(self) -> Cache:
-        return self.steps.cache
 
     def _run(self) -> Run:
         if self.noise is None:
@@ -60,12 +60,13 @@ class Stepper(Feeder):
         return Run(training=True, key=self.noise)
 
     def _restart(self) -> None:
-        self.steps = Steps(self.decoder, self.memory, self._run, self.whole, self.fuse)
+        whole = self.decoder.own_forward  # it runs the encoder too
+        self.cache = Steps(self.decoder, self.memory, self._run, self.known, self.fuse, whole)
 
     def _advance(self, tokens: Ids) -> Array:
-        logits, count = self.steps.feed(tokens), tokens.shape[1]
+        logits, count = self.cache.feed(tokens), tokens.shape[1]
         return logits if count == 1 else logits[count - 1 :: count].copy()
 
     def select(self, rows: Ids) -> None:
         super().select(rows)
-        self.steps.select(rows)
+        self.cache.select(rows)

@@ -105,7 +105,9 @@ def test_a_refusal_names_the_cause_and_the_layer():
         def forward(self, x):
             return np.cumsum(x, axis=0)
 
-    with pytest.raises(UnrecordableError, match=r"np\.cumsum, in .*Summed\.forward"):
+    with pytest.raises(
+        UnrecordableError, match=r"np\.cumsum along the tokens, in .*Summed\.forward"
+    ):
         recorded(Summed().forward)
 
 

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from minitrans import Batch, Sequences, ops, use_kernels
-from minitrans.decoding import Rules, Search, decode
+from minitrans.decoding import Rules, Search, Stepper, decode
 from minitrans.decoding.choose import stepper_for
 from minitrans.decoding.fused import FusedStepper
 from minitrans.decoding.steps import Steps
@@ -24,6 +24,7 @@ from minitrans.layers import (
     Sequential,
     incremental,
 )
+from minitrans.methods.lora import add_lora
 from minitrans.ops.attention import one_head
 from minitrans.packing import Packing
 from tests.decoding.test_fused import build
@@ -74,7 +75,14 @@ def masked_mean(self, x, run):
 
 def forgetful(self, x, run):
     self.cache = x, run
-    return routed_experts(self, x, run)
+    return top_features(self, x, run)
+
+
+def top_features(self, x, run):
+    """No program has these functions, but a record shows that they keep the tokens apart."""
+    second = np.take_along_axis(x, x.argsort()[:, -2:-1], axis=1)
+    kept = np.where(x >= second, np.arctan(x), np.sort(x, axis=1).cumsum(axis=1))
+    return np.einsum("td,d->td", kept, self.gain.value) + (x.argmax(axis=1) > 3)[:, None]
 
 
 def attention_of_ops(self, x, run):
@@ -132,10 +140,38 @@ class RunningMean(Layer):
         return totals / (packing.positions[:, None] + 1).astype(x.dtype), None
 
 
-class BrokenPromise(Layer):
+class Marked(Own):
     @incremental
     def forward(self, x, run):
-        return x + by_sequence(shifted, x, run), None
+        return super().forward(x, run)
+
+
+def holding_a_gru():
+    own = Own(lambda s, x, run: x * s.gru(x, run)[0])
+    own.gru = GRU(W, W)
+    return own
+
+
+def distance_pattern():
+    """Its scores have no row for each token, so the attention round it gets the prefix."""
+
+    def pattern(_, scores, run):
+        distances = np.arange(scores.shape[2])[:, None] - np.arange(scores.shape[3])
+        return ops.softmax(scores - np.square(distances).astype(scores.dtype))
+
+    attention = SelfAttention(W, 2, causal=True)
+    attention.pattern = Own(pattern)
+    return attention
+
+
+def sharpened_pattern():
+    attention = SelfAttention(W, 2, causal=True)
+    attention.pattern = Own(lambda _, scores, run: ops.softmax(2 * scores))
+    return attention
+
+
+def made_in_passing(self, x, run):
+    return Own(lambda s, x, run: x + by_sequence(shifted, x, run))(x, run)[0]
 
 
 def twice(layer):
@@ -143,7 +179,7 @@ def twice(layer):
 
 
 def routed_blocks():
-    own = Own(routed_experts)
+    own = Marked(routed_experts)
     own.maps = [FeedForward(W, W) for _ in range(3)]
     return own
 
@@ -156,13 +192,17 @@ RECORDED = {
     "one attention twice": lambda: twice(SelfAttention(W, 2, causal=True)),
 }
 STEPPED = {
-    "routed experts": lambda: Own(routed_experts),
+    "marked experts": lambda: Marked(routed_experts),
+    "functions of each token": lambda: Own(top_features),
+    "one that holds a GRU": holding_a_gru,
+    "a pattern along the keys": sharpened_pattern,
+    "one GRU twice": lambda: twice(GRU(W, W)),
     "one that keeps its input": lambda: Own(forgetful),
     "routed blocks": routed_blocks,
     "its own cache": RunningMean,
     "shared layers": lambda: Sequential(
-        twice(Sequential(SelfAttention(W, 2, causal=True), Own(routed_experts))),
-        twice(Sequential(Convolution(W, W, 2), Own(routed_experts))),
+        twice(Sequential(SelfAttention(W, 2, causal=True), Marked(routed_experts))),
+        twice(Sequential(Convolution(W, W, 2), Marked(routed_experts))),
     ),
 }
 PREFIXED = {
@@ -174,15 +214,15 @@ PREFIXED = {
     "one shift twice": lambda: twice(Own(lambda s, x, run: x + by_sequence(shifted, x, run))),
     "subclass": lambda: ShiftedAttention(W, 2, causal=True),
     "overridden method": lambda: LocalAttention(W, 2, causal=True),
-}
-PROBED = {
+    "routed experts": lambda: Own(routed_experts),
+    "places": lambda: Own(lambda s, x, run: np.arctan(x) + (run.packing.places > 2)[:, None]),
+    "pattern": distance_pattern,
+    "a layer made in passing": lambda: Own(made_in_passing),
     "sum with no packing": lambda: Own(lambda s, x, run: x.cumsum(axis=0)),
     "far shift with no packing": lambda: Own(lambda s, x, run: x + shifted(x, 7)),
     "places with no packing": lambda: Own(lambda s, x, run: x + like_rows(x)),
-    "broken promise": BrokenPromise,
-    "one GRU twice": lambda: Sequential(twice(GRU(W, W)), Own(routed_experts)),
 }
-LAYERS = RECORDED | STEPPED | PREFIXED | PROBED
+LAYERS = RECORDED | STEPPED | PREFIXED
 
 
 def like_rows(x):
@@ -219,12 +259,60 @@ def test_any_causal_layer_decodes_rightly_in_a_batch_that_is_reordered(name, ker
         stepper = stepper_for(model, SOURCE)
         assert_steps_equal_the_pass(model, stepper)
     assert isinstance(stepper, FusedStepper) == (kernels and name in RECORDED)
-    if name in STEPPED:
-        assert not stepper.whole
-    if name in PREFIXED:
-        assert [layer.path.split(".")[:3] for layer in stepper.whole] == [
-            ["decoder", "blocks", "own"]
-        ]
+    if name not in RECORDED:
+        assert not stepper.cache.root_is_whole
+        paths = {".".join(layer.path.split(".")[:3]) for layer in stepper.cache.whole}
+        assert paths == ({"decoder.blocks.own"} if name in PREFIXED else set())
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"positions": "rotary", "kv_heads": 1, "activation": "swiglu", "norm": "rms"},
+        {"pairs": False, "norm": "power", "positions": "learned", "norm_position": "post"},
+        {"copy": True, "wiring": "full"},
+        {"arch": "bytenet", "block": "multiplicative"},
+        {"arch": "rnn", "attention": "monotonic", "coverage": True},
+        {"arch": "rnn", "attention": "location"},
+        {"arch": "transducer", "ensemble": 2, "copy": True},
+    ],
+    ids=str,
+)
+def test_none_of_the_package_s_layers_needs_the_prefix(config, device, cupy):
+    model = build(layers=1, **config)
+    add_lora(model, 2)
+    with use_kernels(False):
+        stepper = Stepper(model.copy(device=device), model.encoder and SOURCE)
+        stepper.feed(np.zeros((3, 1), int))
+    assert not stepper.cache.root_is_whole
+    assert not stepper.cache.whole
+
+
+def test_a_layer_of_ops_takes_one_call_in_a_model_that_runs_as_layers():
+    own = Own(lambda s, x, run: np.exp(s.gain.value) * attention_of_ops(s, x, run))
+    model = holding(own, arch="rnn")
+    for _ in range(2):
+        stepper = stepper_for(model, SOURCE)
+        assert_steps_equal_the_pass(model, stepper)
+        assert (("fused", own), 0) in stepper.cache.fused
+        own.gain.value[:] *= -1
+
+
+def test_a_patched_method_voids_the_mark(monkeypatch):
+    model = build(copy=True)
+    stepper_for(model, SOURCE).feed(np.zeros((3, 1), int))
+    monkeypatch.setattr(SelfAttention, "attend", LocalAttention.attend)
+    assert_steps_equal_the_pass(model, stepper_for(model, SOURCE))
+
+
+def test_a_watched_attention_that_needs_the_prefix_gives_it_to_its_watcher():
+    model = build(copy=True)
+    attention = model.decoder.attention
+    usual = attention.forward
+    attention.forward = lambda x, run: usual(x + by_sequence(shifted, x, run), run)
+    source = Sequences.of([[3, 4, 9, 1], [6, 1], [9, 10, 1]])
+    assert_steps_equal_the_pass(model, stepper_for(model, source), source)
 
 
 @pytest.mark.parametrize("name", ["attention", "subclass", "sum with no packing", "dense experts"])

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from minitrans import Batch, Sequences, ops
-from minitrans.compiler import ELEMENTWISE, WHOLE_OPS, UnrecordableError
+from minitrans.compiler.record import ELEMENTWISE, WHOLE_OPS, UnrecordableError
 from minitrans.exchange.exporting.calls import Calls
 from minitrans.exchange.exporting.networks import write_networks
 from minitrans.exchange.exporting.script import assemble

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...backend import Array
-from ...compiler import ELEMENTWISE, Call, Record, Rows, Value, expect
+from ...compiler.record import ELEMENTWISE, Call, Record, Rows, Value, expect
 from ...ops.convolution import Window
 from ...ops.positions import BASE
 from .graph import Dims, Graph

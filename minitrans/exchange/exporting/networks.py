@@ -14,8 +14,8 @@ from onnx.parser import parse_graph
 
 from ... import ops
 from ...backend import Array
-from ...compiler import Record, expect, record
-from ...decoding.choose import record_model
+from ...compiler import Record, record, record_model
+from ...compiler.record import expect
 from ...layers import Run
 from ...methods.copying import PointerGenerator
 from ...methods.ensemble import Mixture, members
