@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
 from ..backend import Array, Ids, kernels_for, kernels_on, to_host
+from ..ops.loss import log_sum_exp, top_k
 from .search import Repeats, Rules
 
 _NO_TOTALS = np.empty(0, np.float32)
@@ -33,13 +33,13 @@ def best_extensions(
     kernel = None if plain or not (kernels_on.get() and logits.flags.carray) else _kernel()
     log_totals, banned = _NO_TOTALS, rules.bans(written.shape[1])
     if kernel is None or banned is None:
-        log_totals, banned = ops.log_sum_exp(logits), _NO_BANS
+        log_totals, banned = log_sum_exp(logits), _NO_BANS
         rules.apply(logits, live.repeat(width), written, repeats)
     if kernel is not None:
         return kernel(logits, log_totals, banned, totals, count)  # type: ignore[no-any-return]
 
     k = min(count, logits.shape[1])
-    values, ids = ops.top_k(logits, k)  # (sentences * width, k)
+    values, ids = top_k(logits, k)  # (sentences * width, k)
     extended = totals.reshape(-1, 1) + to_host(values - log_totals[:, None])
     order = (-extended).reshape(sentences, -1).argsort(kind="stable")[:, :count]
     order = order + np.arange(0, extended.size, width * k)[:, None]

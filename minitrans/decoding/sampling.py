@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .. import ops
 from ..backend import Array, Ids, array_module, to_host
+from ..ops.activations import softmax
 from ..ops.dropout import mix_keys
+from ..ops.loss import log_sum_exp, pick, top_k
 from .extending import best_extensions
+from .feeder import Feeder
 from .search import Hypothesis, Repeats, Rules, Search
-from .stepper import Feeder
 
 
 def truncate(probabilities: Array, top_p: float) -> Array:
@@ -22,14 +23,14 @@ def draw(logits: Array, search: Search, uniform: list[float]) -> tuple[Array, Ar
     """(rows, 1) each: the logit and the id of a token drawn by temperature, top-k and top-p."""
     xp, size, values, ids = array_module(logits), logits.shape[1], logits, None
     if 0 < search.top_k < min(size, 512):
-        values, ids = ops.top_k(logits, search.top_k)
+        values, ids = top_k(logits, search.top_k)
     elif search.top_k or search.top_p < 1:
         ids = xp.argsort(-logits)[:, : search.top_k or size]
         values = xp.take_along_axis(logits, ids, axis=1)
     scaled = values - values.max(axis=1, keepdims=True)
     scaled *= min(max(1 / search.temperature, 1e-30), 1e30)  # so that float32 holds it
-    p = ops.softmax(scaled)
-    choice = ops.pick(p if search.top_p == 1 else truncate(p, search.top_p), uniform)[:, None]
+    p = softmax(scaled)
+    choice = pick(p if search.top_p == 1 else truncate(p, search.top_p), uniform)[:, None]
     rows = xp.arange(len(choice))[:, None]
     return values[rows, choice], choice if ids is None else ids[rows, choice]
 
@@ -58,7 +59,7 @@ class Sampler:
             logits = self.stepper.feed(tokens)  # (live, vocabulary)
             sentences = live.tolist()
             if search.temperature:
-                log_totals = ops.log_sum_exp(logits)
+                log_totals = log_sum_exp(logits)
                 rules.apply(logits, live, written[:, :step], repeats)
                 uniform = [(mix_keys(self.keys[s], step) + 0.5) / 2**32 for s in sentences]
                 values, drawn = draw(logits, search, uniform)

@@ -1,11 +1,29 @@
-"""From tokens, as they are written, to pieces of text that will not change."""
+"""Going on from a prompt: its ids, and the new tokens as pieces of text that will not change."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from ..backend import Ids
+from ..text.codec import Codec
 from ..text.tokenizers import Tokenizer
 
 _CONTEXT = 8  # tokens before, which decide spaces and complete characters
 _BROKEN = "\ufffd"
+
+
+def opening(tokenizer: Tokenizer, prompt: str, is_item: bool) -> tuple[Ids, str]:
+    """The ids that a language model goes on from, and any last space that they leave out.
+
+    A word's token starts with the space before it, so that space is the model's to write.
+    """
+    codec = Codec(tokenizer)
+    space = " " if prompt.endswith(" ") and codec.in_words else ""
+    prompt = prompt.removesuffix(space)
+    ids = tokenizer.encode(prompt)
+    if is_item:
+        ids = np.append(codec.bounds[0], tokenizer.encode_all([prompt])[0])
+    return (ids if len(ids) else tokenizer.encode("\n")).astype(np.int64), space
 
 
 class Pieces:

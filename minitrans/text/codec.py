@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from ..backend import Ids
 from ..errors import InputError
 from ..packing import Packing, Sequences
 from ..special import UNKNOWN
-from ..training.batching import LineExamples
 from .tokenizers import OWN_KINDS, Tokenizer, WordTokenizer
 from .unknown import Unknown
+
+if TYPE_CHECKING:
+    from ..training.batching import LineExamples
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,20 @@ class Codec:
         stripped = [target.strip() for target in _strings(targets)]
         return self.sources(sources), self._sentences(self.target, stripped, sources)
 
-    def lines(self, texts: Sequence[str]) -> LineExamples:
-        """Items, each from its start to its end. A model of running text has line breaks there."""
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The ids that start and end an item. A model of running text has line breaks there."""
         tokenizer = self.target
-        start, end = tokenizer.start, tokenizer.end
         if tokenizer.multiline and tokenizer.kind in OWN_KINDS:
-            start = end = int([*tokenizer.encode("\n"), UNKNOWN][0])
+            line_break = int([*tokenizer.encode("\n"), UNKNOWN][0])
+            return line_break, line_break
+        return tokenizer.start, tokenizer.end
+
+    def lines(self, texts: Sequence[str]) -> "LineExamples":
+        """Items, each from its start to its end."""
+        from ..training.batching import LineExamples  # an export has this module, and no training
+
+        tokenizer, (start, end) = self.target, self.bounds
         ids, offsets = tokenizer.encode_all(text.strip() for text in _strings(texts))
         return LineExamples(Sequences(ids, Packing(np.diff(offsets))).ended(end), start)
 
@@ -106,7 +117,10 @@ class Codec:
 
     def _source(self, text: str) -> str:
         """A tab at either end may stand for an empty column, and then it stays."""
-        has_columns = (self.source or self.target).style.fields.columns > 1 and text.strip()
+        tokenizer = self.source or self.target
+        if "\n" in text and not tokenizer.multiline:  # as in a table's cell
+            text = re.sub(r"[\r\n]+", " ", text)
+        has_columns = tokenizer.style.fields.columns > 1 and text.strip()
         return self.cased(text if has_columns and "\t" in text else text.strip())
 
     def _sentences(

@@ -9,9 +9,9 @@ from minitrans import Batch, Sequences, use_kernels
 from minitrans.decoding import Rules, Search, decode
 from minitrans.decoding.beam import beam_search
 from minitrans.decoding.extending import best_extensions
-from minitrans.decoding.parallel import remask_counts
 from minitrans.decoding.sampling import sample, truncate
 from minitrans.decoding.search import Repeats
+from minitrans.decoding.slots import remask_counts
 from tests.support.toys import draws, random_model
 
 END = 1

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from safetensors.numpy import load_file
 
 import minitrans
-from minitrans.exchange.exporting import checkpoint
+from minitrans.exchange.exporting import to_transformers
 from minitrans.exchange.families.gpt2 import GPT2
 from minitrans.exchange.families.llama import LLAMA, STARCODER2
 from minitrans.exchange.importing import read_checkpoint
@@ -121,7 +121,7 @@ def test_nothing_is_overwritten_and_a_failure_leaves_nothing(cli, monkeypatch, t
 
     (out / ".git").mkdir(parents=True)
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "_folded", lambda _, plain: plain.initialize().weights)
+        patch.setattr(to_transformers, "_folded", lambda _, plain: plain.initialize().weights)
         assert "logits would differ" in cli("export", run, "--to", "transformers", "--out", out)[2]
     assert [path.name for path in out.iterdir()] == [".git"]
     assert cli("export", run, "--to", "transformers", "--out", out)[0] == 0

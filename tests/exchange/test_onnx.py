@@ -1,5 +1,6 @@
 """An exported run.py writes what minitrans writes."""
 
+import json
 import runpy
 import subprocess
 import sys
@@ -26,7 +27,8 @@ LINES = [
 LINES += [source for source, _ in PHRASES[:6]]
 WITHOUT_MINITRANS = (
     "import runpy, sys\n"
-    "sys.modules |= dict.fromkeys(['minitrans', 'numba', 'onnx', 'tokenizers', 'sentencepiece'])\n"
+    "sys.modules |= dict.fromkeys(['minitrans', 'minitrans_kernels', 'numba', 'onnx', 'jinja2'])\n"
+    "sys.modules |= dict.fromkeys(['tokenizers', 'sentencepiece', 'safetensors', 'xopen'])\n"
     "runpy.run_path(sys.argv.pop(), run_name='__main__')"
 )
 
@@ -111,7 +113,10 @@ def test_a_language_model_that_is_tuned_on_pairs_answers(base, tmp_path):
     ]
     tuning = {"init": tmp_path / "base", "lora": 2, "steps": 2, "quiet": True}
     trained = shaken(minitrans.train(pairs, tmp_path / "run", labels=base == "gpt2", **tuning))
-    assert exported(trained, tmp_path)(LINES) == trained.translate(LINES)
+    model = exported(trained, tmp_path)
+    assert model(LINES) == trained.translate(LINES)
+    chat = json.dumps([{"role": role, "content": "a"} for role in ("system", "user")])
+    assert "is a conversation" in str(model([chat])[0])
 
 
 def test_characters_that_a_subword_vocabulary_gained_in_tuning(tmp_path):
@@ -120,7 +125,7 @@ def test_characters_that_a_subword_vocabulary_gained_in_tuning(tmp_path):
     trained = minitrans.train(pairs, tmp_path / "run", init=tmp_path / "base", steps=1, quiet=True)
     model, lines = exported(trained, tmp_path), [pairs[0][0], "]a ^ b ]]?? ^", *LINES[14:]]
     assert "]" in trained.codec.source.tokens
-    assert list(map(model.read, lines)) == trained.codec.sources(lines).tolist()
+    assert [model.read(x).tolist() for x in lines] == trained.codec.sources(lines).tolist()
 
 
 def test_the_script_needs_no_minitrans_and_reads_a_file_as_translate_does(cli, tmp_path):
@@ -136,6 +141,17 @@ def test_the_script_needs_no_minitrans_and_reads_a_file_as_translate_does(cli, t
         "error: line 3 has 5,000 tokens; the limit is 4,096\n",
     )
     assert run_script(out, b"caf\xe9\n") == (1, "", "error: standard input is not UTF-8\n")
+
+
+def test_the_script_keeps_marks_on_letters(tmp_path):
+    pairs = [(f"{w[:2]}s{w[-1]}", f"{w[:2]}s-{w[-1]}") for w in WORDS[:60]] + [("čsa", "čs-a")]
+    settings = {"arch": "transducer", "normalize": "nfd", "target_tokens": "chars", "steps": 20}
+    trained = minitrans.train(pairs, tmp_path / "run", quiet=True, threads=1, **settings)
+    ((best,),) = trained.hypotheses(["abša"], beam=1)
+    assert trained.codec.target.decode(best.ids) == "abs-\u030ca"
+    assert best.text == "abš-a"
+    out = minitrans.export(trained, "onnx", tmp_path / "onnx")
+    assert run_script(out, "abša".encode()) == (0, "abš-a\n", "")
 
 
 OWN = """
@@ -206,7 +222,9 @@ def test_an_export_that_differs_from_the_run_is_taken_back(monkeypatch, tmp_path
         patch.setattr(Calls, "relu", Calls.silu)
         with pytest.raises(minitrans.InputError, match="logits would differ"):
             exported(trained, tmp_path)
-    monkeypatch.setattr(type(trained.codec.target), "_join", lambda _, texts: "-".join(texts))
-    with pytest.raises(minitrans.InputError, match=r"run\.py would write"):
+    reversed_tokens = json.loads(trained.codec.target.to_bytes())
+    reversed_tokens["tokens"].reverse()
+    monkeypatch.setattr(type(trained.codec.target), "_saved_form", lambda self: reversed_tokens)
+    with pytest.raises(minitrans.InputError, match="other ids"):
         exported(trained, tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["run"]

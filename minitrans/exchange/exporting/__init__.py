@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ...compiler import UnrecordableError
 from ...errors import InputError, require_extra
 from ...methods.lora import merge_lora
 from ...models import Model
@@ -31,38 +30,19 @@ def export(
     extra, modules = _NEEDS[to]
     for module in modules:
         require_extra(module, extra, "export")
+    if to == "onnx":
+        from .to_onnx import write_onnx as write
+    else:
+        from .to_transformers import write_checkpoint as write
     out = Path(out)
     _refuse_if_taken(out)
     trained = _plain(run) if isinstance(run, Trained) else load(run, model=model)
     try:
         with _staged(out) as folder:
-            (_to_onnx if to == "onnx" else _to_transformers)(trained, folder)
+            write(trained, folder)
     except InputError as error:
         raise InputError(f"{trained.folder.path} cannot be exported to {to}: {error}") from None
     return out
-
-
-def _to_transformers(trained: Trained, folder: Path) -> None:
-    from .checking import check_checkpoint
-    from .checkpoint import write_checkpoint
-
-    check_checkpoint(trained, write_checkpoint(trained, folder), folder)
-
-
-def _to_onnx(trained: Trained, folder: Path) -> None:
-    from .checking import check_onnx
-    from .networks import write_networks
-    from .runner import write_runner
-
-    c = trained.settings.model
-    require(c.arch != "rnn", "it has arch=rnn: train with --arch transformer")
-    require(c.wiring == "last", f"it has wiring={c.wiring}: train with --set wiring=last")
-    write_runner(trained, folder)
-    try:
-        write_networks(trained.model, folder)
-    except UnrecordableError as error:
-        raise InputError(f"a graph cannot express {error}") from None
-    check_onnx(trained, folder)
 
 
 def _plain(trained: Trained) -> Trained:

@@ -14,7 +14,7 @@ from ...special import FIRST, START, UNKNOWN
 from ...text import bpe
 from ...text.imported import ImportedTokenizer
 from ...text.tokenizers import BpeTokenizer, Tokenizer, WordTokenizer
-from .runner import language_model_settings, write_json
+from .settings import write_json
 
 # No token of ours has a space between two letters, so none can have one of these names.
 SPECIALS = "<start of text>", "<end of text>", "<unknown token>"
@@ -36,7 +36,7 @@ def write_tokenizer(trained: Trained, folder: Path) -> None:
         model, template = _converted(ours), _TEMPLATE if trained.translates else None
         options["split_special_tokens"] = not template  # a text cannot spell a special token
         if trained.settings.text.task == "lines" and not template:
-            (start,), _ = language_model_settings(trained)["ids_around"]
+            start, _ = trained.codec.bounds
             model.post_processor = processors.TemplateProcessing(
                 "s $A", special_tokens=[("s", start)]
             )

@@ -15,7 +15,9 @@ from ...runs.trained import Trained
 from ..families.family import Family
 from ..families.gpt2 import GPT2
 from ..families.llama import LLAMA, STARCODER2
-from .runner import language_model_settings, write_json
+from ..importing import read_checkpoint
+from .checking import compare, made_up_ids, made_up_lines, whole_pass
+from .settings import language_model_settings, write_json
 from .tokenizer_files import write_tokenizer
 
 FAMILIES = GPT2, LLAMA, STARCODER2
@@ -23,7 +25,7 @@ _ALL_NEED: dict[str, list[Any]] = {"norm_position": ["pre"], "residual": [True],
 _INSTEAD = "use --to onnx"
 
 
-def write_checkpoint(trained: Trained, folder: Path) -> Family:
+def write_checkpoint(trained: Trained, folder: Path) -> None:
     model, c = trained.model, trained.settings.model
     require(
         model.encoder is None, f"it has task=translate, and only a language model fits: {_INSTEAD}"
@@ -52,7 +54,7 @@ def write_checkpoint(trained: Trained, folder: Path) -> Family:
     write_json(folder / "generation_config.json", special | {"pad_token_id": ends[0]} | banned)
     (folder / "model.safetensors").chmod((folder / "config.json").stat().st_mode)  # it was private
     write_tokenizer(trained, folder)
-    return family
+    _check(trained, family, folder)
 
 
 def _family(c: ModelConfig) -> Family:
@@ -112,3 +114,14 @@ def _folded(model: Model, plain: Model) -> dict[str, Array]:
             weight = shared.reshape(parameter.shape)
         folded[name] = weight
     return folded
+
+
+def _check(trained: Trained, family: Family, folder: Path) -> None:
+    _, codec, model = read_checkpoint(family, folder)
+    ours, theirs = trained.codec.target, codec.target
+    for line in made_up_lines(trained):
+        wanted = ours.encode_all([trained.codec.cased(line)])[0]
+        same = np.array_equal(theirs.encode_all([line])[0], wanted)
+        require(same, f"its tokeniser would give other ids for {line!r}")
+    ids = made_up_ids(model, model.vocabulary.target, 40)
+    compare(whole_pass(model, None, ids), whole_pass(trained.model, None, ids))
