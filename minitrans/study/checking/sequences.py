@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...backend import Array, Ids, to_host
-from ...decoding.steps import Steps
+from ...decoding.steps import Steps, source_of
 from ...errors import InputError
 from ...layers import Memory, Run
 from ...models import Model
@@ -56,16 +56,6 @@ class RowFunction:
         return self.read(
             rows, Run(grads, self.packing, self.memory, self.call.training, self.call.key)
         )
-
-    def memory_of(self, i: int) -> Memory | None:
-        """Sequence i's source alone."""
-        if (memory := self.memory) is None:
-            return None
-        start, length = int(memory.packing.starts[i]), int(memory.packing.lengths[i])
-        rows, width = slice(start, start + length), memory.states.shape[1]
-        views = memory.states.reshape(-1, memory.packing.extent, width)  # a wiring stacks several
-        ids = None if memory.ids is None else memory.ids[rows]
-        return Memory(views[:, rows].reshape(-1, width), Packing([length]), ids)
 
     def moved(self, y: Array, changed: Ids, watched: Ids) -> int | None:
         """The first of the watched rows of y that depends on the changed rows."""
@@ -120,7 +110,8 @@ def _alone(reader: RowFunction, i: int) -> Array:
     if isinstance(reader.call.x, Batch):
         return on_host(reader.layer(reader.call.x.shard(i, i + 1), Run())[0])
     rows = reader.packing.split(reader.rows)[i]
-    return reader.read(rows, Run(None, Packing([len(rows)]), reader.memory_of(i)))
+    memory = reader.memory and source_of(reader.memory, i, reader.memory.packing.extent)
+    return reader.read(rows, Run(None, Packing([len(rows)]), memory))
 
 
 def cached(subject: LayerSubject) -> None:
