@@ -21,10 +21,10 @@ from ..text.reading import Reading, Rows
 from ..text.tokenizers import OWN_KINDS
 from ..text.unknown import Unknown
 from ..training.batching import Examples, TextExamples
+from ..training.measure import ENOUGH_TO_RANK
 from .settings import Settings
 
-ENOUGH_TO_RANK = 30  # held-out sources or items. Fewer cannot tell two models apart
-ENOUGH_TOKENS_TO_RANK = 300  # the same, for running text
+ENOUGH_TOKENS_TO_RANK = 300  # held-out tokens of running text that can tell two models apart
 _FEWEST_IN_FORMAT_1 = 100  # keys to split. It did not record how many it held out
 _NONE_HELD_OUT = "too few to hold any out, so they validate too"
 

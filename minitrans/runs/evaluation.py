@@ -1,7 +1,6 @@
 """How good a model is on held-out data."""
 
 import math
-import os
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -56,10 +55,11 @@ def evaluate_pairs(
     workers: Workers,
     bleu_tokenizer: str | None = None,
     predictions: str | Path | None = None,
+    escape: bool = False,
 ) -> Evaluation:
     """A source that comes several times is translated once, and may match any of its targets."""
     model, codec, labels = writer.model, writer.codec, bool(writer.labels)
-    nats, tokens, unknown = pair_losses(model, codec, pairs, workers)
+    nats, tokens, unknown = pair_losses(model, codec, pairs, workers, by_objective=True)
     result = _of_loss(nats, tokens, _characters([target for _, target in pairs]), unknown)
     references = metrics.group_references(pairs)
     outputs = best_outputs(writer, list(references), workers)
@@ -71,7 +71,8 @@ def evaluate_pairs(
     )
     scores["intervals"] = result.intervals | scores["intervals"]
     if predictions is not None:
-        _write_predictions(predictions, pairs, dict(zip(references, outputs, strict=True)), labels)
+        by_source = dict(zip(references, outputs, strict=True))
+        _write_predictions(predictions, pairs, by_source, labels, escape)
     capped = sum(best.capped for best in outputs)
     report_capped(capped)
     confusions = metrics.confusions(texts, answers, tokens="labels" if labels else unit)
@@ -81,7 +82,7 @@ def evaluate_pairs(
 def evaluate_lines(
     model: Model, codec: Codec, lines: Sequence[str], window: int | None, workers: Workers
 ) -> Evaluation:
-    nats, tokens, unknown = line_losses(model, codec, lines, window, workers)
+    nats, tokens, unknown = line_losses(model, codec, lines, window, workers, by_objective=True)
     return _of_loss(nats, tokens, _characters(lines), unknown)
 
 
@@ -92,21 +93,12 @@ def evaluate_text(
     ids = codec.target.encode_long(text)
     if len(ids) < 2:
         raise InputError("the text needs at least two tokens to be scored")
-    nats, tokens = example_losses(model, TextExamples(ids, context), workers)
+    nats, tokens = example_losses(model, TextExamples(ids, context), workers, by_objective=True)
     unknown = report(codec.unknown_targets(text), "the text")
     nats += unknown.nats.sum() * tokens / tokens.sum()
     characters = sum(len(unicodedata.normalize("NFC", chunk)) for chunk in text)
     characters -= len(codec.target.decode(ids[:1]))
     return _of_loss(nats, tokens, max(characters, 1), unknown)
-
-
-def refuse_to_overwrite(predictions: str | Path | None, data: Any) -> None:
-    """The file of predictions must not be one of those that the data came from."""
-    if predictions is not None and os.path.isfile(predictions):
-        for path in data if isinstance(data, list | tuple) else [data]:
-            is_file = isinstance(path, str | os.PathLike) and os.path.isfile(path)
-            if is_file and os.path.samefile(path, predictions):
-                raise InputError(f"{predictions} holds the data: choose another for predictions")
 
 
 def _characters(texts: Sequence[str]) -> int:
@@ -124,12 +116,14 @@ def _of_loss(nats: Array, tokens: Array, characters: int, unknown: Unknown) -> E
 
 
 def _write_predictions(
-    path: str | Path, pairs: Pairs, outputs: dict[str, Translation], labels: bool
+    path: str | Path, pairs: Pairs, outputs: dict[str, Translation], labels: bool, escape: bool
 ) -> None:
     """A row for each pair, in order. A label has its probability, too."""
+    header = ["source", "reference", "output", "score"] + (["probability"] if labels else [])
     rows: list[list[Any]] = []
     for source, reference in pairs:
         best = outputs[unicodedata.normalize("NFC", source)]
-        probability = [round(math.exp(best.score), 6)] * labels
-        rows.append([source, reference, best.text, round(float(best.score), 6), *probability])
-    write_tsv(path, ["source", "reference", "output", "score", *["probability"] * labels], rows)
+        rows.append([source, reference, best.text, round(float(best.score), 6)])
+        if labels:
+            rows[-1].append(round(math.exp(best.score), 6))
+    write_tsv(path, header, rows, escape)

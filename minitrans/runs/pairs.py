@@ -11,6 +11,7 @@ import numpy as np
 from ..backend import Ids, to_host
 from ..ops.contract import require
 from ..text.codec import Codec
+from ..text.conversations import turns
 from ..text.corpus import alphabet
 from ..text.fitting import fit_codec, grow_codec, suggest_copy_kind, suggest_kind
 from ..text.reading import Rows
@@ -19,7 +20,7 @@ from ..training.batching import PairExamples
 from .corpus import Corpus, Raw, Split, fingerprint, has_unknown, unknown_notes
 from .labels import composed, find_labels
 from .notices import unknown_in_sources
-from .prompts import PromptExamples, prompt_examples
+from .prompts import PromptExamples, for_answers, prompt_examples
 from .settings import Settings
 from .trained import Trained
 
@@ -37,8 +38,12 @@ class RawPairs(Raw):
         rows = (f"{source}\0{target}" for source, target in (*pairs, ("", ""), *valid))
         taught = [str(zlib.crc32(to_host(teacher.model.weights.flat)))] if teacher else []
         super().__init__(pairs, valid, fingerprint(chain(rows, taught)))
+        keys = [source for source, _ in pairs]
+        if self.reading.revision > 1:  # each turn is a pair, held out with its conversation
+            keys = [pair[0] for pair in pairs for _ in turns([pair])]
+            self.training, self.valid = turns(pairs), turns(valid)
+        self.split = Split(keys, len(self.valid), "pair")
         self.teacher = teacher
-        self.split = Split((source for source, _ in pairs), len(valid), "pair")
         self._taught: Pairs | None = None
 
     def suggested(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,7 +66,7 @@ class RawPairs(Raw):
         if start is None:
             return fit_codec(settings.text, targets, sources, settings.model.copy)
         if start.source is None:
-            return grow_codec(start, settings.text, sources + targets)
+            return for_answers(grow_codec(start, settings.text, sources + targets), sources)
         return grow_codec(start, settings.text, targets, sources)
 
     def _learnt(self, settings: Settings) -> Pairs:

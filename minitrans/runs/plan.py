@@ -12,6 +12,7 @@ from ..text.codec import Codec
 from ..text.columns import Columns
 from ..text.data import Data, Reader
 from ..text.inputs import Text
+from ..text.objects import is_numeric, is_row
 from ..text.reading import Reading
 from ..text.rewards import NAMED
 from .compatibility import refuse_nonsense
@@ -41,7 +42,7 @@ class Dataset:
     header: bool | None
     teacher: Trained | None
 
-    def read(self, task: str | None, like: Reading | None, raw: bool = False) -> Raw:
+    def read(self, task: str | None, like: Reading, raw: bool = False) -> Raw:
         """Without a task, a table of pairs is pairs and anything else is running text."""
         reader = Reader(self.columns, self.encoding, self.header, like)
         found: Any
@@ -78,7 +79,8 @@ def plan_new(
 ) -> Plan:
     require(start or not given.get("lora"), "lora tunes a trained model: name one with --init")
     task = given.get("task") or _usual_task(start)
-    raw = dataset.read(task, start.usage.reading if start else None, raw="task" in given)
+    _refuse_arrays(dataset, task)
+    raw = dataset.read(task, _reading_after(start), raw="task" in given)
     prompted = isinstance(raw, RawPairs) and start is not None and start.codec.source is None
     given = {name: value for name, value in given.items() if name != "task" or not prompted}
     approach = _approach(raw, given, start)
@@ -96,6 +98,26 @@ def plan_new(
     refuse_nonsense(settings, given, prompted)
     usage = Usage(raw.reading, corpus.labels, prompted)
     return Plan(settings, codec, corpus, raw.fingerprint, usage, start=start)
+
+
+def _refuse_arrays(dataset: Dataset, task: str | None) -> None:
+    """A list of numbers, or of pairs of them, may be meant as text. No other array is."""
+    if dataset.columns is None and is_numeric(dataset.data):
+        first = next(iter(dataset.data))
+        is_pair = is_row(first) and len(first) == 2 and not any(map(is_row, first))
+        require(
+            is_pair if task == "translate" else task == "lines" and not is_row(first),
+            "train learns text, and would learn these numbers' digits: for ids or other arrays, "
+            "use minitrans.fit(model, (x, y))",
+        )
+
+
+def _reading_after(start: Trained | None) -> Reading:
+    """A new run takes the columns of the run that it starts from, and its labels' spelling."""
+    if not (start and (like := start.usage.reading)):
+        return Reading(respelled=None)
+    respelled = like.respelled if start.labels else None
+    return replace(like, respelled=respelled, revision=Reading.revision)
 
 
 def _usual_task(start: Trained | None) -> str | None:
@@ -160,13 +182,12 @@ def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) 
     manifest = folder.manifest(given.get("model") if folder.has_own_model() else None)
     usage, settings = manifest.usage, manifest.settings
     task = "translate" if usage.prompted else settings.text.task
-    raw = dataset.read(task, usage.reading, raw=usage.reading is None)
+    raw = dataset.read(task, usage.reading or Reading(revision=1), raw=usage.reading is None)
     if manifest.data != raw.fingerprint:
-        hint = "give the --columns and --header or --no-header that it read by, or "
-        raise InputError(
-            f"the run in {folder.path} was trained on other data; "
-            f"{hint * (usage.reading is None and task == 'translate')}use another --out"
-        )
+        fix = "use another --out"
+        if usage.reading is None and task == "translate":
+            fix = f"give the --columns and --header or --no-header that it read by, or {fix}"
+        raise InputError(f"the run in {folder.path} was trained on other data; {fix}")
     given = {name: value for name, value in given.items() if (name, value) != ("task", task)}
     if "steps" in given or "minutes" in given:
         settings = settings.changed(steps=given.get("steps"), minutes=given.get("minutes"))

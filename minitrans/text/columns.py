@@ -122,7 +122,7 @@ class Layout:
             hint = "; for pairs as (sources, targets), use zip" if transposed else ""
             raise self._unclear(many, hint)
         roles_of_used = [_role(names[i]) for i in used if i < len(names)]
-        if roles_of_used != sorted(roles_of_used):
+        if roles_of_used != sorted(roles_of_used) or rows[0].cell(0).startswith("__label__"):
             raise self._unclear("the target may come first")
         return used[: len(roles)] if len(used) >= len(roles) else list(range(len(roles)))
 

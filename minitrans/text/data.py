@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sized
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,12 +11,11 @@ from typing import Any, TypeAlias
 from ..errors import InputError, notice
 from .columns import Columns, Layout, Need, holds_pairs
 from .fields import SEPARATOR
-from .inputs import Input, Text, find_inputs
+from .inputs import Input, Text, are_aligned, find_inputs
 from .lines import as_if_read, lines_of_blocks, split_lines
 from .objects import Table, cell_text, is_labelled, is_row, object_table
-from .picking import Cells, aligned_pairs, one_line, pick, source_of
+from .picking import Cells, aligned_pairs, are_value_labels, label_spelling, one_line, pick, text_of
 from .reading import Reading, Rows
-from .tables import DICTIONARY_SUFFIXES, JSON_SUFFIXES, first_lines, has_columns, has_tabs
 
 # A path, "-", a folder or several of these; text; a DataFrame, array or dict; an iterable of rows.
 Data: TypeAlias = str | os.PathLike[str] | Iterable[Any]
@@ -85,10 +84,13 @@ class Reader:
                 sources = self._sources(one.table)
                 yield from (sources[at : at + GROUP] for at in range(0, len(sources), GROUP))
             else:
-                yield from self._checked_for_columns(self._without_answers(one))
+                groups, find_header = lines_of_blocks(one.blocks()), self.header is None
+                groups = self._reading.without_answers(groups, find_header, notice)
+                yield from self._checked_for_columns(groups)
 
     def inputs(self, data: Data, is_text: bool = False) -> list[Input]:
-        return find_inputs(data, self.encoding, self._reading, is_text)
+        found = find_inputs(data, self.encoding, self._reading, is_text)
+        return [replace(one, revision=self._reading.revision) for one in found]
 
     @property
     def _reading(self) -> Reading:
@@ -102,14 +104,19 @@ class Reader:
         return pick(Layout(table, need, self.columns, self.header, like))
 
     def _pairs(self, inputs: list[Input]) -> Rows[tuple[str, str]]:
-        if len(inputs) == 2 and _are_aligned(*inputs):
-            return Rows(aligned_pairs(*inputs), self._reading.plain())
-        rows, reading = self._pick(inputs[0].table, "pairs", self._reading)
+        if len(inputs) == 2 and are_aligned(*inputs):
+            rows, reading, more = aligned_pairs(*inputs), self._reading.plain(), []
+        else:
+            (rows, reading), more = self._pick(inputs[0].table, "pairs", self._reading), inputs[1:]
+        if reading.respelled is None:
+            reading = replace(reading, respelled=are_value_labels(rows))
         others = replace(self, columns=None) if reading.names else self  # by the first's names
-        for one in inputs[1:]:
+        for one in more:
             rows += others._pick(one.table, "pairs", reading)[0]
-        pairs = ((source_of(cells[:-1]), one_line(cells[-1])) if cells else None for cells in rows)
-        return Rows(pairs, reading)
+        if reading.respelled:
+            rows = [cells and [*cells[:-1], label_spelling(cells[-1])] for cells in rows]
+        text = partial(text_of, revision=reading.revision)
+        return Rows(((text(row[:-1]), text(row[-1:])) if row else None for row in rows), reading)
 
     def _text(self, inputs: list[Input], raw: bool) -> Text:
         texts, reading = [], self._reading
@@ -126,7 +133,7 @@ class Reader:
 
     def _sources(self, table: Table) -> list[str]:
         rows, _ = self._pick(table, "sources", self._reading)
-        return [source_of(cells) if cells else "" for cells in rows]
+        return [text_of(cells, self._reading.revision) if cells else "" for cells in rows]
 
     def _checked_for_columns(self, groups: Iterable[list[str]]) -> Iterator[list[str]]:
         """Say, once, if a line lacks some of the columns that the run's sources have."""
@@ -138,25 +145,6 @@ class Reader:
                 tabs = 0
             yield lines
 
-    def _without_answers(self, one: Input) -> Iterator[list[str]]:
-        """Lines that have as many tab-separated cells as the run's table give their sources."""
-        like, told = self._reading, False
-        columns, width = [number - 1 for number in like.numbers[:-1]], like.width
-        names = [name.casefold() for name in like.names]
-        for number, lines in enumerate(lines_of_blocks(one.blocks())):
-            top = [cell.strip().casefold() for cell in lines[0].split(SEPARATOR)]
-            if number == 0 and self.header is None and names and set(names) <= set(top):
-                columns, width = [top.index(name) for name in names[:-1]], len(top)
-                lines = lines[1:]
-            for index, line in enumerate(lines if columns else []):
-                if len(cells := line.split(SEPARATOR)) == width:
-                    lines[index] = SEPARATOR.join(cells[column] for column in columns)
-                    if not told:
-                        at = "+".join(str(column + 1) for column in columns)
-                        notice(f"{one.name} is like the run's table, so column {at} is read")
-                    told = True
-            yield lines
-
 
 def load_pairs(
     data: Data,
@@ -166,33 +154,4 @@ def load_pairs(
     header: bool | None = None,
 ) -> Rows[tuple[str, str]]:
     """Sources and targets, as `train` reads them."""
-    return Reader(columns, encoding, header).pairs(data)
-
-
-def _are_aligned(source: Input, target: Input) -> bool:
-    """Two files hold a side each, unless both are tables."""
-    if source.in_folder or not (source.has_text and target.has_text):
-        return False
-    return not (_shows_columns(source) and _shows_columns(target))
-
-
-def _shows_columns(one: Input) -> bool:
-    lines = first_lines(one.text)
-    if one.suffix in (*JSON_SUFFIXES, *DICTIONARY_SUFFIXES) or has_tabs(lines):
-        return True
-    spaced = all(line.startswith(";;;") or "  " in line.strip() for line in lines)
-    with suppress(InputError):
-        return (one.is_table or spaced) and has_columns(one.table)
-    return False
-
-
-def _by_options(method: str) -> Any:
-    def read(data: Any, columns: Any = None, encoding: Any = None, **options: Any) -> Any:
-        reader = Reader(columns, encoding, options.pop("header", None), options.pop("like", None))
-        return getattr(reader, method)(data, **options)
-
-    return read
-
-
-load_pairs, load_items, load_corpus = map(_by_options, ("pairs", "items", "text"))  # noqa: F811
-as_sources, stream_sources = map(_by_options, ("sources", "stream"))
+    return Reader(columns, encoding, header, Reading(respelled=None)).pairs(data)

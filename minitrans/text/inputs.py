@@ -5,17 +5,20 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, notice, require_extra
+from ..errors import InputError, require_extra
 from .corpus import chunks_of_blocks
+from .formats import DICTIONARY_SUFFIXES, find_format
 from .lines import STANDARD_INPUT, as_if_read, failing_to_read, name_of, read_blocks
-from .objects import Row, Table, cell_text, is_labelled, is_row, object_table
+from .objects import Table, cell_text, is_labelled, is_row, object_table
 from .reading import Reading
-from .tables import JSON_SUFFIXES, text_table
+from .tables import JSON_SUFFIXES, first_lines, has_columns, has_tabs, text_table
+from .workbooks import workbook_table
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -32,6 +35,7 @@ class Input:
     value: Any = None
     encoding: str = "utf-8"
     in_folder: bool = False
+    revision: int = Reading.revision
 
     @property
     def name(self) -> str:
@@ -71,12 +75,15 @@ class Input:
     @cached_property
     def table(self) -> Table:
         if self.has_text:
-            return text_table(self.name, self.text, self.suffix)
-        if not self.path:
-            return object_table(self.value)
-        with failing_to_read(self.name):
-            file = io.BytesIO(self.path.read_bytes())
-            return (_workbook if self.suffix in WORKBOOKS else _parquet)(self.name, file)
+            return text_table(self.name, self.text, self.suffix, self.revision)
+        value = self.value
+        if self.path:
+            with failing_to_read(self.name):
+                file = io.BytesIO(self.path.read_bytes())
+                if self.suffix in WORKBOOKS:
+                    return workbook_table(self.name, file, self.suffix, self.revision)
+                value = _parquet(self.name, file)
+        return object_table(value, self.name, partial(cell_text, lists=self.revision > 1))
 
 
 class Text:
@@ -139,6 +146,24 @@ def find_inputs(data: Any, encoding: str | None, like: Reading, is_text: bool) -
     ]
 
 
+def are_aligned(source: Input, target: Input) -> bool:
+    """Two files hold a side each, unless both are tables."""
+    if source.in_folder or not (source.has_text and target.has_text):
+        return False
+    return not (_shows_columns(source) and _shows_columns(target))
+
+
+def _shows_columns(one: Input) -> bool:
+    lines = first_lines(one.text)
+    if one.suffix in (*JSON_SUFFIXES, *DICTIONARY_SUFFIXES) or has_tabs(lines):
+        return True
+    spaced = all(line.startswith(";;;") or "  " in line.strip() for line in lines)
+    with suppress(InputError):
+        known = one.is_table or spaced or (one.revision > 1 and find_format(lines))
+        return bool(known) and has_columns(one.table)
+    return False
+
+
 def _is_content(string: str, is_text: bool) -> bool:
     """Whether a string is too unlike a path for a missing file to be the likely mistake."""
     if os.path.exists(string):
@@ -185,20 +210,7 @@ def _remembered_encoding(path: Path, like: Reading) -> str:
     return "utf-8"
 
 
-def _workbook(name: str, file: io.BytesIO) -> Table:
-    """The visible sheet with the most rows, as others tend to hold a title or notes."""
-    calamine = require_extra("python_calamine", "excel", name)
-    book = calamine.load_workbook(file)
-    visible = (s for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible)
-    sheets = [book.get_sheet_by_name(sheet.name) for sheet in visible]
-    longest = max(sheets, key=lambda sheet: sheet.height)
-    if (filled := sum(sheet.height > 0 for sheet in sheets)) > 1:
-        notice(f"{name} has {filled} sheets, and only the longest, {longest.name!r}, is read")
-    rows = enumerate(longest.to_python(skip_empty_area=False), 1)
-    return Table.of(name, (Row(n, list(map(cell_text, row))) for n, row in rows), unit="row")
-
-
-def _parquet(name: str, file: io.BytesIO) -> Table:
+def _parquet(name: str, file: io.BytesIO) -> Any:
     table = require_extra("pyarrow.parquet", "parquet", name).ParquetFile(file).read()
     index = [column for column in table.column_names if column.startswith("__index_level_")]
-    return object_table(table.drop_columns(index), name)
+    return table.drop_columns(index).to_pylist()

@@ -3,15 +3,17 @@
 import datetime
 import numbers
 import re
-from collections.abc import Callable, Iterable, Mapping
-from itertools import zip_longest
+from collections.abc import Callable, Iterable, Mapping, Sized
+from itertools import islice, zip_longest
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ..errors import InputError
+from .conversations import as_pair
 
 SURROGATE = re.compile("[\ud800-\udfff]")
+MOST_COLUMNS = 200  # after which new keys are ignored: records may each have keys of their own
 
 # "keyed" has its column names in its first row, a "table" may, and the others do not.
 Form = Literal["keyed", "table", "dictionary", "tuples"]
@@ -66,8 +68,8 @@ class Table(NamedTuple):
         return f"{self.name}, {self.unit} {row.line}" if row.line else self.name
 
 
-def cell_text(value: Any) -> str:
-    """A value as a spreadsheet shows it. What is missing, or is no single value, has no text."""
+def cell_text(value: Any, lists: bool = True) -> str:
+    """A value as a spreadsheet shows it, and a list with spaces. What is missing has no text."""
     match value:
         case str():
             return str(value)
@@ -79,6 +81,8 @@ def cell_text(value: Any) -> str:
             return str(value).removesuffix(" 00:00:00") if value == value else ""
         case numbers.Number() | np.bool_():
             return str(value)
+        case list() | tuple() | np.ndarray(ndim=1) if lists and not any(map(is_row, value)):
+            return " ".join(map(cell_text, value))
     return ""
 
 
@@ -92,15 +96,30 @@ def is_row(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes)
 
 
+def is_numeric(data: Any) -> bool:
+    """Whether it is a number, or an array or nested lists of them, going by the first few."""
+    if isinstance(data.item() if getattr(data, "ndim", 1) == 0 else data, numbers.Number):
+        return True
+    is_array = isinstance(data, Sized) and is_row(data) and not is_labelled(data)
+    return is_array and len(data) > 0 and all(map(is_numeric, islice(data, 10)))
+
+
 def object_table(data: Any, name: str = "the data", text: ToText = cell_text) -> Table:
     """A DataFrame, an array, a dict, or an iterable of tuples, of dicts or of single values."""
     if not is_row(data) and not is_labelled(data):
         raise InputError(f"{name} must be a path, a table or a list, not {type(data).__name__}")
-    rows = list(enumerate(_rows(data, name), 1))
-    if any(isinstance(row, Mapping) for _, row in rows[:20]):
-        return record_table(name, rows, "row", text)
-    cells = (Row(n, list(map(text, row)) if is_row(row) else [text(row)]) for n, row in rows)
-    return Table.of(name, (_whole(name, "row", row) for row in cells), "tuples", "row")
+    return value_table(name, list(_rows(data, name)), text, "tuples", "row")
+
+
+def value_table(name: str, values: list[Any], text: ToText, form: Form, unit: str) -> Table:
+    """A row for each value: records, conversations among them, or else rows without names."""
+    if any(as_pair(value) is not value for value in values[:20]):
+        values = list(map(as_pair, values))
+    if any(isinstance(value, Mapping) for value in values[:20]) or dict in map(type, values):
+        return _record_table(name, values, text, unit)
+    cells = (list(map(text, value)) if is_row(value) else [text(value)] for value in values)
+    rows = (_whole(name, unit, Row(*numbered)) for numbered in enumerate(cells, 1))
+    return Table.of(name, rows, form, unit)
 
 
 def _rows(data: Any, name: str) -> Any:
@@ -126,19 +145,22 @@ def _rows(data: Any, name: str) -> Any:
     return (dict(zip(data, row, strict=True)) for row in zip_longest(*data.values()))
 
 
-def record_table(name: str, records: Iterable[tuple[int, Any]], unit: str, text: ToText) -> Table:
-    """A row of the first record's keys, then a row for each record. None is a blank row."""
-    keys: list[str] = []
+def _record_table(name: str, records: list[Any], text: ToText, unit: str) -> Table:
+    """A row of all keys, in order of appearance, then a row for each record. None is blank."""
+    keys: dict[str, Any] = {}
     rows = []
-    for number, record in records:
+    for number, record in enumerate(records, 1):
         if not isinstance(record, Mapping | None):
             raise InputError(f"{name}, {unit} {number}: not an object with keys, as others are")
         values = _flat(record or {})
-        keys = keys or list(values)
-        if values and values.keys().isdisjoint(keys):
-            raise InputError(f"{name}, {unit} {number}: no text under the keys {keys}")
+        if keys and values and values.keys().isdisjoint(keys):
+            raise InputError(f"{name}, {unit} {number}: no text under the keys {list(keys)}")
+        if len(keys) < MOST_COLUMNS:
+            keys |= values
         rows.append(_whole(name, unit, Row(number, [text(values.get(key)) for key in keys])))
-    return Table.of(name, [Row(0, keys), *rows], "keyed", unit)
+    for row in rows:
+        row.cells.extend([""] * (len(keys) - len(row.cells)))
+    return Table.of(name, [Row(0, list(keys)), *rows], "keyed", unit)
 
 
 def _flat(record: Mapping[Any, Any]) -> dict[str, Any]:

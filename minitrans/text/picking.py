@@ -1,82 +1,96 @@
 """The text that a task needs, taken from a table's rows or from two aligned files."""
 
 import re
+from collections.abc import Sequence
 from statistics import mode
 
 from ..errors import InputError, notice
 from .columns import Layout
 from .fields import SEPARATOR
 from .inputs import Input
+from .lines import split_lines
+from .objects import Row
 from .reading import Reading
 
 LINE_BREAK = re.compile(r"\r*\n[\r\n]*")
-Cells = list[str] | None  # None for a blank row
+VALUE = re.compile(r"(?i)true|false|-?[0-9]+(?:\.[0-9]+)?")
+MOST_LOPSIDED = 0.01  # the share of pairs that may lack a side
+Cells = Sequence[str] | None  # None for a row that is blank or left out
 
 
 def pick(layout: Layout) -> tuple[list[Cells], Reading]:
     """The chosen cells of every row under the header, and how they were chosen."""
-    picked = {row.line: list(map(row.cell, layout.columns)) for row in layout.rows}
-    if layout.need == "pairs":
-        _refuse_lopsided_rows(layout, list(picked.values()))
-    _refuse_ragged_rows(layout)
+    rows = layout.rows
+    picked = {row.line: list(map(row.cell, layout.columns)) for row in rows}
+    if layout.need == "pairs":  # of a source's columns, only the first must be filled
+        lopsided = [line for line, cells in picked.items() if not (cells[0] and cells[-1])]
+        if lopsided:
+            side, at = ("target", -1) if picked[lopsided[0]][0] else ("source", 0)
+            place = layout.table.place(Row(lopsided[0], []))
+            fault = f"{place}: no {side} in column {layout.columns[at] + 1}"
+            _leave_out(fault, len(lopsided), len(rows), "check the separator and --columns")
+            picked |= {line: [] for line in lopsided}
+            rows = [row for row in rows if picked[row.line]]
+    _refuse_ragged_rows(layout, rows)
     if layout.doubt:
         notice(layout.doubt)
     first = layout.header.line if layout.header else 0
     blank = (line for line in layout.table.blank_lines if line > first)
-    rows = map(picked.get, sorted([*picked, *blank]))
-    return [cells if cells and any(cells) else None for cells in rows], layout.reading
+    in_order = map(picked.get, sorted([*picked, *blank]))
+    return [cells if cells and any(cells) else None for cells in in_order], layout.reading
 
 
 def one_line(cell: str) -> str:
     return LINE_BREAK.sub(" ", cell) if "\n" in cell else cell
 
 
-def source_of(cells: list[str]) -> str:
-    """Several columns as one string, in which only their borders are tabs."""
-    if len(cells) == 1:
-        return one_line(cells[0])
-    return SEPARATOR.join(one_line(cell).replace(SEPARATOR, " ") for cell in cells)
+def text_of(cells: Sequence[str], revision: int) -> str:
+    """One column as a string, or several as one in which only their borders are tabs."""
+    text = cells[0] if len(cells) == 1 else SEPARATOR.join(c.replace(SEPARATOR, " ") for c in cells)
+    return text.replace("\r\n", "\n") if revision > 1 else one_line(text)
 
 
-def aligned_pairs(source: Input, target: Input) -> list[tuple[str, str] | None]:
-    sources, targets = (
-        [line.strip() for line in side.text.rstrip().split("\n")] for side in (source, target)
-    )
-    if len(sources) != len(targets):
+def label_spelling(target: str) -> str:
+    """One spelling for what formats write differently: `true` is `True`, and `1.0` is `1`."""
+    return target.capitalize().removesuffix(".0") if VALUE.fullmatch(target) else target
+
+
+def are_value_labels(rows: list[Cells]) -> bool:
+    """Whether the targets are a few numbers or truth values, none of them in two spellings."""
+    if not all(VALUE.fullmatch(cells[-1]) for cells in rows if cells):
+        return False
+    targets = {cells[-1] for cells in rows if cells}
+    return len(set(map(label_spelling, targets))) == len(targets) <= max(20, len(rows) // 4)
+
+
+def aligned_pairs(source: Input, target: Input) -> list[Cells]:
+    """Line by line. Either file may have more blank lines at its end."""
+    sides = [list(map(str.strip, split_lines(side.text))) for side in (source, target)]
+    counts = [side.text.rstrip().count("\n") + 1 for side in (source, target)]
+    if counts[0] != counts[1] and len(sides[0]) != len(sides[1]):
         raise InputError(
-            f"{source.name} has {len(sources):,} lines but {target.name} has {len(targets):,}; "
+            f"{source.name} has {counts[0]:,} lines but {target.name} has {counts[1]:,}; "
             "aligned files need one line each for every pair"
         )
-    pairs = list(zip(sources, targets, strict=True))
-    lopsided = [line for line, pair in enumerate(pairs, 1) if any(pair) and not all(pair)]
-    if lopsided:
-        line = lopsided[0]
-        blank, other = (target, source) if sources[line - 1] else (source, target)
-        raise InputError(
-            f"{blank.name}, line {line}: blank, but not in {other.name} ({len(lopsided):,} of "
-            f"{len(pairs):,} lines lack a side); fill it in or delete it from both files"
-        )
-    last_blanks = min(side.text[len(side.text.rstrip()) :].count("\n") for side in (source, target))
-    return [pair if all(pair) else None for pair in pairs] + [None] * (last_blanks - 1)
+    pairs = list(zip(*sides, strict=False))
+    if lopsided := [line for line, pair in enumerate(pairs, 1) if any(pair) and not all(pair)]:
+        blank, other = (target, source) if pairs[lopsided[0] - 1][0] else (source, target)
+        fault = f"{blank.name}, line {lopsided[0]}: blank, but not in {other.name}"
+        _leave_out(fault, len(lopsided), len(pairs), "check that the files are aligned")
+    return [pair if all(pair) else None for pair in pairs]
 
 
-def _refuse_lopsided_rows(layout: Layout, picked: list[list[str]]) -> None:
-    """Of a source's columns, only the first must be filled."""
-    lopsided = [index for index, cells in enumerate(picked) if not (cells[0] and cells[-1])]
-    if lopsided:
-        index = lopsided[0]
-        side, at = ("target", -1) if picked[index][0] else ("source", 0)
-        place = layout.table.place(layout.rows[index])
-        raise InputError(
-            f"{place}: no {side} in column {layout.columns[at] + 1} "
-            f"({len(lopsided):,} of {len(picked):,} rows lack a side); "
-            "complete or delete the row, or check the separator and --columns"
-        )
+def _leave_out(fault: str, count: int, rows: int, check: str) -> None:
+    """A few rows may lack a side. More are a sign that the data is being misread."""
+    counts = f"{count:,} of {rows:,} rows lack a side"
+    if count > MOST_LOPSIDED * rows:
+        raise InputError(f"{fault} ({counts}); complete or delete them, or {check}")
+    notice(f"{fault} ({counts}, and are left out)")
 
 
-def _refuse_ragged_rows(layout: Layout) -> None:
+def _refuse_ragged_rows(layout: Layout, rows: list[Row]) -> None:
     """A stray or missing separator moves text into the wrong column, so it is an error."""
-    table, header, rows = layout.table, layout.header, layout.rows
+    table, header = layout.table, layout.header
     width = len((header or rows[0]).cells)
     if all(len(row.cells) == width for row in rows):
         return

@@ -1,11 +1,14 @@
 """How data was read, which a run saves so that it reads later data the same way."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 V = TypeVar("V")
+FASTTEXT_COLUMNS = ("text", "label")
+FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+) *")
 
 
 @dataclass(frozen=True)
@@ -20,15 +23,43 @@ class Reading:
     header: bool | None = None  # as the user gave it
     encoding: str = "utf-8"
     raw: bool = False  # whether a language model took even a table's file as plain text
+    respelled: bool | None = False  # whether targets get `label_spelling`; None: as the data suits
+    # 1 is how versions 0.2 and 0.3 read. Their runs keep to it, or they would not know their data.
+    revision: int = 2
 
     def plain(self) -> "Reading":
         """Without what it says of a table."""
-        return Reading(encoding=self.encoding)
+        return Reading(encoding=self.encoding, respelled=self.respelled, revision=self.revision)
+
+    def without_answers(
+        self,
+        groups: Iterable[list[str]],
+        find_header: bool = True,
+        tell: Callable[[str], None] | None = None,
+    ) -> Iterator[list[str]]:
+        """Lines that have as many tab-separated cells as the run's table give their sources."""
+        columns, width = [number - 1 for number in self.numbers[:-1]], self.width
+        names = [name.casefold() for name in self.names]
+        for number, lines in enumerate(groups):
+            top = [cell.strip().casefold() for cell in lines[0].split("\t")]
+            if number == 0 and find_header and names and set(names) <= set(top):
+                columns, width = [top.index(name) for name in names[:-1]], len(top)
+                lines = lines[1:]
+            for index, line in enumerate(lines if columns else []):
+                if len(cells := line.split("\t")) == width:
+                    lines[index] = "\t".join(cells[column] for column in columns)
+                    if tell:
+                        shown = "+".join(str(column + 1) for column in columns)
+                        tell(f"the input has the run's columns, so column {shown} is read")
+                        tell = None
+                elif self.names == FASTTEXT_COLUMNS:
+                    lines[index] = FASTTEXT_LABEL.sub("", line)
+            yield lines
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Reading":
         numbers, names = tuple(map(int, saved["numbers"])), tuple(map(str, saved["names"]))
-        return cls(**{**saved, "numbers": numbers, "names": names})
+        return cls(**{"revision": 1, **saved, "numbers": numbers, "names": names})
 
 
 class Rows(list[T]):

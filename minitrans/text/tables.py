@@ -1,4 +1,4 @@
-"""TSV, CSV, JSON, JSON Lines or a pronunciation dictionary as a table."""
+"""A text as a table: which format it has, and the readers of TSV, CSV, JSON and JSON Lines."""
 
 import csv
 import io
@@ -7,15 +7,17 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from ..errors import InputError
+from .conversations import as_pair
+from .formats import DICTIONARY_SUFFIXES, dictionary_table, find_format, is_dictionary
 from .lines import split_lines
-from .objects import Row, Table, object_table, record_table
+from .objects import Row, Table, ToText, cell_text, object_table, value_table
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-DICTIONARY_SUFFIXES = (".dict", ".lex")
 SAMPLE_ROWS = 200  # rows that decide a file's format
 MOST_KEYS = 8  # of a lone JSON object that is one row; a larger one maps sources to targets
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str)
@@ -24,27 +26,24 @@ ALL_QUOTED = re.compile(rf"(?:\s*+{QUOTED} *+(?=[\t\n]|\Z))++\s*+")
 # A spreadsheet quotes only the fields that hold a quote, and doubles the quotes inside them.
 QUOTED_AS_NEEDED = re.compile(rf'(?:(?:{QUOTED}|[^"\t\n]*+)(?:[\t\n]|\Z))*+')
 DOUBLED_QUOTE = re.compile(r'[^\t\n]""|""[^\t\n]')
-# A word, then two spaces and any phonemes, or one space and ARPAbet.
-DICTIONARY_ENTRY = re.compile(r"\S+(?: {2,}\S.*|(?: [A-Z]{1,2}[012]?)+)")
 
 
-def text_table(name: str, text: str, suffix: str) -> Table:
+def text_table(name: str, text: str, suffix: str, revision: int) -> Table:
     """Read text in the format that a file's suffix names or, failing that, its first lines show."""
     sample = first_lines(text)
     if suffix in JSON_SUFFIXES or (suffix not in (".csv", ".tsv") and _is_json(sample)):
-        return _json_table(name, text)
+        return _json_table(name, text, partial(_json_text, lists=revision > 1))
     if suffix == ".csv":
         return Table.of(name, _csv_rows(name, text, _delimiter(name, text)))
+    if suffix != ".tsv" and revision > 1 and (read := find_format(sample)):
+        return read(name, text)
     if suffix == ".tsv" or has_tabs(sample):
         return Table.of(name, _tsv_rows(name, text))
-    entries = list(_dictionary_entries(text))
-    sample = [entry for _, entry in entries[:SAMPLE_ROWS] if entry]
-    matching = sum(bool(DICTIONARY_ENTRY.fullmatch(entry)) for entry in sample)
-    if suffix in DICTIONARY_SUFFIXES or 2 * matching >= len(sample):
-        return Table.of(name, (_dictionary_row(*entry) for entry in entries), "dictionary")
+    if suffix in DICTIONARY_SUFFIXES or is_dictionary(text):
+        return dictionary_table(name, text)
     if not suffix:  # a pipe has no name to say that it is CSV
         with suppress(InputError):
-            if has_columns(table := text_table(name, text, ".csv")):
+            if has_columns(table := text_table(name, text, ".csv", revision)):
                 return table
     raise InputError(
         f"{name}: found no columns; separate the sides with a tab, name the file .csv or .dict if "
@@ -123,12 +122,16 @@ def _delimiter(name: str, text: str) -> str:
     return max(agreeing, key=agreeing.__getitem__)
 
 
-def _json_table(name: str, text: str) -> Table:
+def _json_table(name: str, text: str, to_text: ToText) -> Table:
     """One value on each line, or one value in all, such as an array of objects."""
     lines = first_lines(text)
     if len(lines) > 1 and _parses(lines[0]):
-        return _json_lines_table(name, text)
+        numbered = _numbered_lines(text)
+        values = [_parsed(name, line, n) if line.strip() else None for n, line in numbered]
+        return value_table(name, values, to_text, "table", "line")
     whole = _parsed(name, text, 1)
+    if as_pair(whole) is not whole:  # one conversation
+        whole = [whole]
     if not isinstance(whole, dict | list):
         raise InputError(f"{name} holds neither a JSON array nor an object")
     if isinstance(whole, dict):
@@ -137,21 +140,12 @@ def _json_table(name: str, text: str) -> Table:
             whole = arrays[0]  # as in {"version": 1, "data": [...]}
         elif not _holds_columns(whole) and len(lines) == 1 and len(whole) <= MOST_KEYS:
             whole = [whole]
-    table = object_table(whole, name, _json_text)
+    table = object_table(whole, name, to_text)
     return table._replace(form="table") if table.form == "tuples" else table
 
 
 def _holds_columns(whole: dict[str, Any]) -> bool:
     return len(whole) > 1 and all(isinstance(value, dict | list) for value in whole.values())
-
-
-def _json_lines_table(name: str, text: str) -> Table:
-    values = [
-        (n, _parsed(name, line, n) if line.strip() else None) for n, line in _numbered_lines(text)
-    ]
-    if all(isinstance(value, list | None) for _, value in values):
-        return Table.of(name, (Row(n, list(map(_json_text, value or []))) for n, value in values))
-    return record_table(name, values, "line", _json_text)
 
 
 def _parses(line: str) -> bool:
@@ -170,20 +164,7 @@ def _parsed(name: str, text: str, first_line: int) -> Any:
         raise InputError(f"{name}, line {line}: not valid JSON ({cause})") from None
 
 
-def _json_text(value: Any) -> str:
+def _json_text(value: Any, lists: bool) -> str:
     if isinstance(value, str):
         return value
-    return json.dumps(value) if isinstance(value, bool) else ""
-
-
-def _dictionary_entries(text: str) -> Iterator[tuple[int, str]]:
-    """The lines without CMUdict's comments."""
-    for number, line in _numbered_lines(text):
-        if not line.startswith((";;;", "# ")):
-            yield number, line.partition(" # ")[0].strip()
-
-
-def _dictionary_row(number: int, entry: str) -> Row:
-    """Word and phonemes, without the (2) of a second pronunciation."""
-    word, *phonemes = entry.split() or [""]
-    return Row(number, [re.sub(r"(?<=.)\(\d+\)$", "", word), " ".join(phonemes)])
+    return json.dumps(value) if isinstance(value, bool) else cell_text(value, lists)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from minitrans import train
+from minitrans.errors import InputError
 from tests.support.toys import PAIRS, TINY, WORDS, write_tsv
 
 FEW = PAIRS[:24]
@@ -80,3 +81,24 @@ def test_a_blank_row_keeps_its_line_in_scores(runs, cli, tmp_path):
     (table := tmp_path / "a.tsv").write_text("abc\tCBA\n\nfed\tDEF\n")
     lines = cli("score", runs("transformer").folder.path, table)[1].splitlines()
     assert [bool(line) for line in lines] == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("data", "task"),
+    [
+        (np.arange(50), "lm"),
+        (np.arange(50).reshape(5, 10), "lm"),
+        ([[1, 2, 3], [4, 5]], "lm"),
+        (np.ones((9, 4)), "lines"),
+        ((np.ones((9, 4)), np.ones(9)), "translate"),
+        ([([1, 2], [3]), ([4], [5, 6])], "translate"),
+    ],
+)
+def test_arrays_of_numbers_are_sent_to_fit(tmp_path, data, task):
+    with pytest.raises(InputError, match=r"minitrans\.fit"):
+        train(data, tmp_path / "run", task=task)
+
+
+def test_pairs_of_numbers_are_text(tmp_path):
+    trained = train(np.arange(40).reshape(20, 2), tmp_path / "run", **TINY)
+    assert trained.codec.source.decode(trained.codec.source.encode("38")) == "38"

@@ -1,6 +1,5 @@
 """Headers, formats, Python objects, and what a run remembers of them."""
 
-import datetime
 import gzip
 import io
 import json
@@ -10,7 +9,6 @@ import sys
 from dataclasses import asdict
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 
@@ -116,15 +114,48 @@ def test_standard_input(pipe, text):
     assert load_pairs(pipe(gzip.compress(text.encode()))) == PAIRS
 
 
-def test_a_workbook_reads_as_it_shows(tmp_path, capsys):
-    book = openpyxl.Workbook()
-    rows = [["Colours"], [], ["en", "de"], *PAIRS, [12, 1.5], [datetime.date(2024, 5, 3), "x"]]
-    for row in rows:
-        book.active.append(row)
-    book.create_sheet("Notes", 0).append(["a note"])
-    book.save(tmp_path / "a.xlsx")
-    assert load_pairs(tmp_path / "a.xlsx") == [*PAIRS, ("12", "1.5"), ("2024-05-03", "x")]
-    assert "2 sheets" in capsys.readouterr().err
+@pytest.mark.parametrize("labels", [[True, False, True], [1.0, 0.0, 2.5], [1.0, 0.0, -1.0]])
+def test_a_frame_gives_the_same_labels_in_every_format(tmp_path, labels):
+    frame = pd.DataFrame({"text": SOURCES, "label": labels})
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    wanted = load_pairs(frame)
+    assert [label for _, label in wanted] == [str(x).removesuffix(".0") for x in labels]
+    for path in tmp_path.iterdir():
+        assert load_pairs(path) == Reader(like=saved(wanted)).pairs(path) == wanted
+
+
+def test_later_targets_are_respelled_only_if_the_run_s_were():
+    like = saved(load_pairs([("a", "v2"), ("b", "1.0")]))
+    assert Reader(like=like).pairs([("b", "1.0")]) == [("b", "1.0")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "pairs"),
+    [
+        ("a.jsonl", '{"a": "x\\ny", "b": true}', [("x y", "true")]),
+        ("a.csv", "x,1.0", [("x", "1.0")]),
+        ("a.txt", "ox  1.0 AA K S", [("ox", "1.0 AA K S")]),
+    ],
+)
+def test_runs_of_earlier_versions_read_as_they_did(file, name, text, pairs):
+    like = Reading.from_json({"numbers": [1, 2], "names": []})
+    assert Reader(like=like).pairs(file(name, text)) == pairs
+    assert Reader("a+b,c", like=like).pairs([{"a": "x", "b": ["y"], "c": "z"}]) == [("x\t", "z")]
+
+
+def test_a_conversation_is_a_pair(file):
+    messages = [{"role": "user", "content": "red"}, {"role": "assistant", "content": "rot"}]
+    for record in (messages, {"messages": messages}):
+        assert load_pairs([record]) == load_pairs(file("a.json", json.dumps(record))) == PAIRS[:1]
+        assert load_pairs(file("a.jsonl", f"{json.dumps(record)}\n" * 2)) == PAIRS[:1] * 2
+
+
+def test_a_run_on_labelled_lines_never_sees_a_label_in_its_input(file):
+    like = saved(load_pairs(path := file("a.txt", "__label__x a b\n")))
+    assert streamed(path, like=like) == ["a b"]
 
 
 def test_parquet(tmp_path):
@@ -140,7 +171,7 @@ def test_a_damaged_file_is_named(file, name):
 
 
 def test_a_missing_library_names_its_extra(file, monkeypatch):
-    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(InputError, match="install minitrans with its excel extra"):
         load_pairs(file("a.xlsx", "x"))
 

@@ -69,7 +69,7 @@ def test_every_way_of_saving_gives_the_same_pairs(read, files):
         ("a.csv", "Saved 3 May, 2024\nEINS,Zwei\n" + CSV, "eins,ZWEI"),
         ("a.csv", "sep=;\nen;de\nYes, now.;Ja, jetzt.\nA door.;Eine Tür.\n", None),
         ("a.csv", "Yes, now.;Ja, jetzt.\nA door.;Eine Tür.\n", None),
-        ("a.csv", ' "Yes, now." , "Ja,\njetzt." \nA door. , Eine Tür.\n', None),
+        ("a.csv", ' "Yes, now." , "Ja, jetzt." \nA door. , Eine Tür.\n', None),
         ("a.csv", CSV.replace("\n", ",,\n"), None),
         ("a.csv", TSV, None),
         ("a.tsv", '"Yes, now."\t"Ja, jetzt."\n"A door."\t"Eine Tür."\n', None),
@@ -92,8 +92,15 @@ def test_titles_headers_and_other_columns_are_left_out(read, name, text, columns
         ("a.tsv", '"Say ""go"""\tSag los\n', [('Say "go"', "Sag los")]),
         ("a.tsv", "a\rb\tc\u2028d\x85e\n", [("a\rb", "c\u2028d\x85e")]),
         ("a.csv", "NULL,NAN\n<s>price</s>,<pad>\n", [("NULL", "NAN"), ("<s>price</s>", "<pad>")]),
-        ("a.jsonl", '{"text": "a\\nb", "label": 1.50}\n', [("a b", "1.50")]),
-        ("a.jsonl", '{"text": "a", "label": false}\n', [("a", "false")]),
+        ("a.jsonl", '{"text": "a\\nb", "label": 1.50}\n', [("a\nb", "1.50")]),
+        ("a.jsonl", '{"text": "a", "label": false}\n', [("a", "False")]),
+        ("a.csv", 'a,"b\r\nc"\n', [("a", "b\nc")]),
+        ("a.csv", "one,1\none point zero,1.0\n", [("one", "1"), ("one point zero", "1.0")]),
+        ("a.csv", "a,true\nb,untrue\n", [("a", "true"), ("b", "untrue")]),
+        ("a.jsonl", '{"text": "a", "tags": ["x", 2]}\n', [("a", "x 2")]),
+        ("a.txt", "__label__x a b\nc __label__y d __label__z\n", [("a b", "x"), ("c d", "y z")]),
+        ("a.txt", "ox 1.0 AA K S\nox 0.25\tɒ k s\n", [("ox", "AA K S"), ("ox", "ɒ k s")]),
+        ("a.tsv", "half\t0.5 kg\n", [("half", "0.5 kg")]),
         ("a.7b", ";;; note\nNULL  N AH L\nA(1)  EY\n", [("NULL", "N AH L"), ("A", "EY")]),
         ("a.txt", "cat K AE1 T # pet\n", [("cat", "K AE1 T")]),
         ("a.dict", "cat k æ t\n", [("cat", "k æ t")]),
@@ -105,6 +112,33 @@ def test_values_are_read_as_written(read, name, text, pairs):
 
 def test_aligned_files_keep_tabs_and_ignore_columns(read):
     assert read({"a.en": "a\tb\n", "a.de": "c\n\n"}, "en,de") == [("a\tb", "c")]
+
+
+@pytest.mark.parametrize("odd", ["alone", "alone\t", "\talone"])
+def test_a_few_rows_that_lack_a_side_are_left_out_and_counted(read, capsys, odd):
+    rows = read({"a.tsv": f"{TSV * 50}{odd}\n{TSV * 50}{odd}\n"})
+    assert rows == PAIRS * 100
+    assert "2 of 202 rows lack a side, and are left out" in capsys.readouterr().err
+    assert rows.spread(range(200), None) == [*range(100), None, *range(100, 200), None]
+    with pytest.raises(InputError, match="3 of 203 rows lack a side"):
+        read({"a.tsv": TSV * 100 + f"{odd}\n" * 3})
+
+
+def test_aligned_files_leave_out_a_few_rows_without_shifting(read):
+    rows = read({"a.en": "\n" + "a\nb\n" * 100 + "c\n", "a.de": "w\n" + "x\ny\n" * 100 + "\n"})
+    assert rows == [("a", "x"), ("b", "y")] * 100
+    assert rows.spread(range(200), None) == [None, *range(200), None]
+
+
+def test_two_files_of_labelled_lines_are_joined(read):
+    assert read({"a": "__label__x a\n", "b": "__label__y b\n"}) == [("a", "x"), ("b", "y")]
+
+
+def test_a_key_may_come_late(read):
+    files = {"a.jsonl": '{"do": "greet", "out": "hi"}\n{"do": "say", "what": "a", "out": "A"}\n'}
+    assert read(files, "do+what,out") == [("greet\t", "hi"), ("say\ta", "A")]
+    with pytest.raises(InputError, match=r"more than two columns.*'what'"):
+        read(files)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +153,7 @@ def test_aligned_files_keep_tabs_and_ignore_columns(read):
         ({"a.csv": "a,b;c\nd;e,f\n"}, None, "commas and semicolons"),
         ({"a.csv": "Saved 3 May, 2024\nen,de\n" + CSV}, None, "line 2: .* may be a header"),
         ({"a.csv": "label,text\n1,Good.\n"}, None, "target may come first"),
+        ({"a.txt": "__label__x\ta\n"}, None, "target may come first"),
         ({"a.csv": "en,de\n"}, None, "no pairs"),
         ({"a.csv": ",\n"}, None, "no pairs"),
         ({"a.csv": ""}, None, r"a\.csv is empty"),
