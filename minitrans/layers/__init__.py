@@ -1,5 +1,6 @@
 """Parameters, and ops composed into layers. Each works alone on plain arrays."""
 
+from . import fusions  # noqa: F401  (registers the faster twins)
 from .additive import AdditiveAttention, NormalisedEnergy
 from .attention import Attention, CrossAttention, RepeatHeads, SelfAttention
 from .base import Backward, Layer

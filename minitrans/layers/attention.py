@@ -12,7 +12,7 @@ from .base import Backward, Layer
 from .basic import Linear, Softmax
 from .cache import incremental
 from .embedding import RotaryPositions
-from .fusions import side_by_side
+from .fusable import fusable
 from .run import Run
 from .sequential import Sequential
 
@@ -68,18 +68,12 @@ class Attention(Layer):
         self.pattern: Layer = Softmax()  # from scores to weights
         self.out: Layer = Linear(heads * w, width, out_gain, bias)
 
+    @fusable
     def attend(
         self, q: Array, k: Array, v: Array, queries: Packing, keys: Packing, run: Run
     ) -> tuple[Array, Callable[[Array], tuple[Array, Array, Array]]]:
-        """Scores, pattern and mix: a step at a time or, if the pattern is plain, as one op."""
+        """y = pattern(q k^T / sqrt(head_width)) v, for every head of every sequence"""
         layout = queries, keys, self.heads, self.causal
-        if self.pattern.is_plain(Softmax, run):
-            if run.grads is None:
-                y = ops.attention(q, k, v, *layout)
-                return y, lambda dy: ops.attention_backward(dy, q, k, v, *layout)
-            y, logs = ops.attention_with_totals(q, k, v, *layout)
-            return y, lambda dy: ops.attention_with_totals_backward(dy, y, logs, q, k, v, *layout)
-
         check_attention(q, k, v, *layout)
         scores = ops.attention_scores(q, k, *layout)  # (sequences, heads, queries, keys)
         weights, pattern_backward = self.pattern(scores, run)  # the same shape
@@ -114,10 +108,12 @@ class SelfAttention(Attention):
         self.causal = causal
 
     @incremental
+    @fusable
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         queries = keys = run.packing_of(x)
-        projections = self.query, self.key, self.value
-        (q, k, v), project_backward = side_by_side(projections, x, run)  # (tokens, heads * w)
+        q, query_backward = self.query(x, run)  # (tokens, heads * w)
+        k, key_backward = self.key(x, run)
+        v, value_backward = self.value(x, run)
         if run.cache is not None:
             k, keys = run.cache.append(self.key, k, queries)
             v, keys = run.cache.append(self.value, v, queries)
@@ -127,7 +123,7 @@ class SelfAttention(Attention):
         def backward(dy: Array) -> Array:
             dmixed = out_backward(dy)
             dq, dk, dv = attend_backward(dmixed)
-            return project_backward([dq, dk, dv])
+            return query_backward(dq) + key_backward(dk) + value_backward(dv)
 
         return y, backward
 
@@ -136,14 +132,12 @@ class CrossAttention(Attention):
     """Queries come from x; keys and values from the encoder's states, in `run.memory`."""
 
     @incremental
+    @fusable
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         memory = run.require_memory()
-        projections = self.key, self.value
         q, query_backward = self.query(x, run)  # (tokens, heads * w)
-        if run.cache is None:
-            (k, v), project_backward = side_by_side(projections, memory.states, run)
-        else:
-            k, v = (run.once(layer, memory.states)[0] for layer in projections)
+        k, key_backward = run.once(self.key, memory.states)  # (source tokens, heads * w)
+        v, value_backward = run.once(self.value, memory.states)
         mixed, attend_backward = self.attend(q, k, v, run.packing_of(x), memory.packing, run)
         y, out_backward = self.out(mixed, run)  # (tokens, width)
 
@@ -151,7 +145,7 @@ class CrossAttention(Attention):
             dmixed = out_backward(dy)
             dq, dk, dv = attend_backward(dmixed)
             dstates = memory.grad()  # (source tokens, width)
-            dstates += project_backward([dk, dv])
+            dstates += key_backward(dk) + value_backward(dv)
             return query_backward(dq)
 
         return y, backward

@@ -4,7 +4,7 @@ import copy
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 
@@ -28,15 +28,14 @@ class Layer:
     whole_batch = False  # true if it takes statistics over a batch, which then is not sharded
     learns = True  # false if none of its parameters, or its inner layers', is trained
     weights: Tensors  # on the layer that was initialised
-    _forward_as_written: ClassVar[Any] = None
-
-    def __init_subclass__(cls) -> None:
-        cls._forward_as_written = cls.forward
+    _origin: object = None  # the same for all the layers that were initialised or copied together
 
     def forward(self, x: Any, run: Run) -> tuple[Array, Backward]:
         raise NotImplementedError
 
     def __call__(self, x: Any, run: Run) -> tuple[Array, Backward]:
+        if run.hooks and self._origin:
+            self._check_hooks(run)
         if run.trace is not None:
             y, backward = run.trace(self, x, run)
         elif run.cache is not None:
@@ -47,14 +46,17 @@ class Layer:
             y, backward = hook(y, backward)
         return y, backward
 
-    def is_plain(self, kind: type["Layer"], run: Run) -> bool:
-        """Whether a parent may join this layer to a wider op.
-
-        It must be just that kind, with the `forward` that its class was written with, and neither
-        traced nor hooked.
-        """
-        unchanged = kind.forward is kind._forward_as_written and "forward" not in vars(self)
-        return type(self) is kind and unchanged and run.trace is None and self not in run.hooks
+    def _check_hooks(self, run: Run) -> None:
+        """A hook may lie anywhere in the model that this layer is a part of, but not outside it."""
+        whole = "weights" in vars(self)
+        for layer in run.hooks:
+            # One that was put in after `initialize` has no origin, so only the whole can judge it.
+            foreign = layer._origin is not self._origin and (layer._origin or whole)
+            if foreign and layer not in self.layers().values():
+                raise InputError(
+                    f"the hooked {layer.path or type(layer).__name__} is not in this model: a "
+                    "copy has layers of its own, so take it from the model that you call"
+                )
 
     # What lies inside
 
@@ -133,7 +135,9 @@ class Layer:
         parameters = self.parameters()
         if "weights" in parameters:
             raise InputError("a layer's `weights` are all of them: give the parameter another name")
+        origin = object()
         for path, layer in reversed(self.layers().items()):  # inner layers first
+            layer._origin = origin
             layer.path = path
             layer.site = zlib.crc32(path.encode())
             layer.learns = any(_learns(member) for _, member in layer.members())

@@ -1,7 +1,5 @@
 """Linear maps, activations, dropout and pooling."""
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 
 from .. import ops
@@ -22,36 +20,15 @@ class Linear(Layer):
         self.weight = Parameter((inputs, outputs), "matrix", std=gain * inputs**-0.5)
         self.bias = Parameter((outputs,)) if bias else None
 
-    def forward(self, x: Array, run: Run, activation: str | None = None) -> tuple[Array, Backward]:
-        """With an `activation`, "relu" or "gelu", that follows in the same op."""
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         weight = self.weight.value  # (inputs, outputs)
-        bias = self.bias and self.bias.value
+        bias = self.bias and self.bias.value  # (outputs,)
 
         def backward(dy: Array) -> Array:
-            return ops.linear_backward(
-                dy, x, weight, run.wanted(self.weight), run.wanted(self.bias)
-            )
+            dweight, dbias = run.wanted(self.weight), run.wanted(self.bias)
+            return ops.linear_backward(dy, x, weight, dweight, dbias)
 
-        if activation is None:
-            return ops.linear(x, weight, bias), backward
-        y, saved = ops.linear_activation(x, weight, bias, activation)
-        activation_backward = ops.relu_backward if activation == "relu" else ops.gelu_backward
-        return y, lambda dy: backward(activation_backward(dy, saved))
-
-    @staticmethod
-    def together(
-        layers: Sequence["Linear"], x: Array, run: Run
-    ) -> tuple[Sequence[Array], Callable[[Sequence[Array]], Array]]:
-        """The `forward` of several layers on one x, as one op."""
-        weights = tuple(layer.weight.value for layer in layers)
-        biases = tuple(layer.bias and layer.bias.value for layer in layers)
-
-        def backward(dys: Sequence[Array]) -> Array:
-            dweights = tuple(run.wanted(layer.weight) for layer in layers)
-            dbiases = tuple(run.wanted(layer.bias) for layer in layers)
-            return ops.linears_backward(tuple(dys), x, weights, dweights, dbiases)
-
-        return ops.linears(x, weights, biases), backward
+        return ops.linear(x, weight, bias), backward
 
 
 class Identity(Layer):
@@ -119,10 +96,7 @@ class Dropout(Layer):
         require(0 <= rate < 1, "the dropout rate must be at least 0 and below 1")
         self.rate = rate
 
-    def forward(self, x: Array, run: Run, skip: Array = None) -> tuple[Array, Backward]:
-        if skip is not None:
-            y, backward = self.forward(x, run)
-            return skip + y, backward
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         if not (run.training and self.rate):
             return x, lambda dy: dy
         key = mix_keys(run.key, self.site)

@@ -4,7 +4,7 @@ from ..backend import Array
 from ..ops.contract import require
 from .base import Backward, Layer
 from .basic import GELU, Linear, ReLU, SiLU
-from .fusions import activated, side_by_side
+from .fusable import fusable
 from .run import Run
 
 
@@ -24,10 +24,12 @@ class FeedForward(Layer):
         self.activation: Layer = ReLU() if activation == "relu" else GELU()
         self.down: Layer = Linear(hidden, width, out_gain, bias)
 
+    @fusable
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        h, up_backward = activated(self.up, self.activation, x, run)  # (tokens, hidden)
+        z, up_backward = self.up(x, run)  # (tokens, hidden)
+        h, activation_backward = self.activation(z, run)
         y, down_backward = self.down(h, run)  # (tokens, width)
-        return y, lambda dy: up_backward(down_backward(dy))
+        return y, lambda dy: up_backward(activation_backward(down_backward(dy)))
 
 
 class GatedFeedForward(Layer):
@@ -40,7 +42,8 @@ class GatedFeedForward(Layer):
         self.down: Layer = Linear(hidden, width, out_gain, bias)
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        (g, u), project_backward = side_by_side([self.gate, self.up], x, run)  # (tokens, hidden)
+        g, gate_backward = self.gate(x, run)  # (tokens, hidden)
+        u, up_backward = self.up(x, run)  # (tokens, hidden)
         opening, activation_backward = self.activation(g, run)
         y, down_backward = self.down(opening * u, run)  # (tokens, width)
 
@@ -48,6 +51,6 @@ class GatedFeedForward(Layer):
             dproduct = down_backward(dy)
             dg = activation_backward(dproduct * u)
             du = dproduct * opening
-            return project_backward([dg, du])
+            return gate_backward(dg) + up_backward(du)
 
         return y, backward

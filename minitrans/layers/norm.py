@@ -17,17 +17,14 @@ class LayerNorm(Layer):
         self.bias = Parameter((width,))
         self.eps = eps
 
-    def forward(self, x: Array, run: Run, relu: bool = False) -> tuple[Array, Backward]:
-        """With `relu`, that follows in the same op. The backward pass can add a `skip` gradient."""
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         gain, bias = self.gain.value, self.bias.value
-        y = (ops.layer_norm_relu if relu else ops.layer_norm)(x, gain, bias, self.eps)
-        rectified = y if relu else None
 
-        def backward(dy: Array, skip: Array = None) -> Array:
+        def backward(dy: Array) -> Array:
             dgain, dbias = run.grad(self.gain), run.grad(self.bias)
-            return ops.layer_norm_backward(dy, x, gain, dgain, dbias, self.eps, skip, rectified)
+            return ops.layer_norm_backward(dy, x, gain, dgain, dbias, self.eps)
 
-        return y, backward
+        return ops.layer_norm(x, gain, bias, self.eps), backward
 
 
 class RMSNorm(Layer):
@@ -40,7 +37,7 @@ class RMSNorm(Layer):
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         gain = self.gain.value
 
-        def backward(dy: Array, skip: Array = None) -> Array:
-            return ops.rms_norm_backward(dy, x, gain, run.grad(self.gain), self.eps, skip)
+        def backward(dy: Array) -> Array:
+            return ops.rms_norm_backward(dy, x, gain, run.grad(self.gain), self.eps)
 
         return ops.rms_norm(x, gain, self.eps), backward

@@ -3,7 +3,7 @@
 from ..backend import Array
 from .base import Backward, Layer
 from .basic import Dropout
-from .fusions import add_dropped, forked
+from .fusable import fusable
 from .run import Run
 
 
@@ -15,16 +15,16 @@ class PreNormResidual(Layer):
         self.branch = branch
         self.dropout = Dropout(dropout)
 
+    @fusable
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        normed, norm_backward = forked(self.norm, x, run)  # (tokens, width)
+        normed, norm_backward = self.norm(x, run)  # (tokens, width)
         update, branch_backward = self.branch(normed, run)
-        y, dropout_backward = add_dropped(self.dropout, x, update, run)
+        dropped, dropout_backward = self.dropout(update, run)
 
         def backward(dy: Array) -> Array:
-            dnormed = branch_backward(dropout_backward(dy))
-            return norm_backward(dnormed, dy)  # dy, which went round, + the norm's dx
+            return dy + norm_backward(branch_backward(dropout_backward(dy)))
 
-        return y, backward
+        return x + dropped, backward
 
 
 class PostNormResidual(Layer):
@@ -37,8 +37,8 @@ class PostNormResidual(Layer):
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         update, branch_backward = self.branch(x, run)  # (tokens, width)
-        summed, dropout_backward = add_dropped(self.dropout, x, update, run)
-        y, norm_backward = self.norm(summed, run)
+        dropped, dropout_backward = self.dropout(update, run)
+        y, norm_backward = self.norm(x + dropped, run)
 
         def backward(dy: Array) -> Array:
             dsummed = norm_backward(dy)

@@ -70,7 +70,6 @@ class Run:
     cache: Cache | None = None  # the past, in step-by-step decoding
     trace: Callable[[Any, Any, "Run"], Any] | None = None  # is called in each layer's place
     hooks: dict[Any, tuple[Hook, ...]] = field(default_factory=dict)  # by layer
-    dloss: float | None = None  # a promise to call the objective's backward once, with this number
 
     def over(self, packing: Packing | None, memory: Memory | None = None) -> "Run":
         """The same pass, over other sequences."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..backend import Array
 from .base import Backward, Layer
+from .fusable import fusable
 from .run import Run
 
 
@@ -34,6 +35,7 @@ class Sequential(Layer):
         self.steps = {str(i): layer for i, layer in enumerate(layers)}
         self.steps |= {name: layer for name, layer in named.items() if layer is not None}
 
+    @fusable
     def forward(self, x: Any, run: Run) -> tuple[Array, Backward]:
         return in_turn(self.steps.values(), x, run)
 

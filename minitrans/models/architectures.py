@@ -1,5 +1,6 @@
 """The architectures. A new one is a file beside this one, and a line in this table."""
 
+from . import fusions  # noqa: F401  (registers the faster twins)
 from .base import Model
 from .bytenet import ByteNet
 from .nat import NAT

@@ -1,6 +1,5 @@
 """What the architectures share: an encoder from ids to states, a decoder from ids to logits."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -9,7 +8,7 @@ import numpy as np
 
 from ..backend import Array, Ids
 from ..errors import InputError
-from ..layers import Backward, Layer, Memory, Parameter, Run, Sequential, Unembedding
+from ..layers import Backward, Layer, Memory, Run
 from ..packing import Batch, Packing, Sequences
 from .config import ModelSettings, Vocabulary
 from .objective import Objective, TeacherForcing, token_losses
@@ -80,19 +79,6 @@ class Model(Layer, metaclass=_Finished):
 
         return logits, backward
 
-    def without_head(self, run: Run) -> tuple["Model", Parameter] | None:
-        """This model as far as its last states, and the head's table, if the head is plain."""
-        usual = all(_inherits(self, name) for name in ("forward", "decode"))
-        decoder: Any = self.decoder
-        if not (usual and self not in run.hooks and decoder.is_plain(Sequential, run)):
-            return None
-        *body, head = decoder
-        if not head.is_plain(Unembedding, run):
-            return None
-        headless = copy.copy(self)
-        headless.decoder = Sequential(*body)
-        return headless, head.table
-
     def slots(self, source: Packing, target: Sequences) -> Packing:
         """Where the decoder's outputs lie when a known target is scored."""
         return target.packing
@@ -123,7 +109,3 @@ class Model(Layer, metaclass=_Finished):
     def holds(cls, config: Any, source: Sequences, target: Sequences) -> Ids:
         """(pairs,) whether the model could write each target."""
         return np.ones(len(source), bool)
-
-
-def _inherits(model: Model, name: str) -> bool:
-    return getattr(getattr(model, name), "__func__", None) is getattr(Model, name)

@@ -32,7 +32,6 @@ from ..layers import (
     Unembedding,
     incremental,
 )
-from ..layers.fusions import activated
 from ..ops.contract import check_ids
 from ..ops.convolution import Padding
 from ..packing import Sequences
@@ -51,38 +50,22 @@ class ByteNetSettings(ConvolutionSettings):
     unfold_extra: Annotated[int, Range(0, 4096)] = 0
 
 
-class ReluBranch(Layer):
+class ReluBranch(Sequential):
     """The branch of a block, y = x + branch(LN(x)): narrow, convolve, and widen again."""
 
     def __init__(
         self, d: int, kernel: int, dilation: int, padding: Padding, gain: float = 1.0
     ) -> None:
-        self.relu = ReLU()
-        self.down = Linear(2 * d, d)
-        self.down_norm = LayerNorm(d)
-        self.down_relu = ReLU()
-        self.wide = Convolution(d, d, kernel, dilation, padding)
-        self.wide_norm = LayerNorm(d)
-        self.wide_relu = ReLU()
-        self.up = Linear(d, 2 * d, gain)
-
-    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
-        h, relu_backward = self.relu(x, run)  # (tokens, 2d)
-        h, down_backward = self.down(h, run)  # (tokens, d)
-        h, down_norm_backward = activated(self.down_norm, self.down_relu, h, run)
-        h, wide_backward = self.wide(h, run)  # (tokens, d) the one step that reads other tokens
-        h, wide_norm_backward = activated(self.wide_norm, self.wide_relu, h, run)
-        y, up_backward = self.up(h, run)  # (tokens, 2d)
-
-        def backward(dy: Array) -> Array:
-            dh = up_backward(dy)  # (tokens, d)
-            dh = wide_norm_backward(dh)
-            dh = wide_backward(dh)
-            dh = down_norm_backward(dh)
-            dh = down_backward(dh)  # (tokens, 2d)
-            return relu_backward(dh)
-
-        return y, backward
+        super().__init__(
+            relu=ReLU(),  # (tokens, 2d)
+            down=Linear(2 * d, d),  # (tokens, d)
+            down_norm=LayerNorm(d),
+            down_relu=ReLU(),
+            wide=Convolution(d, d, kernel, dilation, padding),  # it alone reads other tokens
+            wide_norm=LayerNorm(d),
+            wide_relu=ReLU(),
+            up=Linear(d, 2 * d, gain),  # (tokens, 2d)
+        )
 
 
 def multiplicative_branch(

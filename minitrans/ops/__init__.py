@@ -21,8 +21,6 @@ from .attention import (
     attention_mix_backward,
     attention_scores,
     attention_scores_backward,
-    attention_with_totals,
-    attention_with_totals_backward,
     repeat_heads,
     repeat_heads_backward,
 )
@@ -77,8 +75,6 @@ __all__ = [
     "attention_mix_backward",
     "attention_scores",
     "attention_scores_backward",
-    "attention_with_totals",
-    "attention_with_totals_backward",
     "convolve",
     "convolve_backward",
     "cross_entropy",

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..backend import Array, array_module
 from ..packing import Packing
-from .activations import softmax
+from .activations import softmax, softmax_backward
 from .contract import op, require
 from .rows import gather_rows, scatter_rows
 
@@ -96,8 +96,10 @@ def attention_mix_backward(
     return dweights, merge_heads(dv, keys, len(v))
 
 
-def check_attention(*arguments: Any) -> None:
-    q, k, _, queries, keys, heads, causal = arguments[-7:]
+def check_attention(
+    q: Array, k: Array, v: Array, queries: Packing, keys: Packing, heads: int, causal: bool,
+    logsumexp: Array = None,
+) -> None:  # fmt: skip
     require(isinstance(queries, Packing) and isinstance(keys, Packing), "attention needs packings")
     require(0 < heads <= q.shape[1] and q.shape[1] % heads == 0, "heads must divide q's width")
     require(queries.end_to_end and queries.tokens == len(q), "the packing does not fit the queries")
@@ -107,63 +109,49 @@ def check_attention(*arguments: Any) -> None:
     )
     if causal and keys is not queries:
         require((keys.lengths >= queries.lengths).all(), "causal attention needs a key a query")
+    require(logsumexp is None or logsumexp.shape[1] == heads, "logsumexp needs a column a head")
 
 
-@op(check_attention, q="n d", k="m d", v="m d")
+@op(check_attention, q="n d", k="m d", v="m d", logsumexp="n h?")
 def attention(
-    q: Array, k: Array, v: Array, queries: Packing, keys: Packing, heads: int, causal: bool
-) -> Array:
-    """y = softmax(S) v. A query with no key to see gives zeros."""
-    weights = softmax(attention_scores(q, k, queries, keys, heads, causal))
+    q: Array, k: Array, v: Array, queries: Packing, keys: Packing, heads: int, causal: bool,
+    logsumexp: Array = None,
+) -> Array:  # fmt: skip
+    """y = softmax(S) v. A query with no key to see gives zeros.
+
+    If a (query tokens, heads) `logsumexp` is given, it is set to log(sum(e^S)), or to 0 for those.
+    """
+    scores = attention_scores(q, k, queries, keys, heads, causal)
+    weights = softmax(scores)
+    if logsumexp is not None:  # A = e^(S - logsumexp), so any key gives it: take the best
+        xp, best = array_module(q), scores.real.argmax(axis=3)[..., None]
+        score, weight = (xp.take_along_axis(a, best, axis=3) for a in (scores, weights))
+        logs = xp.where(weight == 0, 0, score) - xp.log(xp.where(weight == 0, 1, weight))
+        logsumexp[...] = merge_heads(logs, queries, queries.tokens)
     return attention_mix(weights, v, queries, keys)
 
 
-@op(check_attention, q="n d", k="m d", v="m d")
-def attention_with_totals(
-    q: Array, k: Array, v: Array, queries: Packing, keys: Packing, heads: int, causal: bool
-) -> tuple[Array, Array]:
-    """y, and (query tokens, heads) logs = log(sum(e^S)), or 0 for a query with no key to see.
-
-    The backward pass gets A = e^(S - logs) from these, so A itself need never be stored.
-    """
-    xp = array_module(q)
-    scores = attention_scores(q, k, queries, keys, heads, causal)
-    top = scores.real.max(axis=3, keepdims=True)  # (sequences, heads, queries, 1)
-    top = xp.where(top == -np.inf, 0, top)
-    totals = xp.exp(scores - top).sum(axis=3, keepdims=True)
-    logs = top + xp.log(xp.where(totals == 0, 1, totals))
-    y = attention_mix(xp.exp(scores - logs), v, queries, keys)
-    return y, merge_heads(logs, queries, queries.tokens)
+def _check_backward(dy: Array, *arguments: Any) -> None:
+    *inputs, y, logsumexp = arguments
+    check_attention(*inputs, logsumexp)  # type: ignore[call-arg]
+    require((y is None) == (logsumexp is None), "attention_backward takes y and logsumexp together")
 
 
-def _check_totals(dy: Array, y: Array, logs: Array, *rest: Any) -> None:
-    check_attention(*rest)
-    require(logs.shape[1] == rest[-2], "attention needs a total for each head")
-
-
-@op(_check_totals, dy="n d", y="n d", logs="n h", q="n d", k="m d", v="m d")
-def attention_with_totals_backward(
-    dy: Array, y: Array, logs: Array, q: Array, k: Array, v: Array,
-    queries: Packing, keys: Packing, heads: int, causal: bool,
-) -> tuple[Array, Array, Array]:  # fmt: skip
-    """(dq, dk, dv): the three steps in reverse. The softmax's <dA, A> is <dy, y>, as y = A v."""
-    scores = attention_scores(q, k, queries, keys, heads, causal)
-    weights = array_module(q).exp(scores - split_heads(logs, queries, heads))
-    dweights, dv = attention_mix_backward(dy, weights, v, queries, keys)
-    pull = split_heads(dy * y, queries, heads).sum(axis=3, keepdims=True)  # one for each query
-    dq, dk = attention_scores_backward(weights * (dweights - pull), q, k, queries, keys)
-    return dq, dk, dv
-
-
-@op(check_attention, dy="n d", q="n d", k="m d", v="m d")
+@op(_check_backward, dy="n d", q="n d", k="m d", v="m d", y="n d?", logsumexp="n h?")
 def attention_backward(
     dy: Array, q: Array, k: Array, v: Array,
     queries: Packing, keys: Packing, heads: int, causal: bool,
+    y: Array = None, logsumexp: Array = None,
 ) -> tuple[Array, Array, Array]:  # fmt: skip
-    """(dq, dk, dv) from the inputs alone, by taking the forward pass again."""
-    inputs = q, k, v, queries, keys, heads, causal
-    y, logs = attention_with_totals(*inputs)
-    return attention_with_totals_backward(dy, y, logs, *inputs)
+    """(dq, dk, dv): the three steps in reverse. The weights are made again, and never stored.
+
+    The forward pass's `y` and `logsumexp` spare a kernel from taking that pass again: it works a
+    tile at a time, with A = e^(S - logsumexp), and with <dy, y> for the softmax's <dA, A>.
+    """
+    weights = softmax(attention_scores(q, k, queries, keys, heads, causal))
+    dweights, dv = attention_mix_backward(dy, weights, v, queries, keys)
+    dq, dk = attention_scores_backward(softmax_backward(dweights, weights), q, k, queries, keys)
+    return dq, dk, dv
 
 
 def _check_repeats(x: Array, head_width: int, times: int) -> None:

@@ -54,7 +54,7 @@ def dropout_at(x: Array, rate: float, key: int, rows: Ids) -> Array:
     """
     xp = array_module(x)
     starts = rows * x.shape[1] if x.ndim == 2 else rows
-    bits = xp.asarray(starts.astype(np.uint32) * _STRIDE + np.uint32(key % 2**32))
+    bits = xp.asarray((starts * int(_STRIDE) + key % 2**32).astype(np.uint32))
     if x.ndim != 2:
         bits = _scrambled(bits)
     for size in x.shape[1:]:

@@ -15,8 +15,7 @@ from tests.support.toys import choosers
 PRODUCTS = ["linear", "linear_backward", "linears_backward", "dot_rows", "dot_rows_backward"]
 OTHERS = [
     "attention",
-    "attention_with_totals",
-    "attention_with_totals_backward",
+    "attention_backward",
     "cross_entropy",
     "cross_entropy_with_gradient",
     "gelu",

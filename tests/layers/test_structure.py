@@ -21,7 +21,7 @@ from minitrans.layers import (
     Softmax,
     Tanh,
 )
-from minitrans.models import ModelConfig, Vocabulary, build_model
+from minitrans.models import Model, ModelConfig, Vocabulary, build_model
 from minitrans.training.optimizer import Optimizer
 
 X = np.random.default_rng(0).standard_normal((5, 4))
@@ -59,7 +59,7 @@ def test_feed_forward_obeys_a_subclass_and_another_activation():
 def test_no_parent_bypasses_a_patched_child(settings, kind, where, monkeypatch):
     model, called, written = tiny(**settings), set(), kind.forward
     fused = gradients(model)
-    children = {layer for layer in model.layers().values() if type(layer) is kind}
+    children = {layer for layer in model.layers().values() if isinstance(layer, kind)}
 
     def forward(layer, x, run):
         y, backward = written(layer, x, run)
@@ -154,3 +154,35 @@ def test_hooks_refuse_a_path_and_a_wrong_shape():
         Run().hooked("decoder.norm", print)
     with pytest.raises(InputError, match=r"shape \(5, 4\)"):
         (layer := Tanh())(X, Run().hooked(layer, lambda y: y[0]))
+
+
+def test_a_hook_outside_the_model_is_refused():
+    model = tiny()
+    twin, run = model.copy(), Run().hooked(model.decoder.norm, np.zeros_like)
+    for call in (lambda: twin(BATCH, run), lambda: twin.encode(BATCH.source, run)):
+        with pytest.raises(InputError, match=r"hooked decoder\.norm is not in this model"):
+            call()
+    with pytest.raises(InputError, match="hooked Tanh is not in this model"):
+        model(BATCH, Run().hooked(Tanh(), np.zeros_like))
+
+
+def test_a_hook_may_lie_in_another_part_or_on_a_layer_that_was_put_in_later():
+    model, seen = tiny(), []
+    model.decoder.dropout = Tanh()
+    run = Run().hooked(model.decoder.norm, seen.append).hooked(model.decoder.dropout, seen.append)
+    model.encode(BATCH.source, run)
+    model(BATCH, run)
+    assert len(seen) == 2
+
+
+def test_a_patch_of_every_model_s_forward_is_given_the_logits(monkeypatch):
+    written, widths = Model.forward, []
+
+    def forward(model, batch, run):
+        logits, backward = written(model, batch, run)
+        widths.append(logits.shape[1])
+        return logits, backward
+
+    monkeypatch.setattr(Model, "forward", forward)
+    gradients(tiny())
+    assert widths == [7]

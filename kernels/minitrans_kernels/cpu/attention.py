@@ -1,6 +1,7 @@
 """Packed attention, a tile of queries at a time, so that memory is linear in length.
 
 Scores are held as (keys, queries). The softmax then runs down the columns, a query to a lane.
+`logs` is each query's logsumexp.
 """
 
 from typing import Any
@@ -182,35 +183,26 @@ def _plan(q: Array, keys: Any, tiles: int) -> tuple[int, Array]:
     return threads, np.empty((threads, tiles * keys.longest * TILE), np.float32)
 
 
-def _attention(
-    q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool, logs: Array
-) -> Array:
-    y = np.empty_like(q)
+def attention(
+    q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool,
+    logsumexp: Array = None,
+) -> Array:  # fmt: skip
+    y, logs = np.empty_like(q), NOTHING if logsumexp is None else logsumexp
     threads, scratch = _plan(q, keys, -(-heads // TILE))
     spans = queries.offsets, keys.starts, keys.lengths
     _forward(threads, q, k, v, *spans, _IN_ORDER, heads, causal, y, logs, scratch)
     return y
 
 
-def attention(
-    q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool
-) -> Array:
-    return _attention(q, k, v, queries, keys, heads, causal, NOTHING)
-
-
-def attention_with_totals(
-    q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool
-) -> tuple[Array, Array]:
-    logs = np.empty((len(q), heads), np.float32)
-    return _attention(q, k, v, queries, keys, heads, causal, logs), logs
-
-
-def attention_with_totals_backward(
-    dy: Array, y: Array, logs: Array, q: Array, k: Array, v: Array,
-    queries: Any, keys: Any, heads: int, causal: bool,
+def attention_backward(
+    dy: Array, q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool,
+    y: Array, logsumexp: Array,
 ) -> tuple[Array, Array, Array]:  # fmt: skip
+    if y is None:
+        logsumexp = np.empty((len(q), heads), np.float32)
+        y = attention(q, k, v, queries, keys, heads, causal, logsumexp)
     dq, dk, dv = np.empty_like(q), np.zeros(k.shape, np.float32), np.zeros(v.shape, np.float32)
     threads, scratch = _plan(q, keys, 2)
     spans = queries.offsets, keys.starts, keys.lengths
-    _backward(threads, dy, y, logs, q, k, v, *spans, causal, dq, dk, dv, scratch)
+    _backward(threads, dy, y, logsumexp, q, k, v, *spans, causal, dq, dk, dv, scratch)
     return dq, dk, dv

@@ -37,20 +37,20 @@ def _summarise(part: int, parts: int, logits: Array, out: Array) -> None:
         out[0, i], out[1, i] = largest + np.log(total), mean
 
 
-def _log_totals_and_means(logits: Array) -> Array:
+def _logsumexp_and_mean(logits: Array) -> Array:
     both = np.empty((2, len(logits)), np.float32)
     _summarise(logits.size // VALUES, logits, both)
     return both
 
 
 def log_sum_exp(logits: Array) -> Array:
-    return _log_totals_and_means(logits)[0]
+    return _logsumexp_and_mean(logits)[0]
 
 
 def cross_entropy(logits: Array, targets: Array, smoothing: float) -> Array:
-    log_totals, means = _log_totals_and_means(logits)
+    logsumexp, means = _logsumexp_and_mean(logits)
     picked = logits[np.arange(len(logits)), targets]
-    return log_totals - picked + (np.float32(smoothing) * (picked - means) if smoothing else 0)
+    return logsumexp - picked + (np.float32(smoothing) * (picked - means) if smoothing else 0)
 
 
 @shared_kernel(ROW, ROWS, INDEX, FLOAT, ROW_OUT, ROWS_OUT)

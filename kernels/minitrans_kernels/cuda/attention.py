@@ -39,7 +39,7 @@ def _tiled(keys: Any, width: int, *arrays: Array) -> bool:
 
 
 def _plain_sum(inputs: tuple[Array, ...], spans: Array, rows: Array, by_key: bool) -> Array:
-    """`inputs` are q, k, v, y, dy and logs."""
+    """`inputs` are q, k, v, y, dy and logsumexp."""
     heads = inputs[-1].shape[1]
     width = rows.shape[1] // heads
     out = empty(len(spans), rows.shape[1])
@@ -49,51 +49,47 @@ def _plain_sum(inputs: tuple[Array, ...], spans: Array, rows: Array, by_key: boo
     return out
 
 
-def attention_with_totals(
-    q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool
-) -> tuple[Array, Array]:
-    logs = empty(len(q), heads)
-    width = q.shape[1] // logs.shape[1]
+def attention(
+    q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool,
+    logsumexp: Array = None,
+) -> Array:  # fmt: skip
+    logsumexp = empty(len(q), heads) if logsumexp is None else logsumexp
+    width = q.shape[1] // heads
     spans = _spans(queries, keys, causal, False)
     if not _tiled(keys, width, q, k, v):
-        arguments = q, k, spans, logs, width**-0.5, logs.shape[1], width, logs.size
-        launch("plain_attention.attention_logs", blocks(logs.size, 4), 128, *arguments)
-        return _plain_sum((q, k, None, None, None, logs), spans, v, False), logs
+        arguments = q, k, spans, logsumexp, width**-0.5, heads, width, logsumexp.size
+        launch("plain_attention.attention_logs", blocks(logsumexp.size, 4), 128, *arguments)
+        return _plain_sum((q, k, None, None, None, logsumexp), spans, v, False)
     y = empty(*q.shape)
     launch(
         "attention.attention", (blocks(len(q), 16), heads), 128,
-        q, k, v, spans, y, logs, width**-0.5, len(q), WIDTH=width, EXACT=not queue().tf32,
+        q, k, v, spans, y, logsumexp, width**-0.5, len(q), WIDTH=width, EXACT=not queue().tf32,
     )  # fmt: skip
-    return y, logs
+    return y
 
 
-def attention(
-    q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool
-) -> Array:
-    return attention_with_totals(q, k, v, queries, keys, heads, causal)[0]
-
-
-def attention_with_totals_backward(
-    dy: Array, y: Array, logs: Array, q: Array, k: Array, v: Array,
-    queries: Any, keys: Any, heads: int, causal: bool,
+def attention_backward(
+    dy: Array, q: Array, k: Array, v: Array, queries: Any, keys: Any, heads: int, causal: bool,
+    y: Array = None, logsumexp: Array = None,
 ) -> tuple[Array, Array, Array]:  # fmt: skip
-    if not keys.end_to_end or keys.tokens != len(
-        k
-    ):  # sequences that share keys add their gradients
+    if y is None:
+        logsumexp = empty(len(q), heads)
+        y = attention(q, k, v, queries, keys, heads, causal, logsumexp)
+    if not keys.end_to_end or keys.tokens != len(k):  # shared keys add up their gradients
         rows = keys.starts[keys.owners] + keys.places
         own = gather_rows(k, rows), gather_rows(v, rows), queries, type(keys)(keys.lengths)
-        dq, *parts = attention_with_totals_backward(dy, y, logs, q, *own, heads, causal)
+        dq, *parts = attention_backward(dy, q, *own, heads, causal, y, logsumexp)
         dk, dv = cupy().zeros_like(k), cupy().zeros_like(v)
         for part, grad in zip(parts, (dk, dv), strict=True):
             gather_rows_backward(part, rows, grad)
         return dq, dk, dv
 
-    width = q.shape[1] // logs.shape[1]
+    width = q.shape[1] // heads
     by_query = _spans(queries, keys, causal, False)
     by_key = _spans(queries, keys, causal, True)
-    inputs = q, k, v, y, dy, logs
+    inputs = q, k, v, y, dy, logsumexp
     if not _tiled(keys, width, q, k, v, y, dy):
-        dv = _plain_sum((q, k, None, None, None, logs), by_key, dy, True)
+        dv = _plain_sum((q, k, None, None, None, logsumexp), by_key, dy, True)
         return _plain_sum(inputs, by_query, k, False), _plain_sum(inputs, by_key, q, True), dv
     dq, dk, dv = (empty(*x.shape) for x in (q, k, v))
     launch(

@@ -32,13 +32,13 @@ def _attention(d: Draw) -> list[Any]:
     if not causal and d.flag():  # as in a beam, where sequences share their keys
         keys = keys.select(d.ids(len(keys), len(keys)))
     q, k, v = d.normal(queries.tokens, width), d.normal(rows, width), d.normal(rows, width)
-    return [q, k, v, queries, keys, heads, causal]
+    return [q, k, v, queries, keys, heads, causal, _maybe(d, len(q), heads)]
 
 
-def _attention_backward(d: Draw, totals: bool) -> list[Any]:
-    inputs = _attention(d)
-    kept = ops.attention_with_totals(*inputs) if totals else ()
-    return [d.normal(*inputs[0].shape), *kept, *inputs]
+def _attention_backward(d: Draw) -> list[Any]:
+    *inputs, logsumexp = _attention(d)
+    y = None if logsumexp is None else ops.attention(*inputs, logsumexp)
+    return [d.normal(*inputs[0].shape), *inputs, y, logsumexp]
 
 
 def _maybe(d: Draw, *shape: int) -> Array | None:
@@ -100,8 +100,7 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "add_dropout": lambda: [*r(2, n, i), *mask],
         "rotate": lambda: [r(n, pairs), *r(2, n, i)],
         "attention": lambda: _attention(d),
-        "attention_backward": lambda: _attention_backward(d, False),
-        "attention_with_totals_backward": lambda: _attention_backward(d, True),
+        "attention_backward": lambda: _attention_backward(d),
         "repeat_heads": lambda: [r(n, pairs), i, times],
         "repeat_heads_backward": lambda: [r(n, pairs * times), i, times],
         "convolve": lambda: _convolution(d, False),
@@ -133,7 +132,6 @@ def arguments(name: str, d: Draw) -> list[Any]:
     }
     table["rotate_backward"] = table["rotate"]
     table["layer_norm_relu"] = table["layer_norm"]
-    table["attention_with_totals"] = table["attention"]
     for activation in ("relu", "gelu", "silu", "tanh", "sigmoid"):
         table[activation] = lambda: [4 * r(n, i)]
         table[f"{activation}_backward"] = lambda: list(4 * r(2, n, i))

@@ -183,16 +183,6 @@ def attention(d: Draw) -> Case:
     return function, inputs
 
 
-def attention_with_totals(d: Draw) -> Case:
-    inputs, layout = _heads(d)
-
-    def function(q: Array, k: Array, v: Array) -> Any:
-        y, logs = ops.attention_with_totals(q, k, v, *layout)
-        return y, lambda dy: ops.attention_with_totals_backward(dy, y, logs, q, k, v, *layout)
-
-    return function, inputs
-
-
 def one_head(d: Draw) -> Case:
     queries, width, causal = d.size(), d.size(), d.flag()
     inputs = [d.normal(queries, width), *d.normal(2, queries + d.size(0), width)]
@@ -306,7 +296,7 @@ OP_CASES: dict[str, Callable[[Draw], Case]] = {
     for case in (
         linear, dot_rows, gather_rows, dropout, rms_norm, layer_norm, power_norm, rotate,
         attention_scores, attention_mix, attention, convolve, cross_entropy, ctc, gru_step,
-        monotonic_step, linears, layer_norm_relu, attention_with_totals, one_head, repeat_heads,
+        monotonic_step, linears, layer_norm_relu, one_head, repeat_heads,
         cross_entropy_with_gradient, sequence_mean, squared_error,
     )
 }  # fmt: skip

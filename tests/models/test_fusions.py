@@ -1,0 +1,87 @@
+"""Every faster twin gives what its plain function gives."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from numpy.testing import assert_allclose
+
+from minitrans import ops
+from minitrans.layers import Run
+from minitrans.layers.fusable import FUSIONS
+from minitrans.models import fusions
+from minitrans.study.cases.models import SYMBOLS, small_batch
+from tests.support.toys import draws, random_model
+
+MODELS = [
+    {"activation": "relu", "norm": "layer", "norm_position": "pre", "dropout": 0.2},
+    {"activation": "gelu", "norm": "rms", "norm_position": "pre", "positions": "rotary"},
+    {"arch": "bytenet", "pairs": False},
+    {},
+]
+WIDER_OPS = [
+    "add_dropout", "attention", "cross_entropy_with_gradient", "layer_norm_relu",
+    "linear_activation", "linears",
+]  # fmt: skip
+
+
+def everything(model, batch):
+    """Losses with and without a backward pass, and the gradient, after that is taken twice."""
+    objective, run = model.objective(0.1), Run(model.zero_grads(), training=True, key=3)
+    loss, backward = objective(model, batch, run)
+    assert not run.grads.flat.any()
+    backward(0.3)
+    backward(1.0)
+    others = objective(model, batch, Run())[0], model.negative_log_likelihood(batch)
+    return np.hstack([loss, *others, run.grads.flat])
+
+
+def noted(function, name, used):
+    def call(*arguments):
+        result = function(*arguments)
+        if result is not None:
+            used.add(name)
+        return result
+
+    return call
+
+
+def test_every_twin_equals_its_plain_function():
+    used = set()
+
+    @settings(max_examples=4)
+    @given(draws)
+    def compare(fixed, most, d):
+        model = random_model(d, **fixed)
+        model = model.freeze("*.table") if d.flag() else model
+        batch = small_batch(d, model)
+        batch = replace(batch, weights=d.choice([None, 0.5 * np.arange(len(batch.targets))]))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(fusions.MOST_LOGITS, "numpy", most)
+            for name in WIDER_OPS:
+                patch.setattr(ops, name, noted(getattr(ops, name), name, used))
+            for function, twin in FUSIONS.items():
+                patch.setitem(FUSIONS, function, noted(twin, function, used))
+            fused = everything(model, batch)
+            for function in FUSIONS:
+                patch.setitem(FUSIONS, function, None)
+            for name in WIDER_OPS:
+                patch.delattr(ops, name)
+            assert_allclose(fused, everything(model, batch), rtol=1e-10, atol=1e-12)
+
+    for fixed in MODELS:
+        for most in (SYMBOLS, 1 << 20):
+            compare(fixed, most)
+    assert used == {*FUSIONS, *WIDER_OPS}
+
+
+@settings(max_examples=4)
+@given(draws)
+def test_many_logits_exist_only_in_pieces(d):
+    model, rows, dot_rows = random_model(d), [], ops.dot_rows
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(fusions.MOST_LOGITS, "numpy", 2 * SYMBOLS)
+        patch.setattr(ops, "dot_rows", lambda x, table: rows.append(len(x)) or dot_rows(x, table))
+        everything(model, small_batch(d, model))
+    assert max(rows) <= 2
