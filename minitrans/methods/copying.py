@@ -1,19 +1,43 @@
 """The pointer-generator (See et al. 2017): write a word of the vocabulary, or copy one."""
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .. import ops
 from ..backend import Array, Ids, array_module
-from ..layers import Backward, Embedding, Layer, Linear, Run, Sequential, Unembedding, incremental
+from ..layers import (
+    Backward,
+    CrossAttention,
+    Embedding,
+    Layer,
+    Linear,
+    Memory,
+    Run,
+    Sequential,
+    Softmax,
+    Unembedding,
+    incremental,
+)
 from ..limits import MAX_LINE_TOKENS
 from ..models.config import ModelSettings
+from ..ops.attention import visible
 from ..ops.contract import check_ids, require
+from ..ops.logs import (
+    IMPOSSIBLE,
+    NEVER,
+    log_add,
+    log_sigmoid,
+    scatter_log_sum_exp,
+    scatter_log_sum_exp_backward,
+)
+from ..packing import Packing
 from .watching import Watch, last_cross_attention
 
 SPARE_EMBEDDINGS = 16  # a source's first unknown words each have one; later ones share the last
-_TINY = 1e-20  # keeps the logarithm finite for an id that can be neither written nor copied
+_LEAST_WEIGHT = 1e-30  # a smaller one counts as 0, since dividing by it could overflow
 
 
 class CopySettings(ModelSettings):
@@ -60,7 +84,7 @@ class PointerGenerator(Layer):
     averaged. Ids from `size` on stand for source words outside the vocabulary.
     """
 
-    def __init__(self, body: Layer, attention: Layer, head: Layer, width: int, size: int) -> None:
+    def __init__(self, body: Layer, attention: Any, head: Layer, width: int, size: int) -> None:
         self.body = body
         self.attention = attention
         self.head = head
@@ -69,35 +93,112 @@ class PointerGenerator(Layer):
 
     @incremental
     def forward(self, ids: Ids, run: Run) -> tuple[Array, Backward]:
-        memory = run.require_memory()
-        queries = run.packing_of(ids)
-        seen = Watch(self.attention)
-        h, body_backward = self.body(ids, seen.during(run))  # (tokens, width)
+        memory, queries, size = run.require_memory(), run.packing_of(ids), self.size
+        plain = self.attention.is_plain(CrossAttention, run)
+        plain = plain and self.attention.pattern.is_plain(Softmax, run)
+        pointer = (_FromScores if plain else _FromWeights)(self.attention)
+        h, body_backward = self.body(ids, pointer.during(run))  # (tokens, width)
+        pointing, pointing_backward = pointer.logs(
+            queries, run
+        )  # (sequences, heads, keys, queries)
+        copied, cells, copied_backward = _by_id(pointing, queries, memory)  # (cells,)
         logits, head_backward = self.head(h, run)
-        switch, gate_backward = self.gate(h, run)
-        xp = array_module(h)
-        size = self.size
-        shape = seen.weights.shape  # (sequences, heads, queries, keys)
-        g = ops.sigmoid(switch)  # (tokens, 1)
-        written = ops.softmax(logits[:, :size].copy())  # (tokens, vocabulary)
+        switch, gate_backward = self.gate(h, run)  # (tokens, 1)
 
-        # Each attention weight goes to the cell (its query, the id at its key) of P.
-        extended = max(size, int(memory.ids.max(initial=0)) + 1)
-        rows, keys = queries.grid[:, :, None], memory.packing.grid[:, None, :]
-        cells = np.where((rows >= 0) & (keys >= 0), rows * extended + memory.ids[keys], -1).ravel()
-        pointing = seen.weights.mean(axis=1).reshape(-1, 1)
-        copied = ops.scatter_rows(pointing, cells, len(h) * extended).reshape(len(h), extended)
-        p = (1 - g) * copied + _TINY
-        p[:, :size] += g * written
+        xp = array_module(h)
+        both = xp.concatenate([switch, -switch], axis=1)  # 1 - sigmoid(x) = sigmoid(-x)
+        gates = log_sigmoid(both)  # log g and log(1 - g)
+        known = logits[:, :size].copy()
+        y = xp.full((len(h), max(size, int(memory.ids.max(initial=0)) + 1)), IMPOSSIBLE, h.dtype)
+        y[:, :size] = known + (gates[:, 0] - ops.log_sum_exp(known))[:, None]
+        t, v = map(xp.asarray, cells)  # where P has a second term
+        writing, copying = xp.where(v < size, y[t, v], NEVER), gates[:, 1][t] + copied
+        either = log_add(writing, copying)
+        y[t, v] = either = xp.where(either.real > NEVER / 2, either, IMPOSSIBLE)
 
         def backward(dy: Array) -> Array:
-            dp = dy / p
-            dg = (dp[:, :size] * written).sum(axis=1) - (dp * copied).sum(axis=1)
-            dpointing = ops.gather_rows(((1 - g) * dp).reshape(-1, 1), cells)
-            seen.dweights = dpointing.reshape(shape[0], 1, *shape[2:]) / shape[1]
+            dcopying = dy[t, v] * xp.exp(copying - either)
+            pointing_backward(copied_backward(dcopying))
+            dwriting = dy.copy()
+            dwriting[t, v] *= xp.exp(writing - either)
+            dwrite = dwriting[:, :size].sum(axis=1, keepdims=True)
+            dcopy = ops.scatter_rows(dcopying[:, None], cells[0], len(h))
+            dswitch = dwrite * ops.sigmoid(-switch) - dcopy * ops.sigmoid(switch)
             dlogits = xp.zeros_like(logits)
-            dlogits[:, :size] = ops.softmax_backward(g * dp[:, :size], written)
-            dh = head_backward(dlogits) + gate_backward(ops.sigmoid_backward(dg[:, None], g))
-            return body_backward(dh)
+            dlogits[:, :size] = dwriting[:, :size] - dwrite * ops.softmax(known)
+            return body_backward(head_backward(dlogits) + gate_backward(dswitch))
 
-        return xp.log(p), backward
+        return y, backward
+
+
+def _by_id(
+    logs: Array, queries: Packing, memory: Memory
+) -> tuple[Array, tuple[Ids, Ids], Backward]:
+    """The log of the heads' mean attention on each id of a source, and the (token, id) of each."""
+    xp, (sequences, heads, _, longest) = array_module(logs), logs.shape
+    source = np.append(memory.ids, 0)[memory.packing.grid]  # padding adds nothing to id 0
+    kinds, index = np.unique(
+        source * sequences + np.arange(sequences)[:, None], return_inverse=True
+    )
+    index = index.reshape(sequences, 1, -1).repeat(heads, axis=1).ravel()
+    terms = logs.reshape(-1, longest)
+    sums = scatter_log_sum_exp(terms, index, len(kinds), NEVER)  # (kinds, queries)
+    rows = queries.grid[kinds % sequences]
+    kind, place = np.nonzero(rows >= 0)
+    real = xp.asarray(kind), xp.asarray(place)
+
+    def backward(dy: Array) -> Array:
+        dsums = xp.zeros_like(sums)
+        dsums[real] = dy
+        return scatter_log_sum_exp_backward(dsums, sums, terms, index).reshape(logs.shape)
+
+    return sums[real] - math.log(heads), (rows[kind, place], kinds[kind] // sequences), backward
+
+
+class _FromScores:
+    """The logarithms of a plain attention's weights, from its queries and keys.
+
+    Unlike the weights themselves, they do not vanish where the attention is sure of another place.
+    """
+
+    q: Array
+    dq: Array
+
+    def __init__(self, attention: Any) -> None:
+        self.attention = attention
+
+    def during(self, run: Run) -> Run:
+        return run.hooked(self.attention.query, partial(setattr, self, "q"), lambda d: d + self.dq)
+
+    def logs(self, queries: Packing, run: Run) -> tuple[Array, Backward]:
+        xp, memory, heads = array_module(self.q), run.require_memory(), self.attention.heads
+        k, key_backward = run.once(self.attention.key, memory.states)
+        scores = ops.attention_scores(self.q, k, queries, memory.packing, heads, False)
+        scores = xp.ascontiguousarray(scores.swapaxes(2, 3))  # (sequences, heads, keys, queries)
+        terms = scores.reshape(-1, scores.shape[3])
+        index = np.arange(len(terms)) // scores.shape[2]
+        totals = scatter_log_sum_exp(terms, index, len(scores) * heads, 0.0)  # over the keys
+        logs = scores - totals.reshape(len(scores), heads, 1, -1)
+
+        def backward(dlogs: Array) -> None:
+            dtotals = ops.scatter_rows(dlogs.reshape(terms.shape), index, len(totals))
+            dterms = scatter_log_sum_exp_backward(dtotals, totals, terms, index)
+            dscores = (dlogs - dterms.reshape(scores.shape)).swapaxes(2, 3)
+            self.dq, dk = ops.attention_scores_backward(dscores, self.q, k, queries, memory.packing)
+            memory.grad()[...] += key_backward(dk)
+
+        return logs, backward
+
+
+class _FromWeights(Watch):
+    """The same for any other attention, and for one that is traced or edited."""
+
+    def logs(self, queries: Packing, run: Run) -> tuple[Array, Backward]:
+        xp, keys = array_module(self.weights), run.require_memory().packing
+        seen = (self.weights.real > _LEAST_WEIGHT) & visible(xp, queries, keys, False)
+        weights = xp.where(seen, self.weights, 1)
+
+        def backward(dlogs: Array) -> None:
+            self.dweights = dlogs.swapaxes(2, 3) / weights
+
+        return xp.ascontiguousarray(xp.where(seen, xp.log(weights), NEVER).swapaxes(2, 3)), backward

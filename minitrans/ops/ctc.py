@@ -9,10 +9,10 @@ from ..backend import Array, Ids, array_module, to_host
 from ..packing import Packing, Sequences
 from .activations import softmax
 from .contract import check_ids, op, require
+from .logs import NEVER, log_add
 from .rows import gather_rows, scatter_rows
 
 BLANK = 0
-_NEVER = -1e30  # log 0, but finite, so that differences are never NaN
 
 
 def slots_needed(targets: Sequences) -> Ids:
@@ -39,13 +39,6 @@ def _states(targets: Sequences) -> tuple[Packing, Ids, Ids]:
     return states, labels, (states.places >= 2) & (labels != np.roll(labels, 2))
 
 
-def _log_add(*terms: Array) -> Array:
-    xp = array_module(terms[0])
-    stacked = xp.stack(terms)
-    top = stacked.real.max(axis=0)
-    return top + xp.log(xp.exp(stacked - top).sum(axis=0))
-
-
 def _arrivals(emitted: Array, first: Any, may_step: Any, may_skip: Any, direction: int) -> Array:
     """(slots, states) log-probability of arriving at a state, before it emits.
 
@@ -53,11 +46,11 @@ def _arrivals(emitted: Array, first: Any, may_step: Any, may_skip: Any, directio
     """
     xp = array_module(emitted)
     first, may_step, may_skip = xp.asarray(first), xp.asarray(may_step), xp.asarray(may_skip)
-    arrivals, paths = xp.empty_like(emitted), xp.full(emitted.shape[1], _NEVER, emitted.dtype)
+    arrivals, paths = xp.empty_like(emitted), xp.full(emitted.shape[1], NEVER, emitted.dtype)
     for t in range(len(emitted))[::direction]:
-        step = xp.where(may_step, xp.roll(paths, direction), _NEVER)
-        skip = xp.where(may_skip, xp.roll(paths, 2 * direction), _NEVER)
-        arrivals[t] = xp.where(first[t], 0, _log_add(paths, step, skip))
+        step = xp.where(may_step, xp.roll(paths, direction), NEVER)
+        skip = xp.where(may_skip, xp.roll(paths, 2 * direction), NEVER)
+        arrivals[t] = xp.where(first[t], 0, log_add(paths, step, skip))
         paths = arrivals[t] + emitted[t]
     return arrivals
 
@@ -80,8 +73,8 @@ def ctc(log_probs: Array, slots: Packing, targets: Sequences) -> tuple[Array, Ar
     through = forward + _arrivals(emitted, ends, to_end > 0, np.roll(skips, -2), -1)
 
     first = xp.asarray(states.starts), xp.asarray(states.starts + (states.lengths > 1))
-    second = xp.where(xp.asarray(states.lengths > 1), through[0, first[1]], _NEVER)
-    log_total = _log_add(through[0, first[0]], second)  # every path starts in one of these two
+    second = xp.where(xp.asarray(states.lengths > 1), through[0, first[1]], NEVER)
+    log_total = log_add(through[0, first[0]], second)  # every path starts in one of these two
     shares = xp.exp(through - log_total[xp.asarray(owner)]).reshape(-1, 1)
     return -log_total, scatter_rows(shares, cells, log_probs.size).reshape(log_probs.shape)
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from minitrans import Batch, InputError, Sequences, train
 from minitrans.layers import Run
 from minitrans.models import ModelConfig, Vocabulary, build_model
-from minitrans.ops import softmax
+from minitrans.ops import sigmoid, softmax
 
 
 def small(**more):
@@ -24,7 +24,7 @@ def test_a_targets_probability_is_the_sum_over_every_path():
     run = run.hooked(model.decoder.head, lambda y: seen.update(logits=y.reshape(4, 4, 7).copy()))
     logs, _ = model(Batch.of_pairs(Sequences.of([source]), Sequences.of([target])), run)
     seen["logits"][:, :3, 1] = -np.inf
-    shares, leave, stop = softmax(seen["logits"]), *seen["gates"].transpose(2, 0, 1).copy()
+    shares, leave, stop = softmax(seen["logits"]), *sigmoid(seen["gates"]).transpose(2, 0, 1)
     leave[:, 3], stop[:, 3] = 0, 1
     total = 0.0
     for places in itertools.combinations_with_replacement(range(4), 4):

@@ -29,6 +29,7 @@ from ...layers import (
     SelfAttention,
     Sequential,
 )
+from ...limits import MAX_TRANSDUCER_TOKENS
 from ...ops.contract import require
 from ...ops.convolution import Padding
 from ...special import UNKNOWN
@@ -42,6 +43,11 @@ class TransducerSettings(ModelSettings):
     ff_width: Size | None = None  # None: 2 * width
     kernel: Annotated[int, Range(1, 64)] = 3
     token_dropout: Annotated[float, Range(0, 0.5)] = 0.0  # the target's is twice the source's
+
+    @property
+    def position_limit(self) -> int | None:
+        transduces = issubclass(getattr(self, "architecture", Transducer), Transducer)
+        return MAX_TRANSDUCER_TOKENS + 1 if transduces else super().position_limit
 
 
 class TokenDropout(Layer):

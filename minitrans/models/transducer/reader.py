@@ -5,28 +5,30 @@ writes a token, which leads to (t + 1, j), or moves on to (t, j + 1). The sum ov
 exact (Yu et al. 2016, "Online Segment to Segment Neural Transduction").
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
 from ... import ops
 from ...backend import Array, Ids, array_module, like
-from ...layers import (
-    Backward,
-    Layer,
-    Linear,
-    Parameter,
-    ReLU,
-    Run,
-    Sequential,
-    Sigmoid,
-    incremental,
+from ...layers import Backward, Layer, Linear, Memory, Parameter, ReLU, Run, Sequential, incremental
+from ...ops.lattice import alignments, alignments_backward, padded, posterior
+from ...ops.logs import (
+    IMPOSSIBLE,
+    NEVER,
+    log_add,
+    log_sigmoid,
+    scatter_log_sum_exp,
+    scatter_log_sum_exp_backward,
 )
-from ...layers.gru import Timeline
 from ...packing import Packing
 from ...special import END, START
 
-_TINY = 1e-20  # keeps a token that no cell can write from dividing by zero
+Past: TypeAlias = dict[Hashable, Array]  # log a and log e of each sequence's newest token
+
+MOST_CELLS = 1 << 16  # that a pass without gradients holds at a time
 
 
 class Reader(Layer):
@@ -44,153 +46,124 @@ class Reader(Layer):
         self.relu = ReLU()
         gates = Linear(hidden, 2)
         gates.bias = Parameter((2,), mean=1)  # at first, it tends to write one token at each place
-        self.gates = Sequential(linear=gates, sigmoid=Sigmoid())
+        self.gates = Sequential(linear=gates)  # the logits of leaving and of stopping
         self.head = Linear(hidden, size)
         self.size = size
         self.copies = copies
 
     @incremental
     def forward(self, ids: Ids, run: Run) -> tuple[Array, Backward]:
-        memory = run.require_memory()
-        tokens = run.packing_of(ids)
-        sources = memory.packing.select(tokens.owners)  # the source of each target token
-        cells = Packing(sources.lengths)
-        t = cells.owners  # (cells,) rows of the target
-        j = sources.starts[t] + cells.places  # (cells,) rows of the memory
-        at_end = cells.places == cells.lengths[t] - 1
-        over_cells = run.over(cells)
-
+        memory, tokens = run.require_memory(), run.packing_of(ids)
         states, body_backward = self.body(ids, run)  # (tokens, width)
         q, query_backward = self.query(states, run)  # (tokens, hidden)
         k, key_backward = run.once(self.key, memory.states)  # (source tokens, hidden)
-        h, relu_backward = self.relu(ops.gather_rows(q, t) + ops.gather_rows(k, j), over_cells)
-        gates, gates_backward = self.gates(h, over_cells)  # (cells, 2)
-        logits, head_backward = self.head(h, over_cells)
-        e, written_backward = self._written(logits, at_end, memory.ids, j)  # (cells, vocabulary)
-
-        # The input at t + 1 is what was written at t. After a sequence's last, it goes unused.
-        xp = array_module(h)
-        chosen = xp.arange(len(e)), xp.asarray(np.roll(ids, -1)[t])
-        inside = like(~at_end, h)
-        leave = gates[:, 0] * inside  # the reader cannot move past the source's end
-        stop = 1 - inside + gates[:, 1] * inside
-        before = self._resumed(ids, tokens, run)
-        a, align_backward = align(leave, stop, e[chosen] + _TINY, tokens, cells, before)  # (cells,)
-        joint = a[:, None] * e
-        p = ops.scatter_rows(joint, t, len(ids)) + _TINY  # (tokens, vocabulary)
+        keys = Memory(k, memory.packing, memory.ids)
         if run.cache is not None:
-            newest = cells.grid[tokens.offsets[1:] - 1]  # (sequences, S)
-            kept = ops.gather_rows(joint, newest.ravel()) + _TINY * _spread(a, newest).reshape(
-                -1, 1
-            )
-            run.cache.states[self] = kept.reshape(*newest.shape, -1)
+            y, sum_backward = self._sum(q, keys, ids, tokens, run, run.cache.states)
+        elif run.grads is None and tokens.lengths @ memory.packing.lengths > MOST_CELLS:
+            return self._sum_in_pieces(q, keys, ids, tokens, run), lambda _: run.require_grads()
+        else:
+            y, sum_backward = self._sum(q, keys, ids, tokens, run)  # (tokens, vocabulary)
 
         def backward(dy: Array) -> Array:
-            djoint = ops.gather_rows(dy / p, t)
-            dleave, dstop, dchosen = align_backward((djoint * e).sum(axis=1))
-            de = a[:, None] * djoint
-            de[chosen] += dchosen
-            dgates = xp.stack([dleave * inside, dstop * inside], axis=1)
-            dsum = relu_backward(head_backward(written_backward(de)) + gates_backward(dgates))
-            dstates = memory.grad()
-            dstates += key_backward(ops.scatter_rows(dsum, j, len(k)))
-            return body_backward(query_backward(ops.scatter_rows(dsum, t, len(q))))
+            dq, dk = sum_backward(dy)
+            memory.grad()[...] += key_backward(dk)
+            return body_backward(query_backward(dq))
 
-        return xp.log(p), backward
+        return y, backward
 
-    def _written(self, logits: Array, at_end: Ids, source: Ids, j: Ids) -> tuple[Array, Backward]:
-        """e = softmax(logits), with the share of "copy" moved to the source token's id.
+    def _sum(
+        self, q: Array, keys: Memory, ids: Ids, tokens: Packing, run: Run, past: Past | None = None
+    ) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
+        """log P. With a `past`, it goes on from the tokens of the last call."""
+        xp, k = array_module(q), keys.states
+        cells = Packing(keys.packing.lengths[tokens.owners])
+        t = cells.owners  # (cells,) rows of the target
+        j = keys.packing.starts[tokens.owners][t] + cells.places  # (cells,) rows of the memory
+        at_end = xp.asarray(cells.places == cells.lengths[t] - 1)
+        over_cells = replace(run, packing=cells, memory=None, cache=None)
 
-        The target can end only where the source does.
-        """
+        h, relu_backward = self.relu(ops.gather_rows(q, t) + ops.gather_rows(k, j), over_cells)
+        moves, moves_backward = self._moves(h, at_end, over_cells)  # (cells, 4)
+        logits, head_backward = self.head(h, over_cells)
+        scores, scores_backward = self._scores(logits, at_end, keys.ids, j)  # (cells, vocabulary)
+        totals = ops.log_sum_exp(scores)  # log e = scores - totals
+
+        before = None
+        if past is not None and (self, "a") in past:
+            fed = xp.arange(len(tokens)), slice(None), xp.asarray(ids[tokens.starts])
+            before = posterior(past[self, "a"], past[self, "e"][fed])  # (sequences, S)
+        # The input at t + 1 is what was written at t. After a sequence's last, it goes unused.
+        chosen = xp.arange(len(h)), xp.asarray(np.roll(ids, -1)[t])
+        emitted = scores[chosen] - totals
+        log_a, shares = alignments(moves, emitted, before, tokens, cells)  # (cells,)
+        joint = scores + (log_a - totals)[:, None]  # log(a e)
+        y = scatter_log_sum_exp(joint, t, len(ids), IMPOSSIBLE)
+        if past is not None:
+            newest = cells.grid[tokens.offsets[1:] - 1]  # (sequences, S)
+            past[self, "a"] = padded(log_a[:, None], newest)[..., 0]
+            past[self, "e"] = padded(scores - totals[:, None], newest, 0)
+
+        def backward(dy: Array) -> tuple[Array, Array]:
+            dscores = scatter_log_sum_exp_backward(dy, y, joint, t)
+            da = dscores.sum(axis=1)
+            dmoves, dchosen = alignments_backward(da, shares, tokens, cells)
+            dchosen = xp.where(emitted.real > NEVER / 2, dchosen, 0)  # log 0 is a constant
+            dscores[chosen] += dchosen
+            dscores -= (da + dchosen)[:, None] * ops.softmax(scores)  # through the totals
+            dh = head_backward(scores_backward(dscores))
+            dh += moves_backward(dmoves)
+            dsum = relu_backward(dh)
+            return ops.scatter_rows(dsum, t, len(q)), ops.scatter_rows(dsum, j, len(k))
+
+        return y, backward
+
+    def _sum_in_pieces(self, q: Array, keys: Memory, ids: Ids, tokens: Packing, run: Run) -> Array:
+        """The same log P, in memory that does not grow with the product of the two lengths."""
+        found = []
+        for i, rows in enumerate(tokens.split(np.arange(len(ids)))):
+            source = Memory(keys.states, keys.packing.select(np.array([i])), keys.ids)
+            past: Past = {}
+            step = max(1, MOST_CELLS // max(source.packing.tokens, 1))
+            for first in rows[::step].tolist():
+                piece = slice(first, min(first + step, rows[-1] + 1))
+                packing = Packing([len(ids[piece])])
+                found.append(self._sum(q[piece], source, ids[piece], packing, run, past)[0])
+        return array_module(q).concatenate(found)
+
+    def _moves(self, h: Array, at_end: Array, run: Run) -> tuple[Array, Backward]:
+        """The log-probabilities to leave, stop, stay and pass. None goes past the source's end."""
+        xp = array_module(h)
+        gates, gates_backward = self.gates(h, run)  # (cells, 2)
+        gates = xp.where(at_end[:, None], like([NEVER, -NEVER], h), gates)
+        both = xp.concatenate([gates, -gates], axis=1)  # 1 - sigmoid(x) = sigmoid(-x)
+
+        def backward(dmoves: Array) -> Array:
+            dboth = dmoves * ops.sigmoid(-both)
+            return gates_backward(dboth[:, :2] - dboth[:, 2:])
+
+        return log_sigmoid(both), backward
+
+    def _scores(self, logits: Array, at_end: Array, source: Ids, j: Ids) -> tuple[Array, Backward]:
+        """The logits of e. The target can end only where the source does, and "copy" gives its
+        share to the source token's id. The backward pass writes to its argument."""
         xp, size = array_module(logits), self.size
-        masked = logits.copy()
-        masked[:, END] = xp.where(xp.asarray(at_end), logits[:, END], -np.inf)
-        shares = ops.softmax(masked)
+        extended = max(size, int(source.max(initial=0)) + 1) if self.copies else size
+        scores = xp.empty((len(j), extended), logits.dtype)
+        scores[:, :size] = logits
+        scores[:, size:] = NEVER
+        scores[:, END] = xp.where(at_end, logits[:, END], NEVER)
         if not self.copies:
-            return shares, lambda de: ops.softmax_backward(de, shares)
+            return scores, lambda dscores: dscores
+        scores[:, START] = NEVER
         copied = xp.arange(len(j)), xp.asarray(source[j])
-        e = xp.zeros((len(j), max(size, int(source.max(initial=0)) + 1)), shares.dtype)
-        e[:, :size] = shares
-        e[:, START] = 0
-        e[copied] += shares[:, START]
+        writing, copying = scores[copied], logits[:, START]
+        scores[copied] = either = log_add(writing, copying)
 
-        def backward(de: Array) -> Array:
-            dshares = de[:, :size].copy()
-            dshares[:, START] = de[copied]
-            return ops.softmax_backward(dshares, shares)
+        def backward(dscores: Array) -> Array:
+            deither = dscores[copied]
+            dscores[copied] = deither * xp.exp(writing - either)
+            dscores[:, START] = deither * xp.exp(copying - either)
+            return xp.ascontiguousarray(dscores[:, :size])
 
-        return e, backward
-
-    def _resumed(self, ids: Ids, tokens: Packing, run: Run) -> Array | None:
-        """(sequences, S) in decoding, where the token that has just been fed was written"""
-        if run.cache is None or self not in run.cache.states:
-            return None
-        joint = run.cache.states[self]  # (sequences, S, vocabulary)
-        xp = array_module(joint)
-        where = joint[xp.arange(len(joint)), :, xp.asarray(ids[tokens.starts])]
-        return _normalised(where)[0]
-
-
-def align(
-    leave: Array, stop: Array, e: Array, tokens: Packing, cells: Packing, before: Array | None
-) -> tuple[Array, Callable[[Array], tuple[Array, Array, Array]]]:
-    """The forward algorithm. All but `before`, which is b at the start, are (cells,).
-
-    b[j]: the chance that the last token was written at j. The reader leaves that place with chance
-    leave[j], and then stops at each later k with chance stop[k].
-
-        a = b (1 - leave) + monotonic_step(stop, b leave, moved one place to the right)
-        the next b = a e / sum(a e), with e the chance of writing the true token
-    """
-    xp, time = array_module(e), Timeline(tokens)
-    grid = cells.grid[time.rows]  # (tokens, S) in the order of time
-    leave, stop, e = (_spread(x, grid) for x in (leave, stop, e))
-    if before is None:
-        b = xp.zeros((len(tokens), grid.shape[1]), e.dtype)
-    else:  # the longest source may have left the batch
-        b = before[xp.asarray(time.order), : grid.shape[1]]
-    a, saved = xp.empty_like(e), []
-    for step in time.steps:
-        b = b[: step.stop - step.start]
-        leaving = b * leave[step]
-        arriving = xp.empty_like(b)
-        arriving[:, 0] = before is None and step.start == 0
-        arriving[:, 1:] = leaving[:, :-1]
-        a[step] = b - leaving + ops.monotonic_step(stop[step], arriving)
-        after, total = _normalised(a[step] * e[step])
-        saved.append((step, b, arriving, after, total))
-        b = after
-
-    def backward(dcells: Array) -> tuple[Array, Array, Array]:
-        das = _spread(dcells, grid)
-        dleave, dstop, de = xp.empty((3, *e.shape), e.dtype)
-        db = xp.zeros((len(tokens), grid.shape[1]), e.dtype)  # what the next step sends back
-        for step, b, arriving, after, total in reversed(saved):
-            dafter = db[: len(b)]
-            dproduct = (dafter - (dafter * after).sum(axis=1, keepdims=True)) / total
-            de[step] = dproduct * a[step]
-            da = das[step] + dproduct * e[step]
-            dstop[step], darriving = ops.monotonic_step_backward(da, stop[step], arriving)
-            dleaving = -da
-            dleaving[:, :-1] += darriving[:, 1:]
-            dleave[step] = dleaving * b
-            db[: len(b)] = da + dleaving * leave[step]
-        return _packed(dleave, grid, cells), _packed(dstop, grid, cells), _packed(de, grid, cells)
-
-    return _packed(a, grid, cells), backward
-
-
-def _normalised(x: Array) -> tuple[Array, Array]:
-    """Each row over its total, and the totals. An empty source has a row of zeros."""
-    total = x.sum(axis=1, keepdims=True) + _TINY * 1e-15
-    return x / total, total
-
-
-def _spread(x: Array, grid: Ids) -> Array:
-    """(cells,) -> (tokens, S), with zeros past each source's end"""
-    return ops.gather_rows(x.reshape(-1, 1), grid.ravel()).reshape(grid.shape)
-
-
-def _packed(x: Array, grid: Ids, cells: Packing) -> Array:
-    return ops.scatter_rows(x.reshape(-1, 1), grid.ravel(), cells.tokens)[:, 0]
+        return scores, backward
