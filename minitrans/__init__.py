@@ -25,10 +25,15 @@ if TYPE_CHECKING:
     from .study import inspect as inspect
     from .study import trace as trace
     from .study.exercises import exercises as exercises
+    from .training.fitting import fit as fit
+    from .training.fitting import load_weights as load_weights
+    from .training.optimizer import Optimizer as Optimizer
+    from .training.prediction import predict as predict
 
 # Imported on first use, which keeps `minitrans --help` quick.
 _HOMES = {
     "Batch": "packing",
+    "Optimizer": "training.optimizer",
     "Packing": "packing",
     "Sequences": "packing",
     "Trained": "runs.trained",
@@ -39,11 +44,14 @@ _HOMES = {
     "explain": "study",
     "exercises": "study.exercises",
     "export": "exchange.exporting",
+    "fit": "training.fitting",
     "gradcheck": "study",
     "import_gpt2": "exchange.importing",
     "import_llama": "exchange.importing",
     "inspect": "study",
     "load": "runs.trained",
+    "load_weights": "training.fitting",
+    "predict": "training.prediction",
     "trace": "study",
     "train": "runs.train",
     "use_kernels": "backend",

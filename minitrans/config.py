@@ -114,3 +114,9 @@ def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
             raise InputError(f"unknown setting {name}" + "".join(f": is it {c}?" for c in close))
+
+
+def refuse_changes(saved: Mapping[str, Any], given: Mapping[str, Any], where: str) -> None:
+    for name, value in given.items():
+        if saved.get(name, value) != value:
+            raise InputError(f"{where} has {name}={saved[name]}, which cannot change to {value}")

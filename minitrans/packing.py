@@ -126,6 +126,16 @@ class Packing:
         ranks[np.lexsort((values, self.owners))] = self.places
         return ranks < counts[self.owners]
 
+    def take(self, x: Any, sequences: Ids) -> tuple[Any, "Packing"]:
+        """A copy of the chosen sequences' rows of x, and their packing."""
+        packing = Packing(self.lengths[sequences])
+        return x[self.starts[sequences][packing.owners] + packing.places], packing
+
+    def shard(self, x: Any, first: int, stop: int) -> tuple[Any, "Packing"]:
+        """A view of those sequences' rows of x, and a packing that knows their place."""
+        packing = Packing(self.lengths[first:stop], before=self.lengths[:first])
+        return x[self.offsets[first] : self.offsets[stop]], packing
+
     def split(self, x: Any) -> list[Any]:
         """The rows of x, a sequence at a time."""
         return [
@@ -156,14 +166,11 @@ class Sequences:
 
     def take(self, sequences: Ids) -> "Sequences":
         """A copy of the chosen sequences."""
-        packing = Packing(self.packing.lengths[sequences])
-        rows = self.packing.starts[sequences][packing.owners] + packing.places
-        return Sequences(self.ids[rows].astype(np.int64), packing)
+        ids, packing = self.packing.take(self.ids, sequences)
+        return Sequences(ids.astype(np.int64), packing)
 
     def shard(self, first: int, stop: int) -> "Sequences":
-        lengths, offsets = self.packing.lengths, self.packing.offsets
-        packing = Packing(lengths[first:stop], before=lengths[:first])
-        return Sequences(self.ids[offsets[first] : offsets[stop]], packing)
+        return Sequences(*self.packing.shard(self.ids, first, stop))
 
     def ended(self, end: int) -> "Sequences":
         """With `end` after each sequence."""

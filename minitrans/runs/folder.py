@@ -22,6 +22,7 @@ class Usage:
     reading: Reading | None = None  # its columns, header and encoding
     labels: tuple[str, ...] = ()  # the targets, if they are a closed set
     prompted: bool = False  # whether a language model learnt pairs, as prompts and answers
+    inherited_ids: tuple[int, ...] = ()  # how many target and source ids the starting run had
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ class RunFolder(Store):
             settings = Settings.from_flat(flat | {"model": model, "arch": wanted})
             usage = asdict(Usage()) if saved["format"] == 1 else saved["usage"]
             reading = usage["reading"] and Reading.from_json(usage["reading"])
-            usage = Usage(reading, tuple(map(str, usage["labels"])), bool(usage["prompted"]))
+            inherited = tuple(map(int, usage.get("inherited_ids", ())))
+            labels = tuple(map(str, usage["labels"]))
+            usage = Usage(reading, labels, bool(usage["prompted"]), inherited)
             return Manifest(settings, saved["data"], dict(saved["tokenizers"]), usage)
 
     def codec(self, manifest: Manifest) -> Codec:

@@ -23,6 +23,7 @@ class RunConfig(*OBJECTIVE_METHODS, TrainConfig):  # type: ignore[misc]
     """The settings of the loop and of the objective's methods, and those that `train` adds."""
 
     speed: Annotated[float, Range(0, 1e9, "(]")] | None = None  # GFLOP/s that sized the model
+    trains_on: Literal["cpu", "cuda"] | None = None  # with device=cuda: whose step is faster
     batch_tokens: Annotated[int, Range(1, 2**24)] = 2048  # on the target side
     label_smoothing: Rate = 0.0
     freeze: str = ""  # paths of what is not trained, as for `Layer.freeze`

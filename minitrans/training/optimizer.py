@@ -87,6 +87,7 @@ class Optimizer:
             moments[:, self._spans[p]] = like(to_host(self.moments[:, before[p]]), flat)
         self.moments: Array = moments
         self.halted = xp.zeros(1, flat.dtype)  # 0, or NaN
+        self._fixed = [(p, part) for p in self._spans for part in p.fixed]
         self._pieces = _pieces(self._spans, self.config.optimizer == "muon", xp is np)
 
     @property
@@ -123,11 +124,19 @@ class Optimizer:
         self, grads: Array, lr: float, step: int, norm: Array, workers: Workers | None = None
     ) -> None:
         """The update of that step. Ours change arrays alone, so they can be replayed."""
-        c, every_weight = self.config, self.weights
-        scale = updates.clip_scale(norm.reshape(1), c.clip)
+        scale = updates.clip_scale(norm.reshape(1), self.config.clip)
+        fixed = [(p, part, p.value[part].copy()) for p, part in self._fixed]
         if self.is_own:
             self._update_each(grads, lr, float(to_host(scale)[0]))
-            return
+        else:
+            self._update_pieces(grads, lr, step, scale, workers or Workers(1))
+        for p, part, values in fixed:
+            p.value[part] = values
+
+    def _update_pieces(
+        self, grads: Array, lr: float, step: int, scale: Array, workers: Workers
+    ) -> None:
+        c, every_weight = self.config, self.weights
 
         def update(piece: _Piece) -> None:
             weights, g = every_weight[piece.span], grads[piece.span]
@@ -142,7 +151,7 @@ class Optimizer:
                 rates = lr, decay, c.beta1, c.beta2, _EPS
                 updates.adamw(weights, g, moments[0], moments[1], scale, *rates, step)
 
-        (workers or Workers(1)).map(update, self._pieces)
+        workers.map(update, self._pieces)
 
     def _update_each(self, grads: Array, lr: float, scale: float) -> None:
         """A subclass's `update`, a parameter at a time. A scale of 0 marks a bad gradient."""

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...charts import line_chart, printable, text
 from ...errors import InputError
 from ...runs.folder import RunFolder
 from ...runs.trained import Trained
 from ...training.store import FROZEN, MANIFEST, MODEL
-from .page import View, printable, section, text
+from .page import View, section
 from .report import curve
-from .svg import line_chart
 
 Table = dict[str, dict[str, Any]]  # by row, then by run; None where a run has no such value
 _VALIDATIONS = ("valid_", "averaged_")
@@ -61,7 +61,9 @@ def compare(*runs: str | Path | Trained | Iterable[str | Path | Trained]) -> Com
     warnings = []
     if len({manifest["data"] for manifest in manifests}) > 1:
         warnings.append("the runs differ in their data, so their scores may not be comparable")
-    elif len({manifest["tokenizers"]["target.tokenizer"] for manifest in manifests}) > 1:
+    elif (
+        len({manifest.get("tokenizers", {}).get("target.tokenizer") for manifest in manifests}) > 1
+    ):
         warnings.append("the runs differ in their tokens, so losses a token are not comparable")
     differing = _markup(settings) if settings else "<p>Nothing: the settings are the same.</p>"
     scored = "Scores are of the weights that each run kept, on its validation data."
@@ -126,7 +128,7 @@ def _kept(folder: RunFolder, log: list[dict[str, Any]]) -> dict[str, Any] | None
     """The validation of the weights that the run kept. A log of format 1 does not mark it."""
     if marked := [record for record in log if record.get("kept")]:
         return marked[-1]
-    metric = folder.saved_settings()["select_by"]
+    metric = folder.saved_settings().get("select_by", "loss")
     best = max if metric in ("bleu", "chrf", "reward") else min
     scored = [record for record in log if metric in _scores(record)]
     return best(scored, key=lambda record: _scores(record)[metric], default=None)

@@ -1,0 +1,183 @@
+"""A user's arrays as packed batches. Each example is one sequence."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, Ids, like
+from ..errors import InputError
+from ..layers import Backward, Embedding, Layer, Run
+from ..models.base import Model
+from ..ops.contract import require
+from ..packing import Batch, Packing, Sequences
+
+IGNORED = -100  # the class that has no loss, as in PyTorch
+
+
+@dataclass(frozen=True)
+class ArrayBatch:
+    """Examples laid end to end, on the host."""
+
+    x: Any  # (tokens, features) numbers, or (tokens,) ids
+    packing: Packing  # of x
+    y: Any  # (examples, ...) or, from a ragged list, (the rows of all examples, ...)
+    y_packing: Packing
+
+    def __len__(self) -> int:
+        return len(self.packing)
+
+    @property
+    def sizes(self) -> Ids:
+        return self.packing.lengths
+
+    @property
+    def tokens(self) -> int:
+        return self.packing.tokens
+
+    @cached_property
+    def scored(self) -> float:
+        """How many of y's numbers count in the loss."""
+        return float(np.count_nonzero(self.y != IGNORED) if is_whole(self.y) else self.y.size)
+
+    def shard(self, first: int, stop: int) -> "ArrayBatch":
+        x, packing = self.packing.shard(self.x, first, stop)
+        y, y_packing = self.y_packing.shard(self.y, first, stop)
+        return ArrayBatch(x, packing, y, y_packing)
+
+    def take(self, chosen: Ids) -> "ArrayBatch":
+        x, packing = self.packing.take(self.x, chosen)
+        y, y_packing = self.y_packing.take(self.y, chosen)
+        return ArrayBatch(x, packing, y, y_packing)
+
+    def stream(
+        self, batch_size: int, seed: int, epoch: int, index: int
+    ) -> Iterator[tuple["ArrayBatch", int, int]]:
+        """Shuffled epochs in batches of nearly equal size, so that none is a small remainder."""
+        while True:
+            order = np.random.default_rng([seed, epoch]).permutation(len(self))
+            plan = np.array_split(order, -(-len(self) // batch_size))
+            for i in range(index, len(plan)):
+                yield self.take(plan[i]), epoch, i + 1
+            epoch, index = epoch + 1, 0
+
+    def of_ids(self, model: Model) -> Batch:
+        """As an architecture reads them: y is x's translation, or the next id at each place."""
+        require(is_whole(self.x) and is_whole(self.y), "x and y must be ids for this model")
+        lengths = self.y_packing.lengths * int(np.prod(self.y.shape[1:]))
+        counted = self.y.ravel() != IGNORED
+        source = Sequences(self.x, self.packing)
+        target = Sequences(np.where(counted, self.y.ravel(), 0), Packing(lengths))
+        weights = None if counted.all() else counted.astype(float)
+        if model.encoder is not None:
+            return Batch(source, target.shifted(0), target.ids, weights)
+        require(np.array_equal(lengths, self.sizes), "y must have an id for each token of x")
+        return Batch(None, source, target.ids, weights)
+
+
+def is_whole(x: Any) -> bool:
+    return bool(x.dtype.kind in "iu")
+
+
+def forward(model: Layer, batch: ArrayBatch | Batch, run: Run) -> tuple[Array, Backward]:
+    """An architecture is given the batch, and any other layer its packed inputs."""
+    if isinstance(batch, ArrayBatch):
+        x = batch.x if is_whole(batch.x) else like(batch.x, model.weights.flat)
+        return model(x, run.over(batch.packing))
+    if isinstance(model, Model) or batch.source is not None:
+        return model(batch, run)
+    return model(batch.inputs.ids, run.over(batch.inputs.packing))
+
+
+def is_ragged(values: Any) -> bool:
+    """A list of arrays, or of lists of unequal length, holds one sequence in each item."""
+    if isinstance(values, np.ndarray) and (values.dtype != object or values.ndim != 1):
+        return False
+    if not isinstance(values, list | tuple | np.ndarray) or not len(values):
+        return False
+    if not all(isinstance(item, list | tuple) or np.ndim(item) for item in values):
+        return False
+    return any(isinstance(item, np.ndarray) or len(item) != len(values[0]) for item in values)
+
+
+def numbers(values: Any, name: str) -> tuple[Any, Packing]:
+    """One array, and how many of its rows each example has."""
+    try:
+        if is_ragged(values):
+            array = np.concatenate([item for item in values if len(item)] or [[]])
+            packing = Packing([len(item) for item in values])
+        else:
+            array = np.asarray(values)
+            array = array.astype(float) if array.dtype == object else array  # as from a DataFrame
+            packing = Packing(np.ones(len(array), np.int64))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} is no array, or list of arrays, of numbers: {error}") from None
+    require(array.dtype.kind in "biuf", f"{name} holds {array.dtype}, but must hold numbers")
+    require(len(packing), f"{name} has no examples")
+    return array, packing
+
+
+def finite(array: Any, packing: Packing, dtype: Any, name: str) -> Any:
+    """The array in that dtype, unless it has a number that would spoil the weights."""
+    with np.errstate(over="ignore"):
+        cast = np.ascontiguousarray(array, dtype)
+    if not np.isfinite(cast).all():
+        place = tuple(np.argwhere(~np.isfinite(cast))[0])
+        example = packing.owners[place[0]]
+        raise InputError(f"{name}[{example}] holds {array[place]}, which is no finite {cast.dtype}")
+    return cast
+
+
+def inputs(model: Layer, x: Any, name: str = "x") -> tuple[Any, Packing]:
+    """(tokens, features) numbers in the model's dtype, or (tokens,) ids, and their packing."""
+    ragged = is_ragged(x)
+    array, packing = numbers(x, name)
+    for example in np.flatnonzero(packing.lengths == 0):
+        raise InputError(f"{name}[{example}] is empty")
+    require(array.size, f"{name} has shape {array.shape}, and so holds no numbers")
+    as_tokens = packing if ragged or array.ndim == 1 else Packing([array.shape[1]] * len(array))
+    if is_whole(array) and array.ndim <= (1 if ragged else 2) and _takes_ids(model, array.ravel()):
+        return array.ravel().astype(np.int64), as_tokens
+    array = finite(array, packing, model.weights.flat.dtype, name)
+    if array.ndim == 3 and not ragged:
+        return array.reshape(-1, array.shape[2]), as_tokens
+    return array[:, None] if array.ndim == 1 else array, packing
+
+
+def _takes_ids(model: Layer, ids: Ids) -> bool:
+    """Whole numbers are ids if the model has an embedding or can read them so, else features."""
+    if any(isinstance(layer, Embedding) for layer in model.layers().values()):
+        return True
+    try:
+        model(ids[:2].astype(np.int64), Run())
+    except Exception:  # a layer that wants rows of numbers fails on ids in many ways
+        return False
+    return True
+
+
+def as_batch(model: Layer, data: Any, real: bool, name: str = "the data") -> ArrayBatch | Batch:
+    """From (x, y). If `real`, whole numbers in y are amounts and not classes."""
+    if isinstance(data, Batch):
+        return data
+    if not (isinstance(data, tuple | list) and len(data) == 2):
+        raise InputError(f"{name} must be a pair (x, y), not {type(data).__name__}")
+    try:
+        x, packing = inputs(model, data[0])
+        y, y_packing = numbers(data[1], "y")
+        if is_ragged(data[1]) and (y_packing.lengths == y_packing.longest).all():
+            y, y_packing = numbers(np.array(list(data[1])), "y")  # it may be a row for each example
+        if len(packing) != len(y_packing):
+            raise InputError(f"x has {len(packing):,} examples, but y has {len(y_packing):,}")
+        if y_packing.tokens == packing.tokens and not isinstance(model, Model):
+            for i in np.flatnonzero(y_packing.lengths != packing.lengths):
+                n, m = packing.lengths[i], y_packing.lengths[i]
+                raise InputError(f"x[{i}] has {n} tokens, but y[{i}] has {m}")
+        if real or y.dtype.kind == "f":
+            y = finite(y, y_packing, model.weights.flat.dtype, "y")
+        else:
+            y = y.astype(np.int64)
+    except InputError as error:
+        raise InputError(f"in {name}, {error}") from None
+    return ArrayBatch(x, packing, y, y_packing)

@@ -1,0 +1,145 @@
+"""The objective of `fit`: a loss that compares a model's output with y."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import ops
+from ..backend import Array, array_module, like, to_host
+from ..errors import InputError
+from ..layers import Layer, Run
+from ..models.objective import Loss, Objective, token_loss
+from ..ops.contract import require
+from ..packing import Batch
+from .arrays import IGNORED, ArrayBatch, forward, is_whole
+
+LossFunction: TypeAlias = Callable[[Array, Any], tuple[Array, Callable[[Any], Array]]]
+NAMED = "mse", "cross_entropy"
+
+
+@dataclass(frozen=True)
+class Supervised:
+    """loss(model(x), y), as a sum that `batch.scored` turns into the mean."""
+
+    loss: str | LossFunction
+    whole_batch: bool = False  # a function that gives one number may let examples meet
+
+    def __call__(self, model: Any, batch: Any, run: Run, progress: float = 0.0) -> Loss:
+        output, model_backward = forward(model, batch, run)
+        rows, y, weights = self.compared(output, batch)
+        if self.loss == "cross_entropy":
+            loss, loss_backward = token_loss(rows, y, 0.0, weights)
+        elif self.loss == "mse":
+            loss, loss_backward = _squared_error(rows, like(y, rows))
+        else:
+            loss, loss_backward = _own_loss(self.loss, rows, y, weights, batch.scored)
+        return loss, lambda dloss: model_backward(loss_backward(dloss).reshape(output.shape))
+
+    def compared(self, output: Array, batch: ArrayBatch | Batch) -> tuple[Array, Any, Any]:
+        """The output's rows, y with a row for each, and the rows' weights or None."""
+        y, weights = (batch.targets, batch.weights) if isinstance(batch, Batch) else (batch.y, None)
+        given = y.shape
+        rows = output
+        if self.loss in NAMED:
+            rows = output.reshape(-1, output.shape[-1] if output.ndim > 1 else 1)
+        even = batch.sizes.min() == batch.sizes.max()
+        while even and len(y) < len(rows) and y.ndim > 1:
+            y = y.reshape(-1, *y.shape[2:])  # (examples, tokens, ...) -> (all tokens, ...)
+        if self.loss == "mse":
+            y = y[:, None] if y.ndim == 1 else y
+        if self.loss == "cross_entropy":
+            require(is_whole(y), "cross_entropy needs whole numbers in y: convert them, or use mse")
+            require(rows.shape[1] > 1, "cross_entropy needs an output for each class, not just one")
+            y = y[:, 0] if y.shape[1:] == (1,) else y
+        if self.loss in NAMED and y.shape != (rows.shape if self.loss == "mse" else (len(rows),)):
+            pooling = len(y) == len(batch) < len(rows)
+            raise InputError(
+                f"{self.loss} cannot compare an output of shape {output.shape} with y of shape "
+                f"{given}, from {len(batch)} examples"
+                + (": MeanPool gives one row for each example" if pooling else "")
+            )
+        if is_whole(y) and y.shape == (len(rows),) and (ignored := y == IGNORED).any():
+            return rows, np.where(ignored, 0, y), (~ignored).astype(float)
+        return rows, y, weights
+
+    def row_scores(self, model: Layer, batch: ArrayBatch | Batch) -> Any:
+        """(rows, 3) on the host, for a named loss: each row's loss, its weight, and its hits."""
+        rows, y, weights = self.compared(forward(model, batch, Run())[0], batch)
+        if self.loss == "mse":
+            losses, hits = ops.squared_error(rows, like(y, rows)), np.zeros(len(y))
+        else:
+            losses, hits = ops.cross_entropy(rows, y), to_host(rows.argmax(axis=1)) == y
+        scores = np.stack([to_host(losses), np.ones(len(y)), hits], axis=1)
+        return scores if weights is None else scores * weights[:, None]
+
+
+def _squared_error(rows: Array, y: Array) -> Loss:
+    """sum((rows - y)^2)"""
+    width = rows.shape[1]
+
+    def backward(dloss: float) -> Array:
+        dlosses = array_module(rows).full(len(rows), dloss * width, rows.dtype)
+        return ops.squared_error_backward(dlosses, rows, y)
+
+    return width * ops.squared_error(rows, y).sum(), backward
+
+
+def _own_loss(function: Any, output: Array, y: Any, weights: Any, scored: float) -> Loss:
+    """`scored` times the mean of what the function gives. It never sees a row of no weight."""
+    xp = array_module(output)
+    kept: Any = slice(None) if weights is None else np.flatnonzero(weights)
+    seen = output if weights is None else output[xp.asarray(kept)]
+    if not len(seen):
+        return xp.zeros((), output.dtype), lambda _: xp.zeros_like(output)
+    losses, function_backward = call_loss(function, seen, y[kept])
+    if weights is None or not losses.ndim:
+        shares = xp.full(losses.shape, scored / losses.size, output.dtype)
+    else:
+        shares = like(weights[kept], output)
+
+    def backward(dloss: float) -> Array:
+        dseen = function_backward(dloss * shares if losses.ndim else dloss * scored)
+        if getattr(dseen, "shape", None) != seen.shape:
+            raise InputError(f"the loss's backward must return an array of shape {seen.shape}")
+        if weights is None:
+            return xp.ascontiguousarray(dseen, output.dtype)
+        doutput = xp.zeros_like(output)
+        doutput[xp.asarray(kept)] = dseen
+        return doutput
+
+    return (shares * losses).sum(), backward
+
+
+def call_loss(function: Any, output: Array, y: Any) -> tuple[Array, Callable[[Any], Array]]:
+    """A user's function, held to its form. Real numbers go to the device, and classes do not."""
+    result = function(output, y if is_whole(y) else like(y, output))
+    if not (isinstance(result, tuple) and len(result) == 2 and callable(result[1])):
+        raise InputError("a loss must return (loss, backward), where backward(dloss) is a function")
+    losses = array_module(output).asarray(result[0], output.dtype)
+    if losses.shape not in ((), (len(output),)):
+        raise InputError(
+            f"a loss must be one number, or one for each of the output's {len(output)} rows, "
+            f"but has shape {losses.shape}"
+        )
+    return losses, result[1]
+
+
+def objective_for(model: Any, loss: Any, batch: ArrayBatch | Batch) -> Objective:
+    """What `loss=` stands for. A function is tried on the batch, to see what it gives."""
+    if loss is None:
+        require(hasattr(model, "objective"), 'give a loss: "mse", "cross_entropy" or a function')
+        own: Objective = model.objective()
+        return own
+    if isinstance(loss, str) or not callable(loss):
+        require(loss in NAMED, f"loss must be {', '.join(NAMED)} or a function, not {loss!r}")
+        return Supervised(loss)
+    try:
+        inspect.signature(loss).bind("output", "y")
+    except TypeError:
+        own = loss  # an objective: (model, batch, run, progress)
+        return own
+    rows, y, _ = Supervised(loss).compared(forward(model, batch, Run())[0], batch)
+    return Supervised(loss, whole_batch=not call_loss(loss, rows, y)[0].ndim)
