@@ -70,8 +70,6 @@ def translate(
     threads: Threads = None,
 ) -> None:
     """Translate lines, or a table's sources: one line out for each line in."""
-    from ..text.data import Reader
-
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     options = _search(
         assignments, beam=beam, n_best=n_best, length_penalty=length_penalty, **sampling
@@ -87,7 +85,7 @@ def translate(
         text: str = escaped(output.text) if trained.multiline else output.text
         return f"{text}\t{output.probability:.4f}" if probability and text else text
 
-    groups = Reader(columns, encoding, header, trained.usage.reading).stream(file or "-")
+    groups = trained.reader(columns, encoding, header).stream(file or "-")
     for results in trained.stream(groups, prefix, **options):
         for result in results:
             number += 1

@@ -16,7 +16,7 @@ class LoraLinear(Linear):
         self.lora_a = Parameter((inputs, rank), "matrix", std=inputs**-0.5)
         self.lora_b = Parameter((rank, outputs), "matrix")
 
-    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:  # type: ignore[override]
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         a, b = self.lora_a, self.lora_b
         y, base_backward = super().forward(x, run)  # (tokens, outputs)
         narrow = ops.linear(x, a.value, None)  # (tokens, rank)

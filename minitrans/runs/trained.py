@@ -18,8 +18,10 @@ from ..ops.contract import require
 from ..packing import Batch, Sequences
 from ..text.codec import Codec
 from ..text.columns import Columns
+from ..text.conversations import are_messages, turns
 from ..text.data import Data, Reader
 from ..text.overwriting import check_output
+from ..text.reading import Reading
 from ..text.tokenizers import OWN_KINDS
 from ..training.store import MODEL
 from ..workers import Workers
@@ -95,8 +97,9 @@ class Trained:
 
     @property
     def multiline(self) -> bool:
-        """Whether its translations may hold line breaks."""
-        return self.codec.target.multiline
+        """Whether its translations may hold line breaks. Runs that 0.3.0 tuned write spaces."""
+        learnt_without = self.usage.prompted and self._reading.revision == 1
+        return self.codec.target.multiline and not learnt_without
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -124,9 +127,12 @@ class Trained:
     @overload
     def translate(self, sentences: Data, **options: Any) -> list[str]: ...
     def translate(self, sentences: Data, **options: Any) -> str | list[str]:
-        """The best translation of a sentence, or of each in a list, a column or a table."""
+        """The best translation of a sentence, or of each in a list, a column or a table.
+
+        A list of messages is one conversation, and gets one answer.
+        """
         texts = [best[0].text for best in self.hypotheses(sentences, **options)]
-        return texts[0] if isinstance(sentences, str) else texts
+        return texts[0] if isinstance(sentences, str) or are_messages(sentences) else texts
 
     def hypotheses(
         self,
@@ -139,7 +145,8 @@ class Trained:
         **options: Any,
     ) -> list[list[Translation]]:
         """Each sentence's `n_best` translations with scores. They all start with `prefix`."""
-        sources = Reader(columns, encoding, header, self.usage.reading).sources(sentences)
+        sentences = [{"messages": sentences}] if are_messages(sentences) else sentences
+        sources = self.reader(columns, encoding, header).sources(sentences)
         (results,) = self.stream([sources], prefix, **options)
         return accepted(results)
 
@@ -216,12 +223,17 @@ class Trained:
         *,
         header: bool | None = None,
     ) -> list[float]:
-        """log P(target | source) of each pair, or log P of each line, in nats. A blank is NaN."""
-        reader = Reader(columns, encoding, header, self.usage.reading)
+        """log P(target | source) of each pair, or log P of each line, in nats. A blank is NaN.
+
+        A conversation has the sum over the assistant's turns.
+        """
+        reader = self.reader(columns, encoding, header)
         with self._workers() as workers:
             if self.translates:
                 rows: Any = reader.pairs(data)
-                nats, *_ = scoring.pair_losses(self.model, self.codec, rows, workers)
+                nats, *_ = scoring.pair_losses(self.model, self.codec, turns(rows), workers)
+                counts = [len(turns([row])) for row in rows]
+                nats = np.bincount(np.repeat(np.arange(len(rows)), counts), nats)
             else:
                 rows = reader.items(data)
                 window = self._window
@@ -242,21 +254,19 @@ class Trained:
     ) -> evaluation.Evaluation:
         """The loss and, for pairs, the outputs' scores. `predictions` is a file for the outputs."""
         check_output(predictions, "table of predictions", data)
-        reader = Reader(columns, encoding, header, self.usage.reading)
+        reader = self.reader(columns, encoding, header)
         model, codec, text = self.model, self.codec, self.settings.text
         with self._workers() as workers:
             if self.translates:
-                writer, pairs = self._writer(**options), reader.pairs(data)
+                writer, pairs = self._writer(**options), turns(reader.pairs(data))
                 return evaluation.evaluate_pairs(
-                    writer, pairs, workers, bleu_tokenizer, predictions
+                    writer, pairs, workers, bleu_tokenizer, predictions, self.multiline
                 )
             require(predictions is None, "predictions need a model of pairs: use score for lines")
             if text.task == "lines":
                 lines = reader.items(data)
                 return evaluation.evaluate_lines(model, codec, lines, self._window, workers)
-            raw = self.usage.reading is None and codec.target.kind in OWN_KINDS  # as format 1 read
-            corpus = reader.text(data, raw)
-            return evaluation.evaluate_text(model, codec, corpus, text.context, workers)
+            return evaluation.evaluate_text(model, codec, reader.text(data), text.context, workers)
 
     def batch(self, examples: Sequence[tuple[str, str]] | Sequence[str]) -> Batch:
         """Pairs, or a language model's texts, as the model reads them."""
@@ -272,6 +282,15 @@ class Trained:
             (windows.packing.lengths > 1).all(), "give a list of texts, each of at least two tokens"
         )
         return Batch.of_text(windows)
+
+    def reader(self, columns: Columns | None, encoding: str | None, header: bool | None) -> Reader:
+        return Reader(columns, encoding, header, self._reading)
+
+    @property
+    def _reading(self) -> Reading:
+        """Format 1 did not record how it read its data, and an imported run has read none."""
+        is_own = self.codec.target.kind in OWN_KINDS
+        return self.usage.reading or (Reading(revision=1, raw=True) if is_own else Reading())
 
     def _workers(self) -> Workers:
         return Workers(self.threads, self.device)
