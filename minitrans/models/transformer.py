@@ -56,7 +56,7 @@ class TransformerSettings(WordSettings):
 
     @property
     def position_limit(self) -> int | None:
-        return self.max_positions if self.positions == "learned" else None
+        return self.max_positions if self.positions == "learned" else super().position_limit
 
 
 class Block(Layer):

@@ -8,6 +8,7 @@ from . import (
     ctc,
     elementwise,
     gru,
+    lattice,
     linear,
     logits,
     monotonic,
@@ -20,7 +21,17 @@ from . import (
 __all__ = ["KERNELS", "program"]
 
 KERNELS = public_functions(
-    attention, convolution, ctc, elementwise, gru, linear, logits, monotonic, norm, optimizer
+    attention,
+    convolution,
+    ctc,
+    elementwise,
+    gru,
+    lattice,
+    linear,
+    logits,
+    monotonic,
+    norm,
+    optimizer,
 )
 if not blas.TAKES_LARGE:  # otherwise the op's own products are faster
     KERNELS |= public_functions(muon)

@@ -12,6 +12,7 @@ from ...ops.contract import OPS
 from ...packing import Packing
 from ..differences import Check
 from .draw import Draw
+from .lattice import KERNEL_ARGUMENTS
 from .ops import ctc_layout
 
 _AWKWARD = [1, 2, 3, 7, 16, 17, 31, 32, 33, 48, 64, 65, 100]
@@ -73,6 +74,8 @@ def _ctc(d: Draw) -> list[Any]:
 
 def arguments(name: str, d: Draw) -> list[Any]:
     """Random arguments for the op of that name."""
+    if name in KERNEL_ARGUMENTS:
+        return KERNEL_ARGUMENTS[name](d)
     n, i, o, r = _size(d, 0, 600), _size(d, 300), _size(d, 300), d.normal
     mask, smoothing = [d.choice([0.1, 0.5]), d.seed, d.choice([0, 5, 2**31])], d.choice([0.0, 0.1])
     pairs, scale = 2 * d.size(1, 3) * i, np.array([d.choice([1.0, 0.3, 0.0])])

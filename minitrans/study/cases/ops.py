@@ -12,6 +12,7 @@ from ...ops.attention import visible
 from ...ops.ctc import slots_needed
 from ...packing import Packing, Sequences
 from .draw import Draw
+from .lattice import alignments, scatter_log_sum_exp
 
 Case: TypeAlias = tuple[Callable[..., tuple[Array, Callable[[Array], Any]]], list[Array]]
 
@@ -298,5 +299,6 @@ OP_CASES: dict[str, Callable[[Draw], Case]] = {
         attention_scores, attention_mix, attention, convolve, cross_entropy, ctc, gru_step,
         monotonic_step, linears, layer_norm_relu, one_head, repeat_heads,
         cross_entropy_with_gradient, sequence_mean, squared_error,
+        alignments, scatter_log_sum_exp,
     )
 }  # fmt: skip
