@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from minitrans_kernels.cpu.program_halves import halve, halves_shape
-from minitrans_kernels.cpu.program_steps import Do, Room
+from minitrans_kernels.cpu.program_steps import Arena, Opcode
 
 from ..backend import Array, aligned_empty
 from ..limits import MAX_THREADS
@@ -19,9 +19,9 @@ class Halves:
     def __init__(self, steps: Any, constants: list[Array]) -> None:
         self._steps = steps
         by_address = {(x.ctypes.data, x.shape): x for x in constants}
-        (products,) = np.isin(steps["do"], [Do.LINEAR, Do.DOT_ROWS]).nonzero()
-        places = {i: steps["a"][i].tolist() for i in products.tolist()}
-        self._matrices = {i: by_address[at, (m, n)] for i, (_, at, m, n) in places.items()}
+        (products,) = np.isin(steps["opcode"], [Opcode.LINEAR, Opcode.DOT_ROWS]).nonzero()
+        buffers = {i: steps["a"][i].tolist() for i in products.tolist()}
+        self._matrices = {i: by_address[at, (m, n)] for i, (_, at, m, n) in buffers.items()}
         self.large = sum(x.size for x in self._matrices.values()) >= LEAST_WEIGHTS
         self._copies: dict[int, Array] = {}
 
@@ -31,7 +31,7 @@ class Halves:
         for i, matrix in self._matrices.items():
             if (matrix.ravel()[:64].view(np.uint32) << 16).any():
                 continue
-            in_panels = steps["do"][i] == Do.LINEAR
+            in_panels = steps["opcode"][i] == Opcode.LINEAR
             if i not in self._copies:
                 zeros = aligned_empty(halves_shape(len(matrix), matrix.shape[1], in_panels))
                 zeros.fill(0)
@@ -39,5 +39,5 @@ class Halves:
             copy, failed = self._copies[i], np.zeros((1, 1), np.int64)
             halve(MAX_THREADS, matrix, in_panels, copy, failed)
             if not failed.any():
-                steps["halves"][i] = Room.FIXED, copy.ctypes.data, *copy.shape
+                steps["halves"][i] = Arena.FIXED, copy.ctypes.data, *copy.shape
         return steps

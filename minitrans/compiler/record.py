@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 # What a value has a row for. In a call, this word also stands for the packing of those tokens.
-Rows = Literal["source", "target", "sequences"]
+Rows = Literal["source", "target", "sequences", "last"]
 
 
 class UnrecordableError(Exception):

@@ -12,7 +12,7 @@ _OWN: dict[str, Any] = {
     "columns": lambda x, index: x[:, index],
     "concatenate": lambda *parts: np.hstack(parts),
     "cast": lambda x: x,
-    "gather_rows": lambda table, index: ops.gather_rows(table, index[:, 0]),
+    "gather_rows": lambda table, index, _: ops.gather_rows(table, index[:, 0]),
     "sinusoids": lambda x, width, _, *base: ops.sinusoids(x[:, 0], width, np.empty(0, "f"), *base),
 }
 
@@ -33,7 +33,7 @@ class PositionTables:
 
     def _can_tabulate(self, call: Call) -> bool:
         if call.op == "gather_rows":  # learned positions are a table already
-            return self._calls[call.arguments[1]].op != "positions"
+            return bool(call.arguments[2] != "positions")
         return call.op in _OWN or call.op in ELEMENTWISE
 
     def __contains__(self, x: Value) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from minitrans_kernels.cpu.program import MOST_HALVED_ROWS, run
-from minitrans_kernels.cpu.program_steps import Room
+from minitrans_kernels.cpu.program_steps import Arena
 from minitrans_kernels.cpu.scratch import scratch_for
 from minitrans_kernels.cpu.sharing import own
 
@@ -34,20 +34,20 @@ class FusedStepper(Feeder):
         self.rows = len(source) if source else None
         self.spans = _NO_ROWS  # (rows, 2) where each one's source lies
         self.longest = 0  # of the sources
-        self.rooms = np.zeros((len(Room), 3), np.int64)
-        self.arrays: dict[Room, Array] = {}  # `rooms` holds only their addresses
-        self.most_positions = program.most_positions.get("target", 2**62)
+        self.arenas = np.zeros((len(Arena), 3), np.int64)
+        self.arrays: dict[Arena, Array] = {}  # `arenas` holds only their addresses
+        self.most_positions = program.record.most_positions.get("target", 2**62)
         self._restart()
         if source:
             self._encode(source)
 
-    def _furnish(self, room: Room, array: Array, space: int, rows: int | None = None) -> None:
-        self.arrays[room] = array
-        self.rooms[room] = array.ctypes.data, space, space if rows is None else rows
+    def _bind(self, arena: Arena, array: Array, space: int, rows: int | None = None) -> None:
+        self.arrays[arena] = array
+        self.arenas[arena] = array.ctypes.data, space, space if rows is None else rows
 
     def _cover(self, positions: int, keys: int) -> None:
         rows, tables = self.program.tables.covering(positions)
-        self._furnish(Room.TABLE, tables, rows)
+        self._bind(Arena.TABLE, tables, rows)
         size = scratch_for(keys, self.program.heads).size
         self.scratch = np.empty((own.threads, size), np.float32)
 
@@ -56,19 +56,19 @@ class FusedStepper(Feeder):
         check_ids(source.ids, 2**31, packing.tokens)
         require(packing.end_to_end, "the source must be packed end to end")
         self.longest = packing.longest
-        if "source" in self.program.most_positions:
-            packing.positions_below(self.program.most_positions["source"])
+        if "source" in self.program.record.most_positions:
+            packing.positions_below(self.program.record.most_positions["source"])
         self.spans = np.empty((len(packing), 2), np.int64)
         self.spans[:, 0] = packing.starts
         self.spans[:, 1] = packing.offsets[1:]
         work = aligned_empty((encoder.columns * packing.tokens,))
-        self._furnish(Room.SOURCE, work, packing.tokens)
-        self.rooms[Room.WORK] = self.rooms[Room.SOURCE]
+        self._bind(Arena.SOURCE, work, packing.tokens)
+        self.arenas[Arena.WORK] = self.arenas[Arena.SOURCE]
         self._cover(self.longest, self.longest)
         ids = np.ascontiguousarray(source.ids, np.int64)
         board = own.board if encoder.largest * packing.tokens >= 8 * GRAIN else _ALONE
         size = run(
-            encoder.array, self.rooms, board, GRAIN, ids, packing.offsets, 0,
+            encoder.array, self.arenas, board, GRAIN, ids, packing.offsets, 0,
             0, _NO_ROWS, 0, _NO_ROWS, self.scratch, _NO_LOGITS,
         )  # fmt: skip
         if size:
@@ -84,7 +84,7 @@ class FusedStepper(Feeder):
     def _advance(self, tokens: Ids) -> Array:
         program, (rows, count) = self.program, tokens.shape
         if tokens.shape != self.shape or self._is_full(rows, count):
-            self._make_room(rows, count)
+            self._allocate(rows, count)
         if self.position + count > self.most_positions:
             Packing([self.position + count]).positions_below(self.most_positions)
         if self.may_halve and self.position and tokens.size <= MOST_HALVED_ROWS:
@@ -94,7 +94,7 @@ class FusedStepper(Feeder):
         logits = np.empty((self.outputs, program.logits), np.float32)
         board = own.board if self.worth_a_team else _ALONE  # asking for it starts the helpers
         size = run(
-            self.steps, self.rooms, board, GRAIN, ids, self.offsets, self.position,
+            self.steps, self.arenas, board, GRAIN, ids, self.offsets, self.position,
             self.used, self.history, self.remembered, self.spans, self.scratch, logits,
         )  # fmt: skip
         if size:
@@ -107,7 +107,7 @@ class FusedStepper(Feeder):
         too_many = self.used + rows * count > self.capacity
         return bool(too_many or self.remembered + count > self.history.shape[1])
 
-    def _make_room(self, rows: int, count: int) -> None:
+    def _allocate(self, rows: int, count: int) -> None:
         going = rows if self.rows is None else self.rows
         require(rows == going, f"there are tokens for {rows} sequences, but {going} are under way")
         if self._is_full(rows, count):
@@ -115,10 +115,10 @@ class FusedStepper(Feeder):
         columns = self.history.shape[1]
         self._cover(self.position + columns - self.remembered, max(columns, self.longest))
         work = aligned_empty((self.program.decoder.columns * rows * count,))
-        self._furnish(Room.WORK, work, rows * count)
-        self.rooms[Room.LAST] = self.rooms[Room.WORK, 0], rows * count, rows
+        self._bind(Arena.WORK, work, rows * count)
+        self.arenas[Arena.LAST] = self.arenas[Arena.WORK, 0], rows * count, rows
         self.outputs = rows * count if self.program.of_layer else rows
-        self.rooms[Room.OUT] = 0, self.outputs, self.outputs
+        self.arenas[Arena.OUT] = 0, self.outputs, self.outputs
         self.offsets = np.arange(0, (rows + 1) * count, count)
         self.worth_a_team = self.program.decoder.largest * max(rows * count, 4) >= 8 * GRAIN
         self.shape = rows, count
@@ -126,19 +126,20 @@ class FusedStepper(Feeder):
 
     def _move(self, rows: int, count: int) -> None:
         """Copy what can still be read to a new store, with room for more."""
-        places, keep = self.program.kept, int(min(self.remembered, self.program.reach))
+        buffers, keep = self.program.kept.values(), int(min(self.remembered, self.program.reach))
         columns = keep + count + max(24, keep // 2)
         capacity = rows * columns
-        kept = aligned_empty((sum(place.width for place in places), capacity))
+        kept = aligned_empty((sum(buffer.width for buffer in buffers), capacity))
         history = np.empty((rows, columns), np.int64)
         if keep:
             live = self.history[:, self.remembered - keep : self.remembered].ravel()
-            for place in places:
-                own = slice(place.column, place.column + place.width)
-                old, new = (x[own].reshape(-1, place.width) for x in (self.arrays[Room.KEPT], kept))
+            for buffer in buffers:
+                own = slice(buffer.column, buffer.column + buffer.width)
+                old = self.arrays[Arena.KEPT][own].reshape(-1, buffer.width)
+                new = kept[own].reshape(-1, buffer.width)
                 old.take(live, axis=0, out=new[: len(live)], mode="clip")  # "raise" would buffer
             history[:, :keep] = np.arange(len(live)).reshape(rows, keep)
-        self._furnish(Room.KEPT, kept, capacity)
+        self._bind(Arena.KEPT, kept, capacity)
         self.capacity = capacity
         self.used = rows * keep
         self.history = history
@@ -160,5 +161,5 @@ class FusedLayer(FusedStepper):
 
     def __call__(self, x: Array, packing: Packing) -> Array:
         self.position = packing.first_position
-        self._furnish(Room.SOURCE, np.ascontiguousarray(x), len(x))
+        self._bind(Arena.SOURCE, np.ascontiguousarray(x), len(x))
         return self._advance(np.arange(len(x)).reshape(len(packing), -1))

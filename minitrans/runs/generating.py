@@ -22,7 +22,7 @@ from ..ops.dropout import mix_keys
 from ..text.codec import Codec
 from ..text.tokenizers import OWN_KINDS, Tokenizer
 from ..workers import Workers
-from .pieces import Pieces
+from .pieces import Pieces, opening
 from .translating import Translation
 
 Stop = str | Sequence[str] | None
@@ -162,31 +162,16 @@ class Generator:
         stops = [stop] if isinstance(stop, str) else list(stop or ())
         if not all(isinstance(text, str) and text for text in stops):
             raise InputError("stop must be a text that is not empty, or a list of them")
-
-        # A word's token starts with the space before it, so that space is the model's to write.
-        space = " " if prompt.endswith(" ") and Codec(tokenizer).in_words else ""
-        prompt = prompt.removesuffix(space)
-        ids = tokenizer.encode(prompt)
-        if self.lines:
-            ids = np.append(self._bounds[0], tokenizer.encode_all([prompt])[0])
-        elif tokenizer.kind in OWN_KINDS:  # its text had no end symbol to learn from
+        if not self.lines and tokenizer.kind in OWN_KINDS:  # it had no end symbol to learn from
             search = search.changed(min_length=max_tokens, max_length=None)
-        ids = ids if len(ids) else tokenizer.encode("\n")
-        return _Task(ids.astype(np.int64), search, max_tokens, stops, space)
+        ids, space = opening(tokenizer, prompt, self.lines)
+        return _Task(ids, search, max_tokens, stops, space)
 
     def _cap(self, max_tokens: int, search: Search) -> int:
         most = MAX_GENERATED_TOKENS if search.beam == 1 else MAX_BEAM_TOKENS // search.beam
         if not 0 <= max_tokens <= most:
             raise InputError(f"max_tokens must lie between 0 and {most:,}")
         return max_tokens
-
-    @property
-    def _bounds(self) -> tuple[int, int]:
-        """The ids that start and end a text."""
-        if not self.lines:
-            return self.tokenizer.start, self.tokenizer.end
-        empty = Codec(self.tokenizer).lines([""])
-        return empty.start, int(empty.lines.ids[-1])
 
     @property
     def _window(self) -> int | None:
@@ -201,7 +186,8 @@ class Generator:
         return 1 if search.noise else max(1, min(fits, 128))  # dropout's mask follows the row
 
     def _rules(self, search: Search, cap: int, count: int, ends: Sequence[int] = ()) -> Rules:
-        end, ends = self._bounds[1], [*ends, *getattr(self.tokenizer, "ends", ())]
+        end = Codec(self.tokenizer).bounds[1] if self.lines else self.tokenizer.end
+        ends = [*ends, *getattr(self.tokenizer, "ends", ())]
         unwritable = np.array([i for i in self.tokenizer.unwritable if i not in ends], int)
         others = tuple(set(ends) - {end})
         return Rules(search, end, unwritable, np.full(count, cap), other_ends=others)

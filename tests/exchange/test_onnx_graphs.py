@@ -1,7 +1,6 @@
 """The graphs, in ONNX Runtime, against the layers that they were recorded from."""
 
 import random
-import runpy
 
 import numpy as np
 import onnx
@@ -12,7 +11,7 @@ from minitrans import Batch, Sequences, ops
 from minitrans.compiler.record import ELEMENTWISE, WHOLE_OPS, UnrecordableError
 from minitrans.exchange.exporting.calls import Calls
 from minitrans.exchange.exporting.networks import write_networks
-from minitrans.exchange.exporting.script import assemble
+from minitrans.exchange.exporting.runtime import GraphStepper, Network
 from minitrans.layers import Convolution, Embedding, Layer, Run, SelfAttention, Sequential
 from minitrans.models import Model, ModelConfig, Vocabulary
 from minitrans.study.cases.draw import Draw
@@ -22,17 +21,15 @@ from tests.support.toys import STEPWISE, random_model
 
 
 def opened(model, folder):
-    """run.py's class `Steps`, and the networks."""
     write_networks(model, folder)
-    (folder / "run.py").write_text(assemble(["Network", "Steps"]))
-    script, paths = runpy.run_path(str(folder / "run.py")), list(folder.glob("*.onnx"))
+    paths = list(folder.glob("*.onnx"))
     for path in paths:
         onnx.checker.check_model(path, full_check=True)
-    return script["Steps"], {path.stem: script["Network"](path.name) for path in paths}
+    return {path.stem: Network(path) for path in paths}
 
 
 def assert_steps_equal_the_whole_pass(model, folder, parts):
-    steps_of, networks = opened(model, folder)
+    networks = opened(model, folder)
     rng = np.random.default_rng(0)
     for source_length in 1, 6:
         source = rng.integers(SYMBOLS + 2 * model.config.copy, size=(3, source_length))
@@ -41,11 +38,12 @@ def assert_steps_equal_the_whole_pass(model, folder, parts):
         inputs, sources = Sequences.of(ids), model.encoder and Sequences.of(source)
         wanted = model(Batch(sources, inputs, inputs.ids), Run())[0].reshape(*ids.shape, -1)
         memory = networks["encoder"](source=source) if model.encoder else {}
-        steps, rows = steps_of(networks["decoder"], memory, None), np.arange(3)
+        steps, rows = GraphStepper(networks["decoder"], memory, None), np.arange(3)
         for count, stop in zip(parts, np.cumsum(parts), strict=True):
             found = steps.feed(ids[rows, stop - count : stop])[:, : wanted.shape[2]]
             assert_allclose(found, wanted[rows, stop - 1], rtol=1e-4, atol=1e-4)
-            steps, rows = steps.only([2, 0, 1]), rows[[2, 0, 1]]
+            steps.select([2, 0, 1])
+            rows = rows[[2, 0, 1]]
 
 
 KINDS = {name: x for name, x in STEPWISE.items() if x.get("arch") != "rnn" and "wiring" not in x}
@@ -68,7 +66,7 @@ def test_cached_steps_equal_the_whole_pass(kind, seed, tmp_path):
 def test_the_parallel_decoder_takes_any_two_lengths(encoder, tmp_path):
     fixed = {"arch": "nat", "nat_method": "length", "nat_encoder": encoder}
     model = random_model(Draw(random.Random(encoder)), **fixed).copy(np.float32)
-    (_, networks), rng = opened(model, tmp_path), np.random.default_rng(0)
+    networks, rng = opened(model, tmp_path), np.random.default_rng(0)
     for lengths in (1, 1), (2, 3), (4, 7), (9, 2), (30, 61):
         source, ids = (rng.integers(SYMBOLS, size=(2, n)) for n in lengths)
         memory, ours = (
@@ -110,7 +108,8 @@ def test_array_arithmetic(function, tmp_path):
 
 
 def test_every_recorded_op_has_nodes():
-    assert all(hasattr(Calls, name) for name in WHOLE_OPS - ELEMENTWISE)
+    missing = {name for name in WHOLE_OPS - ELEMENTWISE if not hasattr(Calls, name)}
+    assert missing == {"convolve", "repeat_heads", "relu", "tanh"}  # lowered, or ONNX's own
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from .program_arithmetic import copy_row, elementwise, reduce_groups
 from .program_attention import attention_step
 from .program_halves import dot_rows_of_halves, linear_of_halves
 from .program_search import best_extensions
-from .program_steps import STEP, Do, Room, array_at, locate
+from .program_steps import STEP, Arena, Opcode, array_at, locate
 from .sharing import shared, span
 from .views import matrix
 
@@ -53,7 +53,7 @@ def _taps(step: Any, x: Array, kept: Array, past: Array, remembered: int, y: Arr
     INT, INDEX_OUT, INT, INDEX_OUT, ROWS_OUT, ROWS_OUT,
 )  # fmt: skip
 def run(
-    steps: Array, rooms: Array, board: Array, grain: int, ids: Array, offsets: Array, position: int,
+    steps: Any, arenas: Array, board: Array, grain: int, ids: Array, offsets: Array, position: int,
     used: int, history: Array, remembered: int, spans: Array, scratch: Array, out: Array,
 ) -> int:  # fmt: skip
     """Feed `ids`, whose sequences all start at `position`. Returns 0, or the size of a table
@@ -64,65 +64,65 @@ def run(
     the team for each `grain` multiply-adds, and `scratch` has a row for each thread.
     """
     sequences = len(offsets) - 1
-    rooms[Room.OUT.value, 0] = out.ctypes.data
+    arenas[Arena.OUT.value, 0] = out.ctypes.data
     for s in range(len(history)):
         for t in range(offsets[s], offsets[s + 1]):
             history[s, remembered + t - offsets[s]] = used + t
     for step in steps:
-        do = step.do
-        x, y = array_at(locate(step.x, rooms)), array_at(locate(step.y, rooms))
-        a, b = array_at(locate(step.a, rooms)), array_at(locate(step.b, rooms))
-        if do == Do.LINEAR or do == Do.DOT_ROWS:
+        opcode = step.opcode
+        x, y = array_at(locate(step.x, arenas)), array_at(locate(step.y, arenas))
+        a, b = array_at(locate(step.a, arenas)), array_at(locate(step.b, arenas))
+        if opcode == Opcode.LINEAR or opcode == Opcode.DOT_ROWS:
             most = max(len(x), 4) * a.size // grain  # a few rows wait for the weights
-            halves = array_at(locate(step.halves, rooms))
+            halves = array_at(locate(step.halves, arenas))
             if not len(halves) or len(x) > MOST_HALVED_ROWS:
-                _product(board, most, do == Do.DOT_ROWS, x, a, b, y)
-            elif do == Do.LINEAR:
+                _product(board, most, opcode == Opcode.DOT_ROWS, x, a, b, y)
+            elif opcode == Opcode.LINEAR:
                 linear_of_halves(board, most, x, halves, b, y)
             else:
                 dot_rows_of_halves(board, most, x, halves, y)
-        elif do == Do.NORM:
+        elif opcode == Opcode.NORM:
             normalise(x, a, b, step.number, y)
-        elif do == Do.ACTIVATE:
+        elif opcode == Opcode.ACTIVATE:
             activate(step.size, matrix(x, 0, 1, x.size), matrix(y, 0, 1, y.size))
-        elif do == Do.ELEMENTWISE:
+        elif opcode == Opcode.ELEMENTWISE:
             elementwise(step.size, x, a, b, y)
-        elif do == Do.ROTATE:
+        elif opcode == Opcode.ROTATE:
             turn(x, a, b, np.float32(1), y)
-        elif do == Do.SUM or do == Do.MAX:
-            reduce_groups(x, step.size, do == Do.SUM, y)
-        elif do == Do.COLUMNS:
+        elif opcode == Opcode.SUM or opcode == Opcode.MAX:
+            reduce_groups(x, step.size, opcode == Opcode.SUM, y)
+        elif opcode == Opcode.COLUMNS:
             for t in range(len(y)):
                 for j in range(y.shape[1]):
                     y[t, j] = x[t, int(a[0, j])]
-        elif do == Do.PLACE:
+        elif opcode == Opcode.COPY:
             for t in range(len(y)):
                 copy_row(x, min(t, len(x) - 1), y[:, step.first : step.first + x.shape[1]], t)
-        elif do == Do.KEEP:
+        elif opcode == Opcode.KEEP:
             for t in range(len(x)):
                 copy_row(x, t, y, used + t)
-        elif do == Do.BY_ID:
+        elif opcode == Opcode.BY_ID:
             for t in range(len(y)):
                 if not 0 <= ids[t] < len(a):
                     return len(a)
                 copy_row(a, ids[t], y, t)
-        elif do == Do.LAST:
+        elif opcode == Opcode.LAST:
             for s in range(sequences):
                 copy_row(x, offsets[s + 1] - 1, y, s)
-        elif do == Do.TAPS:
+        elif opcode == Opcode.TAPS:
             for s in range(sequences):
                 own = slice(offsets[s], offsets[s + 1])
                 _taps(step, x[own], a, history[s : s + 1], remembered, y[own])
-        elif do == Do.BY_POSITION or do == Do.ALIGNED:
+        elif opcode == Opcode.BY_POSITION or opcode == Opcode.ALIGNED:
             for s in range(sequences):
-                rows = a[spans[s, 0] : spans[s, 1]] if do == Do.ALIGNED else a
+                rows = a[spans[s, 0] : spans[s, 1]] if opcode == Opcode.ALIGNED else a
                 for t in range(offsets[s], offsets[s + 1]):
                     copy_row(rows, position + t - offsets[s], y, t)
-        elif do != (Do.ATTEND if position else Do.ATTEND_KEPT):
-            keys = spans[0, 1] - spans[0, 0] if do == Do.ATTEND_SOURCE else position + offsets[1]
+        elif opcode != (Opcode.ATTEND if position else Opcode.ATTEND_KEPT):
+            keys = spans[0, 1] - spans[0, 0] if opcode == Opcode.CROSS else position + offsets[1]
             most = min(16 * keys * x.size // grain, len(scratch))  # each takes 8 times as long
             attention_step(
-                board, most, do, x, a, b, step.size, step.first > 0, y,
+                board, most, opcode, x, a, b, step.size, step.first > 0, y,
                 offsets, spans, history, remembered, scratch,
             )  # fmt: skip
     return 0

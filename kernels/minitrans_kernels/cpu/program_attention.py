@@ -3,7 +3,7 @@
 from .attention import _attend_head
 from .jit import BOOL, INDEX, INDEX_OUT, INT, ROWS, ROWS_OUT, Array
 from .program_query import one_query
-from .program_steps import Do
+from .program_steps import Opcode
 from .scratch import TILE
 from .sharing import shared, span
 from .views import matrix
@@ -11,7 +11,7 @@ from .views import matrix
 
 @shared(INT, ROWS, ROWS, ROWS, INT, BOOL, ROWS_OUT, INDEX, INDEX_OUT, INDEX_OUT, INT, ROWS_OUT)
 def attention_step(
-    part: int, parts: int, do: int, q: Array, k: Array, v: Array, heads: int, causal: bool,
+    part: int, parts: int, opcode: int, q: Array, k: Array, v: Array, heads: int, causal: bool,
     y: Array, offsets: Array, spans: Array, history: Array, remembered: int, scratch: Array,
 ) -> None:  # fmt: skip
     """`scratch` has a row for each part."""
@@ -22,12 +22,12 @@ def attention_step(
     own = span(heads, 1, part, parts) if by_heads else span(heads, 1, 0, 1)
     for s in range(some.start, some.stop):
         first, stop = offsets[s], offsets[s + 1]
-        if do == Do.ATTEND_KEPT.value:
+        if opcode == Opcode.ATTEND_KEPT.value:
             for t in range(first, stop):
                 rows, one = history[s : s + 1, : remembered + t - first + 1], slice(t, t + 1)
                 one_query(q[one], k, v, rows, heads, own.start, own.stop, y[one], p)
             continue
-        keys = slice(first, stop) if do == Do.ATTEND.value else slice(spans[s, 0], spans[s, 1])
+        keys = slice(spans[s, 0], spans[s, 1]) if opcode == Opcode.CROSS else slice(first, stop)
         qs, ks, vs, ys = q[first:stop], k[keys], v[keys], y[first:stop]
         if len(qs) == 1:
             one_query(qs, ks, vs, history[:0], heads, own.start, own.stop, ys, p)

@@ -1,4 +1,4 @@
-"""What a step of a program is, and where its arrays lie."""
+"""What a step of a program is, and where its arrays lie: each is a buffer in an arena."""
 
 from enum import IntEnum
 from typing import Any
@@ -13,7 +13,7 @@ from .jit import ROWS_OUT, Array, helper
 from .views import rows_over
 
 
-class Do(IntEnum):
+class Opcode(IntEnum):
     LINEAR = 0  # y = x a + b
     DOT_ROWS = 1  # y = x a^T
     NORM = 2  # y = a norm(x) + b, with an epsilon of `number`; RMSNorm if there is no b
@@ -21,7 +21,7 @@ class Do(IntEnum):
     ELEMENTWISE = 4  # y = the function number `size` of x, a and b, which may be one row or column
     ROTATE = 5  # y = x, turned by the cosines a and the sines b
     COLUMNS = 6  # y = x[:, a]
-    PLACE = 7  # y[:, first : first + the width of x] = x
+    COPY = 7  # y[:, first : first + the width of x] = x
     SUM = 8  # of each `size` neighbouring columns of x
     MAX = 9
     KEEP = 10  # x joins the rows that y keeps
@@ -32,10 +32,10 @@ class Do(IntEnum):
     TAPS = 15  # y = x at position + first, and then every `size`; a keeps the earlier ones
     ATTEND = 16  # x reads the keys a and values b with `size` heads, causally if `first`
     ATTEND_KEPT = 17  # the same past position 0, where a and b keep every key and value
-    ATTEND_SOURCE = 18  # the same, where a and b are the source's
+    CROSS = 18  # cross-attention: the same, where a and b are the source's
 
 
-class Room(IntEnum):
+class Arena(IntEnum):
     FIXED = 0  # a constant, at its own address
     WORK = 1  # a row for each token
     LAST = 2  # the same memory, with a row for each sequence
@@ -52,23 +52,23 @@ Function = IntEnum(
     "maximum minimum power less less_equal equal where sqrt exp log log1p sin cos floor",
 )
 
-# x, a, b and y are (room, column, rows, width). A constant has its address for a column.
+# x, a, b and y are (arena, column, rows, width). A constant has its address for a column.
 # `halves` may be a product's weights in bfloat16.
 STEP = np.dtype(
     [(name, np.int64, 4) for name in ("x", "a", "b", "y", "halves")]
-    + [(name, np.int64) for name in ("do", "size", "first")]
+    + [(name, np.int64) for name in ("opcode", "size", "first")]
     + [("number", np.float32)],
     align=True,
 )
 
 
 @helper()
-def locate(place: Array, rooms: Array) -> tuple[int, int, int]:
-    """rooms[room] is (address, the rows that each array has space for, the rows that it has)."""
-    room, column, rows, width = place[0], place[1], place[2], place[3]
-    if room == Room.FIXED:
+def locate(buffer: Array, arenas: Array) -> tuple[int, int, int]:
+    """arenas[arena] is (address, the rows that each array has space for, the rows that it has)."""
+    arena, column, rows, width = buffer[0], buffer[1], buffer[2], buffer[3]
+    if arena == Arena.FIXED:
         return column, rows, width
-    return rooms[room, 0] + 4 * column * rooms[room, 1], rooms[room, 2], width
+    return arenas[arena, 0] + 4 * column * arenas[arena, 1], arenas[arena, 2], width
 
 
 @intrinsic  # type: ignore[untyped-decorator]

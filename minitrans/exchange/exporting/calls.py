@@ -1,4 +1,4 @@
-"""A record's calls as ONNX nodes. Each method that has an op's name gives that op's nodes.
+"""A lowered record's calls as ONNX nodes. Each method that has an op's name gives that op's nodes.
 
 A recorded (rows, width) value becomes (batch, length, width). The sequences of a batch have one
 length, so nothing is padded or masked. What the decoder reads of the encoder is a `memory.N`, and
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...backend import Array
+from ...compiler.lowering import lower
 from ...compiler.record import ELEMENTWISE, Call, Record, Rows, Value, expect
 from ...ops.convolution import Window
 from ...ops.positions import BASE
@@ -39,7 +40,6 @@ class Calls:
         self.memories: list[str] = []
         self.presents: list[str] = []
         self.weights: dict[Value, str] = {}  # of each attention: (batch, groups, queries, keys)
-        self._made_by: dict[Value, Call] = {}
         self._carried: dict[Value, str] = {}
         self._ids = {"target": graph.declare("ids", np.int64, ["batch", "target"])}
         if source_ids:
@@ -52,17 +52,11 @@ class Calls:
 
         With `last_only`, the one output is of the last token.
         """
+        record = lower(record, self.stepwise, last_only)
         for call in record.calls:
-            self._made_by[call.result] = call
             if call.result not in self.tensors:
                 self.tensors[call.result] = self._nodes(call)
-        if not last_only:
-            return [self.tensors[value] for value in record.outputs]
-        head = self._made_by[record.outputs[0]]
-        if head.op not in ("linear", "dot_rows"):
-            return [self.last(self.tensors[head.result])]
-        states, *weights = head.arguments
-        return [getattr(self, head.op)(self.last(self.tensors[states]), *weights)]
+        return [self.tensors[value] for value in record.outputs]
 
     def last(self, x: str) -> str:
         return self.g.part(x, -1, None, axis=1)
@@ -90,11 +84,9 @@ class Calls:
 
     def _nodes(self, call: Call) -> str:
         op, arguments, result = call
-        mixed = result.rows != "target" and any(x.rows == "target" for x in call.inputs)
-        expect(not mixed, f"{op} from the target's tokens to the {result.rows}")
-        if op in ELEMENTWISE:
+        if op in ELEMENTWISE or op in ("relu", "tanh"):
             return self._elementwise(call)
-        if op in ("attention", "gather_rows", "sinusoids", "cast", "constant"):
+        if op in ("attention", "taps", "gather_rows", "sinusoids", "cast", "constant"):
             return str(getattr(self, op)(result, *arguments))
         expect(hasattr(self, op), f"the op {op}")
         tensors = (self.tensors[x] if isinstance(x, Value) else x for x in arguments)
@@ -132,7 +124,6 @@ class Calls:
     def stretched_rows(self, rows: Rows, other: Rows) -> str:
         g = self.g
         expect((rows, other) == ("target", "source"), f"stretching the {other} over the {rows}")
-        expect(not self.stepwise, "stretched_rows, which needs the length of the whole target")
         scaled = g.Mul(self.positions(rows), g.Sub(g.size(self.source, 1), 1))
         gaps = g.Max(g.Sub(self._length(rows), 1), 1)
         return g.cast(
@@ -149,35 +140,24 @@ class Calls:
 
     # Ops that read other rows
 
-    def gather_rows(self, y: Value, table: Any, index: Value) -> str:
-        g, rows, origin = self.g, self.tensors[index], self._made_by[index].op
+    def gather_rows(self, y: Value, table: Any, index: Value, by: str) -> str:
+        g, rows = self.g, self.tensors[index]
         if not isinstance(table, Value):
             found = g.Gather(table, g.Squeeze(rows, [2]))
         else:  # every sequence reads the same places
             states = self.carried(table) if y.rows == "target" else self.tensors[table]
             found = g.Gather(states, g.Squeeze(g.Gather(rows, 0), [1]), axis=1)
-        if origin in ("ids", "positions", "owners", "stretched_rows"):
+        if by in ("ids", "positions", "owners", "stretched_rows"):
             return found
         return g.Where(g.Less(rows, 0), np.zeros((), held_as(y.dtype)), found)
 
     def attention(
-        self,
-        y: Value,
-        q: Value,
-        k: Value,
-        v: Value,
-        rows: Rows,
-        keys: Rows,
-        heads: int,
-        causal: bool,
+        self, y: Value, q: Value, k: Value, v: Value, shared: Any, heads: int, causal: bool
     ) -> str:
         """The queries of the heads that share a key head lie one after another."""
         g, width = self.g, q.width // heads
-        cached = self.stepwise and keys == "target"
-        expect(causal or not cached, "attention to the target's later tokens")
-        expect(rows == keys or not causal, "causal attention from the target to the source")
-        if (k_shared := self._unrepeated(k, width)).width == self._unrepeated(v, width).width:
-            k, v = k_shared, self._unrepeated(v, width)
+        k, v = shared
+        cached = self.stepwise and k.rows == "target"
         groups = k.width // width
 
         def split(x: Value, count: int) -> str:
@@ -190,7 +170,7 @@ class Calls:
                     self.past(["batch", groups, "past", width]), split(x, groups), axis=2
                 )
                 return self.present(grown, ["batch", groups, "present", width])
-            if rows != keys:
+            if q.rows != k.rows:
                 return self.remember(
                     split(x, groups), np.float32, ["batch", groups, "source", width]
                 )
@@ -200,30 +180,23 @@ class Calls:
         all_keys = history(k)
         scores = g.MatMul(g.Mul(queries, width**-0.5), g.Transpose(all_keys, perm=[0, 1, 3, 2]))
         if causal:
-            places = g.Unsqueeze(g.Tile(self._places(rows), [heads // groups]), [1])
+            places = g.Unsqueeze(g.Tile(self._places(q.rows), [heads // groups]), [1])
             future = g.Less(places, g.Range(0, g.size(all_keys, 2), 1))
             scores = g.Add(scores, g.Where(future, -math.inf, 0.0))
         self.weights[y] = g.Softmax(scores)
         mixed = g.Reshape(g.MatMul(self.weights[y], history(v)), [0, heads, -1, width])
         return g.Reshape(g.Transpose(mixed, perm=[0, 2, 1, 3]), [0, 0, q.width])
 
-    def _unrepeated(self, x: Value, head_width: int) -> Value:
-        op, arguments, _ = self._made_by[x]
-        return arguments[0] if op == "repeat_heads" and arguments[1] == head_width else x
-
-    def convolve(self, x: str, weight: Array, bias: Array, rows: Rows, window: Window) -> str:
-        """The taps side by side, and then a linear map."""
+    def taps(self, _: Value, x: Value, window: Window) -> str:
         g, reach, left = self.g, window.reach, -int(window.offsets[0])
-        if self.stepwise and rows == "target" and reach:
-            expect(left == reach, "a convolution over the target's later tokens")
-            dims: Dims = ["batch", reach, weight.shape[1]]
-            padded = g.Concat(self.past(dims), x, axis=1)
+        if self.stepwise and x.rows == "target":
+            dims: Dims = ["batch", reach, x.width]
+            padded = g.Concat(self.past(dims), self.tensors[x], axis=1)
             self.present(g.part(padded, -reach, None, axis=1), dims)
         else:
-            padded = g.Pad(x, [0, left, 0, 0, reach - left, 0])
-        places = g.Unsqueeze(g.Range(0, self._length(rows), 1), [1])
-        taps = g.Gather(padded, g.Add(places, window.offsets + left), axis=1)
-        return self.linear(g.Reshape(taps, [0, 0, -1]), weight.reshape(-1, weight.shape[2]), bias)
+            padded = g.Pad(self.tensors[x], [0, left, 0, 0, reach - left, 0])
+        places = g.Unsqueeze(g.Range(0, self._length(x.rows), 1), [1])
+        return g.Reshape(g.Gather(padded, g.Add(places, window.offsets + left), axis=1), [0, 0, -1])
 
     def sequence_mean(self, x: str, _: Rows) -> str:
         return self.g.ReduceMean(x, [1])
@@ -244,12 +217,6 @@ class Calls:
         g = self.g
         return g.Mul(g.Div(x, g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), [2]), float(eps)))), gain)
 
-    def relu(self, x: str) -> str:
-        return self.g.Relu(x)
-
-    def tanh(self, x: str) -> str:
-        return self.g.Tanh(x)
-
     def sigmoid(self, x: str) -> str:
         """ONNX Runtime's own is too coarse near 0 for a gate whose logarithm counts."""
         return self.g.Reciprocal(self.g.Add(self.g.Exp(self.g.Neg(x)), 1.0))
@@ -268,10 +235,6 @@ class Calls:
         a, b = g.Gather(halves, 0, axis=3), g.Gather(halves, 1, axis=3)
         turned = g.Sub(g.Mul(a, cos), g.Mul(b, sin)), g.Add(g.Mul(a, sin), g.Mul(b, cos))
         return g.Reshape(g.Concat(*turned, axis=3), [0, 0, -1])
-
-    def repeat_heads(self, x: str, head_width: int, times: int) -> str:
-        g = self.g
-        return g.Reshape(g.Tile(g.Reshape(x, [0, 0, -1, head_width]), [1, 1, 1, times]), [0, 0, -1])
 
     def columns(self, x: str, index: Array) -> str:
         return self.g.Gather(x, index, axis=2)
@@ -311,6 +274,8 @@ class Calls:
                 self._truth(arguments[0]), *(self._operand(x, dtype) for x in arguments[1:])
             )
         x, *rest = (self._operand(x, dtype) for x in arguments)
+        if op == "cos" and dtype == np.float64:  # ONNX Runtime 1.22 has no such Cos
+            return g.Sin(g.Add(x, np.float64(np.pi / 2)))
         if op == "log1p":
             return g.Log(g.Add(x, np.ones((), dtype)))
         return str(x if op == "floor" and dtype == np.int64 else node(x, *rest))

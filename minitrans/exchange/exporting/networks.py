@@ -26,7 +26,7 @@ from ...special import END, START
 from .calls import Calls
 from .graph import WEIGHTS, Dims, Graph
 
-_TINY = 1e-20  # as in those two layers
+_TINY = 1e-20  # a graph has no gradient to lose, so it keeps probabilities, with this floor
 
 
 def write_networks(model: Model, folder: Path) -> None:
@@ -137,7 +137,7 @@ def _reader(calls: Calls, model: Model, reader: Reader) -> str:
     def cell(_: Sequences, inputs: Sequences) -> list[Array]:
         stand_in = np.zeros((1, found.outputs[0].width), np.float32)
         h = reader.relu(ops.gather_rows(stand_in, inputs.ids), Run())[0]
-        return [reader.gates(h, Run())[0], reader.head(h, Run())[0]]
+        return [ops.sigmoid(reader.gates.linear(h, Run())[0]), reader.head(h, Run())[0]]
 
     cells = record(cell)
     calls.tensors[cells.calls[1].result] = g.Add(q, calls.carried(found.outputs[1]))
