@@ -63,7 +63,7 @@ def _training_rows(words: Counter[str], characters: Sequence[str]) -> Iterator[s
             return
 
 
-class Model:
+class SentencePieceModel:
     """A trained model, seen through the escapes."""
 
     def __init__(self, proto: bytes) -> None:

@@ -27,12 +27,12 @@ def with_marks_in_place(text: str, source: str, learnt: Set[str]) -> str:
     written = joints_of([text])
     if written <= learnt:
         return text
-    given, marks, done = joints_of([source]), {mark for _, mark in written}, " "
+    given, marks, done = joints_of([source]), {joint[1] for joint in written}, " "
     for character in text:
         place, joint = len(done) - 1, done[-1] + character
         if character in marks and joint not in learnt and joint not in given:
-            owners = [letter for letter, mark in given - written if mark == character]
-            place = _place(done, owners, {carrier for carrier, _ in learnt})
+            owners = [lost[0] for lost in given - written if lost[1] == character]
+            place = _place(done, owners, {known[0] for known in learnt})
         if place >= 0:
             done = done[: place + 1] + character + done[place + 1 :]
     return done[1:]

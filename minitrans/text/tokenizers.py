@@ -153,7 +153,7 @@ class BpeTokenizer(Tokenizer):
     kind = "bpe"
 
     def __init__(self, tokens: Sequence[str], style: Style, proto: bytes) -> None:
-        self._proto, self._model = proto, bpe.Model(proto)
+        self._proto, self._model = proto, bpe.SentencePieceModel(proto)
         pieces = self._model.pieces()[FIRST:]
         added = tokens[len(pieces) :]
         super().__init__([*pieces, *added], style)
@@ -206,7 +206,7 @@ def load_tokenizer(kind: str, data: bytes) -> Tokenizer:
     check_kind(kind)
     try:
         if kind == "bpe" and not data.startswith(b"{"):  # format 1: SentencePiece's model alone
-            pieces = bpe.Model(data).pieces()[FIRST:]
+            pieces = bpe.SentencePieceModel(data).pieces()[FIRST:]
             return BpeTokenizer(pieces, Style("\n" in pieces, case=case_of(pieces)), data)
         saved = json.loads(data)
         tokens = saved["tokens"]

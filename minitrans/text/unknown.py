@@ -54,10 +54,11 @@ class Unknown:
 
     def message(self, where: str) -> str:
         noun = "character" if all(len(unit) == 1 for unit in self.units) else "token"
+        noun += "" if self.count == 1 else "s"
         shown = ", ".join(_shown(unit) for unit, _ in self.units.most_common(SHOWN))
         others = len(self.units) - SHOWN
         return (
-            f"{where} has {self.count:,} {noun}{'s' * (self.count != 1)} that the model does not "
+            f"{where} has {self.count:,} {noun} that the model does not "
             f"know ({100 * self.share:.3g}% of the text): {shown}"
             + (f" and {others:,} more" if others > 0 else "")
         )

@@ -125,7 +125,7 @@ def test_characters_that_a_subword_vocabulary_gained_in_tuning(tmp_path):
     trained = minitrans.train(pairs, tmp_path / "run", init=tmp_path / "base", steps=1, quiet=True)
     model, lines = exported(trained, tmp_path), [pairs[0][0], "]a ^ b ]]?? ^", *LINES[14:]]
     assert "]" in trained.codec.source.tokens
-    assert [model.read(x).tolist() for x in lines] == trained.codec.sources(lines).tolist()
+    assert model.read(lines) == trained.codec.sources(lines).tolist()
 
 
 def test_the_script_needs_no_minitrans_and_reads_a_file_as_translate_does(cli, tmp_path):

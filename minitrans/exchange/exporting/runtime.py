@@ -11,7 +11,6 @@ import math
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +31,7 @@ from ...text.conversations import messages_of
 from ...text.escaping import escaped
 from ...text.imported import ImportedTokenizer
 from ...text.lines import lines_of_blocks, with_lf_ends
+from ...text.reading import Reading
 from ...text.tokenizers import Tokenizer, load_tokenizer
 
 BATCH_TOKENS = 4096
@@ -99,7 +99,7 @@ class Exported:
     def __call__(self, lines: list[str]) -> list[str | ValueError]:
         """Lines of equal length go through together, so nothing is padded."""
         results: list[str | ValueError] = [""] * len(lines)
-        ids, by_length = list(map(self.read, lines)), defaultdict(list)
+        ids, by_length = self.read(lines), defaultdict(list)
         limit, labels = self.settings["limit"], self.settings["labels"]
         for i, row in enumerate(ids):
             count = len(row) - bool(self.encoder)  # without a source's end symbol
@@ -119,16 +119,17 @@ class Exported:
                     results[i] = labels[best]["text"] if labels else self._text(lines[i], best)
         return results
 
-    def read(self, line: str) -> Ids:
-        """The ids of the source, or of a language model's prompt."""
+    def read(self, lines: list[str]) -> list[list[int]]:
+        """The ids of each source, or of each prompt of a language model."""
         codec, s = self.codec, self.settings
         if s["task"] == "Translating":
-            return codec.sources([line]).ids
+            return codec.sources(lines).tolist()
         if s["task"] == "Continuing":
-            return opening(codec.target, codec.cased(line), s["items"])[0]
-        prompt = codec.cased(line.strip()).join(s["text_around"])
+            return [opening(codec.target, codec.cased(x), s["items"])[0].tolist() for x in lines]
         first, last = s["ids_around"]
-        return [*first, *codec.target.encode_all([prompt])[0], *last] if line.strip() else []
+        prompts = (codec.cased(line.strip()).join(s["text_around"]) for line in lines)
+        ids = ([*first, *codec.target.encode_all([text])[0].tolist(), *last] for text in prompts)
+        return [row if line.strip() else [] for line, row in zip(lines, ids, strict=True)]
 
     def _text(self, line: str, ids: list[int]) -> str:
         codec, s = self.codec, self.settings
@@ -183,22 +184,6 @@ def _tokenizer(path: Path) -> Tokenizer:
     return load_tokenizer(kind, data) if kind else ImportedTokenizer.from_bytes(data)
 
 
-def _sources(table: dict[str, Any]) -> Iterator[list[str]]:
-    """Standard input as it comes. A row of the table that the model learnt gives its source."""
-    stream: Any = sys.stdin.buffer
-    blocks = codecs.iterdecode(iter(lambda: stream.read1(1 << 18), b""), "utf-8-sig")
-    columns, width, names = table["columns"], table["width"], table["names"]
-    for number, lines in enumerate(lines_of_blocks(with_lf_ends(iter(blocks)))):
-        top = [cell.strip().casefold() for cell in lines[0].split("\t")]
-        if number == 0 and names and set(names) <= set(top):  # a header
-            columns, width, lines = [top.index(name) for name in names[:-1]], len(top), lines[1:]
-        rows = (line.split("\t") for line in lines)
-        yield [
-            "\t".join([row[i] for i in columns] if columns and len(row) == width else row)
-            for row in rows
-        ]
-
-
 def main(folder: Path, description: str | None) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--max-tokens", type=int, help="the most tokens to write for a line")
@@ -210,9 +195,11 @@ def main(folder: Path, description: str | None) -> None:
         model.settings["max_tokens"] = min(most, usual) if model.encoder else most
     if hasattr(signal, "SIGPIPE"):  # end quietly when the output's reader does
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    number, refused = 0, False
+    stream: Any = sys.stdin.buffer
+    blocks = codecs.iterdecode(iter(lambda: stream.read1(1 << 18), b""), "utf-8-sig")
+    reading, number, refused = Reading.from_json(model.settings["reading"]), 0, False
     try:
-        for lines in _sources(model.settings["table"]):
+        for lines in reading.without_answers(lines_of_blocks(with_lf_ends(iter(blocks)))):
             for result in model(lines):
                 number += 1
                 if isinstance(result, ValueError):

@@ -25,7 +25,7 @@ def language_model_settings(trained: Trained) -> dict[str, Any]:
         "window": generator._window,
         "end": rules.end,
         "other_ends": list(rules.other_ends),
-        "unwritable": rules.unwritable.tolist() + [rules.end] * endless,
+        "unwritable": rules.unwritable.tolist() + ([rules.end] if endless else []),
         "items": generator.lines,
     }
 

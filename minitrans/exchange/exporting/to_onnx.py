@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,8 @@ _COPIED = {
     ".": "backend config errors limits packing special",
     "ops": "activations contract dropout loss",
     "decoding": "extending feeder sampling search slots tree",
-    "text": "bpe codec conversations corpus escaping fields imported lines marks style "
-    "tokenizers unknown vocabulary",
+    "text": "bpe codec conversations corpus escaping fields imported lines marks reading "
+    "style tokenizers unknown vocabulary",
     "runs": "pieces",
     "exchange/exporting": "runtime",
 }
@@ -106,12 +107,7 @@ def _settings(trained: Trained) -> dict[str, Any]:
         {"text": label, "ids": codec.target.encode_all([label.strip()])[0].tolist()}
         for label in trained.labels
     ]
-    reading = (trained.translates and trained.usage.reading) or Reading()
-    settings["table"] = {
-        "columns": [number - 1 for number in reading.numbers[:-1]],
-        "width": reading.width,
-        "names": [name.casefold() for name in reading.names],
-    }
+    settings["reading"] = asdict((trained.translates and trained.usage.reading) or Reading())
     return settings
 
 
@@ -167,7 +163,7 @@ def _check(trained: Trained, folder: Path) -> None:
         codec = trained.codec
         for line in filter(str.strip, made_up_lines(trained)):
             wanted = codec.sources([line]).ids if codec.source else prompt_for(codec, line)
-            same = np.array_equal(exported.read(line), wanted)
+            same = np.array_equal(exported.read([line])[0], wanted)
             require(same, f"its tokeniser would give other ids for {line!r}")
 
 
