@@ -8,9 +8,8 @@ Writes own_layer.png. Needs the `plot` extra.
 import numpy as np
 from matplotlib.figure import Figure
 
-from minitrans import check_layer, ops
-from minitrans.layers import Layer, LayerNorm, Linear, Parameter, ReLU, Run, Sequential
-from minitrans.training.optimizer import Optimizer
+from minitrans import check_layer, fit, ops, predict
+from minitrans.layers import Layer, LayerNorm, Linear, Parameter, ReLU, Sequential
 
 SIZE, CELL, CLASSES = 32, 4, 3  # a picture's side; pixels to a side of a grid cell
 GRID = SIZE // CELL
@@ -73,7 +72,9 @@ def draw(rng, count):
 
 
 def pooled(pictures):
-    return pictures.reshape(-1, GRID, CELL, GRID, CELL, 3).mean(axis=(2, 4)).reshape(-1, 3)
+    """(pictures, grid cells, 3)"""
+    cells = pictures.reshape(-1, GRID, CELL, GRID, CELL, 3).mean(axis=(2, 4))
+    return cells.reshape(-1, GRID * GRID, 3)
 
 
 def refine(scores, picture, rounds=10):
@@ -103,18 +104,18 @@ stages = [
     Sequential(Atrous(GRID, inputs, 24, rate), LayerNorm(24), ReLU())
     for inputs, rate in [(3, 1), (24, 1), (24, 2), (24, 2)]
 ]
-network = Sequential(*stages, Linear(24, CLASSES), Upsample()).initialize()
-optimizer, steps = Optimizer(network), 300
-for step in range(steps):
-    pictures, labels = draw(rng, 16)
-    run = Run(network.weights.zeros_like())
-    logits, backward = network(pooled(pictures), run)
-    dlosses = np.full(labels.size, 1 / labels.size, np.float32)
-    backward(ops.cross_entropy_backward(dlosses, logits, labels.ravel()))
-    optimizer.step(run.grads.flat, lr=0.01 * (1 - step / steps))
+network = Sequential(*stages, Linear(24, CLASSES), Upsample())
+
+
+def fresh_batch(step):
+    pictures, labels = draw(np.random.default_rng(step + 1), 16)
+    return pooled(pictures), labels
+
+
+fit(network, fresh_batch, loss="cross_entropy", steps=300, lr=0.01)
 
 pictures, labels = draw(rng, 50)
-scores = network(pooled(pictures), Run())[0].reshape(50, -1, CLASSES)
+scores = predict(network, pooled(pictures))  # (pictures, pixels, classes)
 coarse = scores.argmax(axis=2).reshape(labels.shape)
 fine = np.array(list(map(refine, scores, pictures))).argmax(axis=2).reshape(labels.shape)
 before, after = (coarse == labels).mean(), (fine == labels).mean()

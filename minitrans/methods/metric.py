@@ -55,8 +55,11 @@ def risk(totals: Array, costs: Array, groups: Packing, sharpness: float) -> tupl
     xp, real = array_module(totals), groups.grid >= 0
     grid = xp.asarray(groups.grid)
     q = ops.softmax(xp.where(xp.asarray(real), sharpness * totals[grid], -np.inf))
-    dscores = ops.softmax_backward(costs[grid], q).ravel()[xp.asarray(np.flatnonzero(real))]
-    return (q * costs[grid]).sum(), sharpness * dscores
+    # Beside the likeliest candidate's cost, so that cost - R keeps its digits where Q is near 1.
+    baseline = xp.take_along_axis(costs[grid], q.real.argmax(axis=1)[:, None], axis=1)
+    extra = costs[grid] - baseline  # (groups, candidates)
+    dscores = ops.softmax_backward(extra, q).ravel()[xp.asarray(np.flatnonzero(real))]
+    return baseline.sum() + (q * extra).sum(), sharpness * dscores
 
 
 @dataclass(frozen=True)

@@ -224,9 +224,8 @@ def _try(model: Layer, objective: Objective, batch: Any, batch_size: int, name: 
     """Refuse at once what would fail later: inputs, a loss or classes that do not fit the model."""
     if batch is None:
         return
-    few = batch.shard(0, min(batch_size, len(batch)))
     try:
-        few = _for_model(model, few)
+        few: Any = _for_model(model, batch.shard(0, min(batch_size, len(batch))))
         loss = objective(model, few, Run(), 0.0)
         require(isinstance(loss, tuple), "an objective must return (loss, backward)")
         require(batch.scored, f"every class in y is {IGNORED}, so there is nothing to score")

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -131,15 +131,13 @@ def objective_for(model: Any, loss: Any, batch: ArrayBatch | Batch) -> Objective
     """What `loss=` stands for. A function is tried on the batch, to see what it gives."""
     if loss is None:
         require(hasattr(model, "objective"), 'give a loss: "mse", "cross_entropy" or a function')
-        own: Objective = model.objective()
-        return own
+        return cast(Objective, model.objective())
     if isinstance(loss, str) or not callable(loss):
         require(loss in NAMED, f"loss must be {', '.join(NAMED)} or a function, not {loss!r}")
         return Supervised(loss)
     try:
         inspect.signature(loss).bind("output", "y")
     except TypeError:
-        own = loss  # an objective: (model, batch, run, progress)
-        return own
+        return cast(Objective, loss)  # it takes (model, batch, run, progress)
     rows, y, _ = Supervised(loss).compared(forward(model, batch, Run())[0], batch)
     return Supervised(loss, whole_batch=not call_loss(loss, rows, y)[0].ndim)
