@@ -58,8 +58,12 @@ def to_host(x: Array) -> Array:
 
 
 def like(values: Any, x: Array) -> Array:
-    """Host numbers as an array of x's dtype on x's device."""
-    return array_module(x).asarray(np.asarray(values, x.dtype))
+    """Host numbers as an array of x's dtype on x's device. A replayed step uploads them anew."""
+    if array_module(x) is np:
+        return np.asarray(values, x.dtype)
+    from minitrans_kernels.cuda.device import queue
+
+    return queue().upload(values, x.dtype)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:

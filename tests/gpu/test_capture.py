@@ -6,7 +6,7 @@ import pytest
 from minitrans import Packing, Sequences, ops
 from minitrans.layers import RotaryPositions, Run
 from minitrans.training.replay.padding import rounded
-from minitrans.training.replay.varying import Record
+from minitrans.training.replay.varying import HostWork
 from minitrans_kernels.cuda.device import queue
 from minitrans_kernels.cuda.graph import Arena, Graph
 from tests.support.strict_streams import Race
@@ -84,7 +84,7 @@ def test_host_work_is_done_again_for_each_batch():
         inside = packing.places + shift < packing.lengths[packing.owners]
         return np.where(inside, np.arange(packing.tokens) + shift, -1).clip(max=9)[::-1]
 
-    record = Record(Packing([2, 3]), 1)
+    record = HostWork(Packing([2, 3]), 1)
     rows = index(*record.inputs)
     assert isinstance(rows, np.ndarray)
     other = Packing([1, 0, 4]), 2
@@ -93,7 +93,7 @@ def test_host_work_is_done_again_for_each_batch():
 
 
 def test_indexes_are_kept_while_the_packing_stays_the_same():
-    record = Record(Sequences.of([[1, 2], [3]]))
+    record = HostWork(Sequences.of([[1, 2], [3]]))
     (side,) = record.inputs
     places, sums = side.packing.places, side.ids + side.packing.places
     first = record.again(Sequences.of([[4], [5, 6]]))
@@ -106,14 +106,14 @@ def test_indexes_are_kept_while_the_packing_stays_the_same():
     "read", [len, lambda p: int(p.longest), lambda p: p.longest > 3, lambda p: [*p.lengths]]
 )
 def test_what_python_reads_of_a_batch_is_pinned(read):
-    record = Record(Packing([2, 3]))
+    record = HostWork(Packing([2, 3]))
     read(*record.inputs)
     assert record.again(Packing([3, 2]))
     assert record.again(Packing([4, 0, 1])) is None
 
 
 def test_other_uses_of_a_batch_are_refused(card):
-    (packing,) = Record(Packing([2, 3])).inputs
+    (packing,) = HostWork(Packing([2, 3])).inputs
     for use in (
         lambda: np.asarray(packing.places),
         lambda: np.arange(9)[packing.places],

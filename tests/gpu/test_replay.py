@@ -1,6 +1,7 @@
 """The replayed training step, on the stand-in that captures."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from minitrans import Batch, DivergenceError, InputError, Sequences, ops
 from minitrans.backend import array_module, like, to_host
 from minitrans.layers import Layer, Sequential
 from minitrans.methods.lora import add_lora
-from minitrans.models import ModelConfig, Vocabulary, build_model, objective
-from minitrans.training.config import TrainConfig
+from minitrans.models import ModelConfig, Vocabulary, build_model, fusions
+from minitrans.models.objective import token_loss
+from minitrans.runs.settings import RunConfig
 from minitrans.training.loop import Loop
 from minitrans.training.replay import step as replay_module
 from minitrans.training.trainer import Trainer
@@ -32,9 +34,9 @@ def batch(seed, pairs=False, count=4):
     return Batch(source, target.shifted(0), target.ids)
 
 
-def trainer(device, pairs=False, extra=None, train=None, **shape):
+def trainer(device, pairs=False, extra=None, train=None, objective=None, **shape):
     small = {"width": 8, "layers": 2, "dropout": 0.1} if "arch" in shape else SMALL
-    config = TrainConfig(**{"precision": "float32"} | (train or {}))
+    config = RunConfig(**{"precision": "float32"} | (train or {}))
     model = build_model(ModelConfig(**small | shape), Vocabulary(11, 11 if pairs else None, pairs))
     if extra:
         first, *rest = model.decoder
@@ -44,16 +46,17 @@ def trainer(device, pairs=False, extra=None, train=None, **shape):
     model.initialize(device=device)
     if config.freeze:
         model.freeze(config.freeze)
-    return Trainer(model, config, Workers(1), model.objective(0.1))
+    return Trainer(model, config, Workers(1), objective or model.objective(0.1))
 
 
-def assert_follows_the_cpu(batches, **settings):
+def assert_follows_the_cpu(batches, before_step=lambda i: None, **settings):
     """Step by step, at equal weights."""
     cpu, gpu = trainer("cpu", **settings), trainer("cuda", **settings)
     for i, each in enumerate(batches):
+        before_step(i)
         before = to_host(gpu.model.weights.flat)
         cpu.model.weights.flat[...] = before
-        wanted, found = (t.step(each, 0.01 * (i + 1)) for t in (cpu, gpu))
+        wanted, found = (t.step(each, 0.01 * (i + 1), i / 10) for t in (cpu, gpu))
         assert [x.item() for x in found] == pytest.approx([x.item() for x in wanted], 1e-4)
         np.testing.assert_allclose(to_host(gpu.grads.flat), cpu.grads.flat, atol=2e-5)
         # Adam makes a full step of a gradient that is all rounding, such as the key's bias.
@@ -96,7 +99,7 @@ def test_replay_follows_the_cpu(card, name, capsys):
 
 
 def test_a_head_that_goes_in_pieces_is_replayed(card, monkeypatch):
-    monkeypatch.setitem(objective.MOST_LOGITS, "cupy", 11 * 20)
+    monkeypatch.setitem(fusions.MOST_LOGITS, "cupy", 11 * 20)
     assert assert_follows_the_cpu([batch(0), batch(1)]).replay
 
 
@@ -147,7 +150,7 @@ def test_a_user_s_layer_is_replayed(card, layer):
 
 class Uploads(Scale):
     def factor(self, x, run):
-        return like([2.0], x)
+        return array_module(x).asarray(np.full(1, 2, np.float32))
 
 
 class Waits(Scale):
@@ -179,7 +182,7 @@ class Stale(Scale):
         (Waits, "waiting"),
         (Seeded, "Python number"),
         (ByTokens, "padding the batch changes"),
-        (Stale, "replayed gradient"),
+        (Stale, "replay changes the gradient"),
     ],
 )
 def test_what_cannot_be_replayed_runs_op_by_op_with_one_notice(card, layer, cause, capsys):
@@ -188,17 +191,87 @@ def test_what_cannot_be_replayed_runs_op_by_op_with_one_notice(card, layer, caus
     assert cause in line
 
 
-def test_a_graph_is_compared_again_later(card, capsys):
-    class Warming(Scale):
-        def factor(self, x, run):
-            return 1 + gpu.optimizer.steps / 100
+def test_a_graph_is_compared_again_later(card, capsys, monkeypatch):
+    """The environment is out of sight of the check of Python values."""
 
-    gpu = trainer("cuda", extra=Warming)
+    class Outside(Scale):
+        def factor(self, x, run):
+            return float(os.getenv("FACTOR", "1"))
+
+    gpu = trainer("cuda", extra=Outside)
     gpu.step(batch(0), 0.01)
     assert gpu.replay
+    monkeypatch.setenv("FACTOR", "1.5")
     gpu.optimizer.steps = 64
     gpu.step(batch(0), 0.01)
-    assert "differs" in capsys.readouterr().err
+    assert "replay changes" in capsys.readouterr().err
+
+
+def test_a_python_value_that_changes_acts_at_the_next_step(card, capsys):
+    temperature = 1.0
+
+    class Cooling(Scale):
+        def factor(self, x, run):
+            return 1 / temperature
+
+    def cool(step):
+        nonlocal temperature
+        temperature = [1.0, 1.0, 0.5][step]
+
+    gpu = assert_follows_the_cpu([batch(0)] * 3, cool, extra=Cooling)
+    assert gpu.replay.captures == 3  # one for each temperature, and the update
+    assert capsys.readouterr().err == ""
+
+
+def test_a_layer_that_counts_its_passes_runs_op_by_op(card, capsys):
+    class Counting(Scale):
+        calls = 0
+
+        def factor(self, x, run):
+            self.calls += 1
+            return 1 + self.calls * 1e-9
+
+    assert assert_follows_the_cpu([batch(0)], extra=Counting).replay is None
+    assert "Python number" in capsys.readouterr().err
+
+
+def fed(model, batch, run, progress):
+    """Its weight changes with the run, but reaches the device through the feed."""
+    logits, backward = model(batch, run)
+    loss, loss_backward = token_loss(logits, batch.targets, 0.0, batch.weights)
+    weight = like(1 + progress, logits)
+    return weight * loss, lambda dloss: backward(weight * loss_backward(dloss))
+
+
+def frozen(model, batch, run, progress):
+    loss, backward = model.objective()(model, batch, run)
+    return float(1 + progress) * loss, lambda dloss: backward(float(1 + progress) * dloss)
+
+
+def unweighted(model, batch, run, progress):
+    """A small second term that would count the padding."""
+    logits, backward = model(batch, run)
+    loss, loss_backward = token_loss(logits, batch.targets, 0.0, batch.weights)
+    penalty = 1e-3 * (logits * logits).sum()
+    return loss + penalty, lambda dloss: backward(loss_backward(dloss) + 2e-3 * dloss * logits)
+
+
+@pytest.mark.parametrize(
+    ("objective", "cause"), [(fed, ""), (frozen, "Python number"), (unweighted, "padding")]
+)
+def test_a_user_s_objective_is_replayed_unless_that_would_change_it(card, objective, cause, capsys):
+    gpu = assert_follows_the_cpu([batch(0), batch(1)], objective=objective)
+    assert (gpu.replay is None) == bool(cause)
+    assert cause in capsys.readouterr().err
+
+
+def test_the_checks_hold_one_tensor_at_a_time_on_the_host(card, monkeypatch):
+    gpu, sizes = trainer("cuda"), []
+    get = card.ndarray.get
+    monkeypatch.setattr(card.ndarray, "get", lambda x: (sizes.append(x.size), get(x))[1])
+    gpu.step(batch(0), 0.01)
+    assert gpu.replay.captures == 2
+    assert max(sizes) == max(p.size for p in gpu.model.parameters().values())
 
 
 def test_a_stale_feed_is_caught_behind_matrices_of_zeros(card, monkeypatch, capsys):
@@ -211,7 +284,7 @@ def test_a_stale_feed_is_caught_behind_matrices_of_zeros(card, monkeypatch, caps
 
     monkeypatch.setattr(Graph, "upload", frozen_spans)
     trainer("cuda", branch_gain=0).step(batch(0), 0.01)
-    assert "replayed gradient" in capsys.readouterr().err
+    assert "replay changes the gradient" in capsys.readouterr().err
 
 
 def test_graphs_keep_to_half_of_the_memory(card, capsys):

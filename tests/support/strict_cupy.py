@@ -198,6 +198,9 @@ for _name in [
     globals()[_name] = _on_device(getattr(np, _name))
 
 
+maximum.at = _in_place(np.maximum.at)  # noqa: F821
+
+
 class add:
     @staticmethod
     def at(into, index, values):

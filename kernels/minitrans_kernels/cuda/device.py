@@ -30,10 +30,13 @@ class Queue:
 
     def __init__(self, precision: str = "float32") -> None:
         self.tf32 = precision == "tf32" and has_tf32()
+        self.words = 0  # of 32 bits, that have been uploaded, with each upload starting on 16 bytes
 
     def upload(self, values: Any, dtype: Any) -> Array:
-        """A host number or array of 32-bit items, on the device."""
-        return cupy().asarray(np.ascontiguousarray(values, dtype))
+        """A host number or array, on the device. A graph takes only items of 32 bits."""
+        array = np.asarray(values, dtype, order="C")
+        self.words += -(-array.size // 4) * 4
+        return cupy().asarray(array)
 
     def aside(self, target: Array, work: Work) -> None:
         """Work that adds to `target`. If that is a parameter's gradient, no op waits for it."""

@@ -61,7 +61,6 @@ class Graph(Queue):
         self.arena = arena
         self.feed = arena.feed(words)
         self.fields: dict[tuple[int, Any], tuple[Any, slice, Any]] = {}
-        self.words = 0  # of the feed, in use
         self.apart = range(0)  # the addresses of `grads`
         if grads is not None:
             self.apart = range(grads.data.ptr, grads.data.ptr + grads.nbytes)
@@ -69,12 +68,12 @@ class Graph(Queue):
         self._held: list[Work] = []
 
     def upload(self, values: Any, dtype: Any) -> Array:
-        shape = tuple(map(int, np.shape(values))) or (1,)
+        shape = tuple(map(int, np.shape(values)))
         key = id(values), dtype
         if key not in self.fields:
             span = slice(self.words, self.words + math.prod(shape))
             if span.stop > len(self.feed):
-                raise ValueError("it reads too many indexes from the host")
+                raise ValueError("it reads too much from the host")
             self.fields[key] = values, span, (dtype, shape)
             self.words = -(-span.stop // 4) * 4  # fields start on 16 bytes
         return self.feed[self.fields[key][1]].view(dtype).reshape(shape)

@@ -1,6 +1,10 @@
-"""Trying two ways to do the same work, without a trace of either in the run."""
+"""Trying two ways to do the same work, without a trace of either in the run.
 
-from collections.abc import Callable, Iterator, Sequence
+Copies stay on the device, and the host holds one tensor at a time.
+"""
+
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,29 +15,31 @@ from ...layers import Tensors
 
 @contextmanager
 def restored(*arrays: Array) -> Iterator[list[Array]]:
-    """Gives host copies of the arrays, and puts those back at the end."""
-    saved = [np.array(to_host(x)) for x in arrays]
+    """Gives copies of the arrays, and puts those back at the end."""
+    saved = [x.copy() for x in arrays]
     try:
         yield saved
     finally:
         for x, values in zip(arrays, saved, strict=True):
-            x[...] = like(values, x)
+            x[...] = values
 
 
 @contextmanager
 def perturbed(weights: Array) -> Iterator[None]:
     """A matrix that starts at zero would hide every gradient behind it."""
+    noise = like(0.02 * np.random.default_rng(0).standard_normal(100_003, np.float32), weights)
     with restored(weights):
-        noise = 0.02 * np.random.default_rng(0).standard_normal(10_007, np.float32)
-        weights += like(np.resize(noise, len(weights)), weights)
+        for first in range(0, len(weights), len(noise)):
+            piece = weights[first : first + len(noise)]
+            piece += noise[: len(piece)]
         yield
 
 
-def changes(work: Callable[[], object], arrays: Sequence[Array]) -> list[Array]:
-    """What the work adds to each array."""
-    with restored(*arrays) as before:
+def change(work: Callable[[], object], x: Array, *others: Array) -> Array:
+    """What the work adds to x. It may also write to the others."""
+    with restored(x, *others) as (before, *_):
         work()
-        return [to_host(x) - old for x, old in zip(arrays, before, strict=True)]
+        return x - before
 
 
 def differing(found: Array, wanted: Array, tensors: Tensors, tolerance: float) -> str | None:
@@ -41,9 +47,10 @@ def differing(found: Array, wanted: Array, tensors: Tensors, tolerance: float) -
 
     A hundredth of the whole norm is the least that counts, as some gradients are all rounding.
     """
-    least = 0.01 * np.linalg.norm(wanted)
+    norms = {name: np.linalg.norm(to_host(wanted[span])) for name, span in tensors.spans.items()}
+    least = 0.01 * math.hypot(*norms.values())
     for name, span in tensors.spans.items():
-        error = np.linalg.norm(found[..., span] - wanted[..., span])
-        if not error <= tolerance * max(np.linalg.norm(wanted[..., span]), least):
+        error = np.linalg.norm(to_host(found[span] - wanted[span]))
+        if not error <= tolerance * max(norms[name], least):
             return name
     return None

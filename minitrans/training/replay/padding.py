@@ -1,8 +1,9 @@
-"""Few sizes of batch, so that few graphs are needed."""
+"""Few sizes of `Batch`, so that few graphs are needed. Any other kind of batch stays as it is."""
+
+from typing import Any
 
 import numpy as np
 
-from ...models import Model
 from ...packing import Batch, Packing, Sequences
 
 _FILLER = 16  # the most tokens in a sequence of padding
@@ -14,25 +15,22 @@ def rounded(tokens: int) -> int:
     return -(-tokens // unit) * unit
 
 
-def weighted(model: Model, batch: Batch, share: float) -> Batch:
-    """With its source as the encoder reads it, and each token's share of the loss as its weight."""
-    source = batch.source
-    if source is not None and not source.unfolded:
-        source = model.unfold(source)
-        source = Sequences(source.ids, source.packing, unfolded=True)
-    weights = np.full(len(batch.targets), share) if batch.weights is None else share * batch.weights
-    return Batch(source, batch.inputs, batch.targets, weights)
-
-
-def padded(batch: Batch, times: int = 1) -> Batch:
-    """A weighted batch, with sequences of no weight that round up `times` the tokens of each side.
+def padded(model: Any, batch: Any, times: int = 1) -> Any:
+    """With sequences of no weight in the loss, which round up `times` the tokens of each side.
 
     They come last, so dropout is unchanged. None is longer than the longest real one.
     """
-    sides = [side for side in (batch.inputs, batch.source) if side is not None]
+    if type(batch) is not Batch:
+        return batch
+    source = batch.source
+    if source is not None and not source.unfolded:  # it is what the encoder reads that counts
+        source = model.unfold(source)
+        source = Sequences(source.ids, source.packing, unfolded=True)
+    weights = np.ones(len(batch.targets)) if batch.weights is None else batch.weights
+    sides = [side for side in (batch.inputs, source) if side is not None]
     extras = [rounded(times * len(side.ids)) - len(side.ids) for side in sides]
     if not any(extras):
-        return batch
+        return Batch(source, batch.inputs, batch.targets, weights)
     longest = max(1, min(_FILLER, *(side.packing.longest for side in sides)))
     count = -(-max(extras) // longest)
 
@@ -44,13 +42,15 @@ def padded(batch: Batch, times: int = 1) -> Batch:
         packing = Packing(lengths, before=side.packing.before)
         return Sequences(longer(side.ids, extra), packing, side.unfolded)
 
-    source = None if batch.source is None else fill(batch.source, extras[1])
-    targets, weights = longer(batch.targets, extras[0]), longer(batch.weights, extras[0])
+    source = None if source is None else fill(source, extras[1])
+    targets, weights = longer(batch.targets, extras[0]), longer(weights, extras[0])
     return Batch(source, fill(batch.inputs, extras[0]), targets, weights)
 
 
-def backwards(batch: Batch) -> Batch:
-    """Another weighted batch of the same size: this one from its last token to its first."""
+def backwards(batch: Any) -> Any:
+    """Another padded batch of the same size: this one from its last token to its first."""
+    if type(batch) is not Batch:
+        return batch
 
     def turn(side: Sequences) -> Sequences:
         return Sequences(side.ids[::-1], Packing(side.packing.lengths[::-1]), side.unfolded)

@@ -1,6 +1,6 @@
 """What a step computes on the host, recorded so that it can be done again for the next batch.
 
-While a graph is captured, the layers get `Varying` stand-ins for the batch and the random key. A
+While a graph is captured, the layers get `Varying` stand-ins for the batch, key and progress. A
 stand-in notes each NumPy call, operator and attribute that it meets, and gives a stand-in for the
 result. Wherever Python needs a real answer, as for `if`, `len` or `int`, the answer is pinned: the
 record then fits only those batches that give the same one. Any other use is an error. So nothing
@@ -18,10 +18,14 @@ from ...packing import Packing
 
 _CONSTANTS = int, float, str, type, type(None), type(...), np.generic, np.dtype, np.ndarray
 _PINNED = bool, np.bool_, str, type(None), np.dtype
-_SIZES = "tokens", "extent"  # of a packing: they give device arrays their shapes
+_SIZES = (
+    "shape",
+    "tokens",
+    "extent",
+)  # of an array or a packing: they give device arrays their shapes
 
 
-class Record:
+class HostWork:
     """Calls over numbered slots, of which the first hold the inputs."""
 
     def __init__(self, *inputs: Any) -> None:
@@ -114,7 +118,7 @@ def _named(function: Callable[..., Any], names: list[str], *values: Any) -> Any:
 class Varying:
     """Stands in for a batch, a packing, a host array or a number. `isinstance` takes it for one."""
 
-    def __init__(self, record: Record, slot: int) -> None:
+    def __init__(self, record: HostWork, slot: int) -> None:
         self._record = record
         self._slot = slot
 
