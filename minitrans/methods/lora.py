@@ -52,7 +52,11 @@ def merge_lora(model: Layer) -> None:
     """Fold the adapters into their matrices, and thaw the model."""
     adapted = [layer for layer in model.layers().values() if isinstance(layer, LoraLinear)]
     model.replace({layer: layer.merged() for layer in adapted})
+    only_adapters = all(parameter.frozen for parameter in model.parameters().values())
     for parameter in model.parameters().values():
         parameter.frozen = False
-    flat = model.weights.flat
-    model.bind(flat[len(flat) - model.parameter_count() :])  # the adapters lay before the rest
+        parameter.fixed = []
+    if only_adapters:  # they lay before the rest, which need not be copied
+        model.bind(model.weights.flat[-model.parameter_count() :])
+    else:
+        model.repack()

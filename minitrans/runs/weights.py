@@ -1,11 +1,14 @@
 """The first weights of a run: random ones, or another run's."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
 
 from ..backend import Array, aligned_empty, like, load_device
 from ..errors import InputError, notice
 from ..methods.lora import add_lora
-from ..models import Model, Vocabulary
+from ..models import Model, Vocabulary, build_model
 from ..training.store import MODEL
 from .plan import Plan
 from .trained import Trained, model_for
@@ -18,6 +21,8 @@ def first_model(plan: Plan, device: str) -> Model:
         add_lora(model, config.lora)
     if config.freeze:
         model.freeze(config.freeze)
+    if plan.usage.inherited_ids and (config.lora or config.freeze):
+        _thaw_new_rows(model, *plan.usage.inherited_ids)
     if plan.start is None and not plan.resumes:
         return model.initialize(config.seed, device=device)
     model.bind(load_device(device).asarray(aligned_empty((model.parameter_count(),))))
@@ -26,9 +31,21 @@ def first_model(plan: Plan, device: str) -> Model:
     return model
 
 
+def _thaw_new_rows(model: Model, target: int, source: int) -> None:
+    """In a frozen table, the rows of tokens past these counts have nothing to keep, and learn."""
+    before = replace(model.vocabulary, target=target, source=source or None)
+    old = build_model(model.config, before).parameters()
+    for name, p in model.parameters().items():
+        rows = _new_rows(old.get(name, p).shape, p.shape, before, model.vocabulary)
+        if rows and p.frozen:
+            axis, first, stop = rows
+            p.frozen = False
+            p.fixed = [(*[slice(None)] * axis, part) for part in np.s_[:first, stop:]]
+
+
 def _inherit(model: Model, start: Trained, seed: int) -> None:
     """Weights go by name. Those that `start` lacks are drawn, as are the rows of new tokens."""
-    parameters, unfilled, stuck = model.parameters(), dict(model.weights), []
+    unfilled = dict(model.weights)
     for name, old in _weights_of(start):
         if name not in unfilled:
             continue
@@ -37,14 +54,16 @@ def _inherit(model: Model, start: Trained, seed: int) -> None:
             new[...] = like(old, new)
             continue
         model.draw(seed, [name])
-        if not _grow(like(old, new), new, start.model.vocabulary, model.vocabulary):
+        rows = _new_rows(old.shape, new.shape, start.model.vocabulary, model.vocabulary)
+        if rows is None:
             raise InputError(f"{name} of the run in {start.folder.path} does not fit this model")
-        stuck += [name] * parameters[name].frozen
+        axis, first, stop = rows
+        old, new = like(old, new).swapaxes(0, axis), new.swapaxes(0, axis)
+        new[:first] = old[:first]
+        new[stop:] = old[first:]
     model.draw(seed, unfilled)
     if fresh := [name for name in unfilled if not name.endswith((".lora_a", ".lora_b"))]:
         notice(f"{start.folder.path} lacks {fresh[0]} and {len(fresh) - 1} more: they start afresh")
-    if stuck:
-        notice(f"the data has new tokens, but {stuck[0]} is frozen, so their rows stay random")
 
 
 def _weights_of(start: Trained) -> Iterable[tuple[str, Array]]:
@@ -54,16 +73,16 @@ def _weights_of(start: Trained) -> Iterable[tuple[str, Array]]:
     return start.folder.read_tensors(MODEL)
 
 
-def _grow(old: Array, new: Array, before: Vocabulary, after: Vocabulary) -> bool:
-    """Copy `old` round the places of the new ids: a table may have spare rows after its ids."""
+def _new_rows(
+    old: tuple[int, ...], new: tuple[int, ...], before: Vocabulary, after: Vocabulary
+) -> tuple[int, int, int] | None:
+    """The axis and the span of the new ids in a shape that grew. Spare rows may follow them."""
     sides = [(before.target, after.target), (before.source or 0, after.source or 0)]
-    axes = [axis for axis, (a, b) in enumerate(zip(old.shape, new.shape, strict=False)) if a != b]
-    if len(axes) != 1 or old.ndim != new.ndim:
-        return False
-    old, new = old.swapaxes(0, axes[0]), new.swapaxes(0, axes[0])
+    axes = [axis for axis, (a, b) in enumerate(zip(old, new, strict=False)) if a != b]
+    if len(axes) != 1 or len(old) != len(new):
+        return None
+    (axis,) = axes
     for size, grown in sorted(sides, reverse=True):
-        if size <= len(old) and grown - size == len(new) - len(old) > 0:
-            new[:size] = old[:size]
-            new[grown:] = old[size:]
-            return True
-    return False
+        if size <= old[axis] and grown - size == new[axis] - old[axis] > 0:
+            return axis, size, grown
+    return None

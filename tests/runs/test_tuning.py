@@ -101,3 +101,34 @@ def test_adapters_alone_are_trained_and_saved_and_then_merged(imported, tmp_path
 def test_adapters_need_a_trained_model(tmp_path):
     with pytest.raises(InputError, match="--init"):
         train(ANSWERS, tmp_path, lora=2)
+
+
+@pytest.mark.parametrize(
+    ("arch", "method"),
+    [("transformer", {"lora": 2}), ("transducer", {"lora": 2}), ("rnn", {"freeze": "*.embed"})],
+)
+def test_new_rows_of_a_frozen_table_are_learnt_and_its_old_rows_kept(arch, method, tmp_path):
+    settings = {"validations": 1, "threads": 1, "quiet": True}
+    small = {"arch": arch, "width": 16, "layers": 1, "steps": 1, "target_tokens": "chars"}
+    start = train([("ab", "ba"), ("bc", "cb")], tmp_path / "start", **small, **settings)
+    pairs = [("aø", "øa"), ("ßb", "bß")]
+    settings |= method | {"init": start.folder.path, "steps": 4, "weight_decay": 0.1}
+    drawn = train(pairs, tmp_path / "drawn", **settings | {"lr": 0, "steps": 1}).model.weights
+    tuned = train(pairs, tmp_path / "tuned", **settings | {"validations": 2})
+    saved, known = load_file(tmp_path / "tuned" / "model.safetensors"), start.codec.target.size
+    grown = [name for name, old in start.model.weights.items() if old.shape != drawn[name].shape]
+    frozen = [name for name in grown if "lora" in method or ".embed." in name]
+    assert frozen
+    for name in frozen:
+        axis = 0 if name.endswith("table") else -1
+        moved = (saved[name] != drawn[name]).swapaxes(0, axis)
+        assert all(row.any() for row in moved[known:])
+        assert not moved[:known].any()
+    validated = [r["valid_loss"] for r in tuned.folder.metrics() if r.get("kept")][-1]
+    assert tuned.evaluate(pairs).loss == pytest.approx(validated, 1e-4)
+
+    cut = {"validations": 2, "callback": lambda step: 1 / (3 - step.step)}
+    with pytest.raises(ZeroDivisionError):
+        train(pairs, tmp_path / "cut", **settings | cut)
+    resumed = train(pairs, tmp_path / "cut", resume=True, threads=1, quiet=True)
+    np.testing.assert_array_equal(resumed.model.weights.flat, tuned.model.weights.flat)

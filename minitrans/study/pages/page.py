@@ -1,30 +1,19 @@
 """What the pages share: one file that needs nothing else, and text that stays text."""
 
-import re
 from dataclasses import dataclass
-from html import escape
 from importlib.resources import files
 from pathlib import Path
 
+from ...charts import printable, text
 from ...text.overwriting import check_output
 
 _VISIBLE = str.maketrans({" ": "␣", "\n": "↵", "\t": "⇥"})
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff]")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
-
-
-def printable(value: object) -> str:
-    return _UNPRINTABLE.sub("\ufffd", str(value))
 
 
 def visible(token: str) -> str:
     """A token with its white space made visible."""
     return printable(token.translate(_VISIBLE))
-
-
-def text(value: object) -> str:
-    """Any value as inert markup."""
-    return escape(printable(value))
 
 
 def label(token: str) -> str:
