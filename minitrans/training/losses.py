@@ -35,7 +35,7 @@ class Supervised:
         elif self.loss == "mse":
             loss, loss_backward = _squared_error(rows, like(y, rows))
         else:
-            loss, loss_backward = _own_loss(self.loss, rows, y, weights, batch.scored)
+            loss, loss_backward = _own_loss(self.loss, rows, y, weights, float(batch.scored))
         return loss, lambda dloss: model_backward(loss_backward(dloss).reshape(output.shape))
 
     def compared(self, output: Array, batch: ArrayBatch | Batch) -> tuple[Array, Any, Any]:
