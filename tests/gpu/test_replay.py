@@ -311,7 +311,8 @@ def test_a_bad_id_is_refused_as_on_the_cpu(card, capsys):
     assert capsys.readouterr().err == ""
 
 
-RUN = TINY | SMALL | {"steps": 6, "batch_tokens": 16, "validations": 1, "device": "cuda"}
+RUN = TINY | SMALL | {"steps": 6, "batch_tokens": 16, "validations": 1}
+RUN |= {"device": "cuda", "trains_on": "cuda"}
 
 
 def test_the_command_trains_by_replay_and_resumes_exactly(card, cli, tmp_path, monkeypatch):

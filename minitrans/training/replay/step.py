@@ -17,7 +17,7 @@ from minitrans_kernels.cuda.device import Queue
 from minitrans_kernels.cuda.graph import Arena, Graph
 
 from ...backend import Array, array_module, kernels_on, to_host, use_precision
-from ...errors import MinitransError, notice
+from ...errors import InputError, MinitransError, notice
 from ...layers import Layer, Tensors
 from ...models.objective import Objective
 from ...ops.updates import sum_of_squares
@@ -194,7 +194,10 @@ class Replay:
         with use_precision("float32", self.results):
             wanted = self._outcome(partial(self.add_gradient, few, 0, progress))
             longer = padded(self.model, few, times=2)
-            found = self._outcome(partial(self.add_gradient, longer, 0, progress))
+            try:
+                found = self._outcome(partial(self.add_gradient, longer, 0, progress))
+            except InputError:  # its message would blame the user's data
+                raise NotReplayable("the model or its objective refuses a padded batch") from None
         if name := self._differing(found, wanted, _PADDING_TOLERANCE):
             raise NotReplayable(f"padding the batch changes {name}")
 

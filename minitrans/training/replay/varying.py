@@ -22,7 +22,7 @@ _SIZES = (
     "shape",
     "tokens",
     "extent",
-)  # of an array or a packing: they give device arrays their shapes
+)  # attributes that give device arrays their shapes
 
 
 class HostWork:
