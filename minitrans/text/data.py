@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,7 +13,16 @@ from .fields import SEPARATOR
 from .inputs import Input, Text, are_aligned, find_inputs
 from .lines import as_if_read, lines_of_blocks, split_lines
 from .objects import Table, cell_text, is_labelled, is_row, object_table
-from .picking import Cells, aligned_pairs, are_value_labels, label_spelling, one_line, pick, text_of
+from .picking import (
+    Cells,
+    Pairs,
+    aligned_pairs,
+    are_value_labels,
+    label_spelling,
+    one_line,
+    pick,
+    text_of,
+)
 from .reading import Reading, Rows
 
 # A path, "-", a folder or several of these; text; a DataFrame, array or dict; an iterable of rows.
@@ -105,18 +113,26 @@ class Reader:
 
     def _pairs(self, inputs: list[Input]) -> Rows[tuple[str, str]]:
         if len(inputs) == 2 and are_aligned(*inputs):
-            rows, reading, more = aligned_pairs(*inputs), self._reading.plain(), []
+            pairs, reading, more = aligned_pairs(*inputs), self._reading.plain(), []
         else:
-            (rows, reading), more = self._pick(inputs[0].table, "pairs", self._reading), inputs[1:]
+            (pairs, reading), more = self._table_pairs(inputs[0], self._reading), inputs[1:]
         if reading.respelled is None:
-            reading = replace(reading, respelled=are_value_labels(rows))
+            reading = replace(reading, respelled=are_value_labels(pairs))
         others = replace(self, columns=None) if reading.names else self  # by the first's names
         for one in more:
-            rows += others._pick(one.table, "pairs", reading)[0]
+            pairs += others._table_pairs(one, reading)[0]
         if reading.respelled:
-            rows = [cells and [*cells[:-1], label_spelling(cells[-1])] for cells in rows]
-        text = partial(text_of, revision=reading.revision)
-        return Rows(((text(row[:-1]), text(row[-1:])) if row else None for row in rows), reading)
+            pairs = [pair and (pair[0], label_spelling(pair[1])) for pair in pairs]
+        return Rows(pairs, reading)
+
+    def _table_pairs(self, one: Input, like: Reading) -> tuple[Pairs, Reading]:
+        rows, reading = self._pick(one.table, "pairs", like)
+        revision = like.revision
+        pairs = [
+            (text_of(cells[:-1], revision), text_of(cells[-1:], revision)) if cells else None
+            for cells in rows
+        ]
+        return pairs, reading
 
     def _text(self, inputs: list[Input], raw: bool) -> Text:
         texts, reading = [], self._reading

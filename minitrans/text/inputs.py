@@ -211,6 +211,7 @@ def _remembered_encoding(path: Path, like: Reading) -> str:
 
 
 def _parquet(name: str, file: io.BytesIO) -> Any:
-    table = require_extra("pyarrow.parquet", "parquet", name).ParquetFile(file).read()
+    stored = require_extra("pyarrow.parquet", "parquet", name).ParquetFile(file)
+    table = stored.read(use_threads=False)  # threads on a Python file can abort at exit
     index = [column for column in table.column_names if column.startswith("__index_level_")]
     return table.drop_columns(index).to_pylist()

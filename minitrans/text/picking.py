@@ -1,7 +1,6 @@
 """The text that a task needs, taken from a table's rows or from two aligned files."""
 
 import re
-from collections.abc import Sequence
 from statistics import mode
 
 from ..errors import InputError, notice
@@ -15,7 +14,8 @@ from .reading import Reading
 LINE_BREAK = re.compile(r"\r*\n[\r\n]*")
 VALUE = re.compile(r"(?i)true|false|-?[0-9]+(?:\.[0-9]+)?")
 MOST_LOPSIDED = 0.01  # the share of pairs that may lack a side
-Cells = Sequence[str] | None  # None for a row that is blank or left out
+Cells = list[str] | None  # None for a row that is blank or left out
+Pairs = list[tuple[str, str] | None]
 
 
 def pick(layout: Layout) -> tuple[list[Cells], Reading]:
@@ -44,9 +44,11 @@ def one_line(cell: str) -> str:
     return LINE_BREAK.sub(" ", cell) if "\n" in cell else cell
 
 
-def text_of(cells: Sequence[str], revision: int) -> str:
+def text_of(cells: list[str], revision: int) -> str:
     """One column as a string, or several as one in which only their borders are tabs."""
     text = cells[0] if len(cells) == 1 else SEPARATOR.join(c.replace(SEPARATOR, " ") for c in cells)
+    if "\n" not in text:
+        return text
     return text.replace("\r\n", "\n") if revision > 1 else one_line(text)
 
 
@@ -55,15 +57,15 @@ def label_spelling(target: str) -> str:
     return target.capitalize().removesuffix(".0") if VALUE.fullmatch(target) else target
 
 
-def are_value_labels(rows: list[Cells]) -> bool:
+def are_value_labels(pairs: Pairs) -> bool:
     """Whether the targets are a few numbers or truth values, none of them in two spellings."""
-    if not all(VALUE.fullmatch(cells[-1]) for cells in rows if cells):
+    if not all(VALUE.fullmatch(pair[1]) for pair in pairs if pair):
         return False
-    targets = {cells[-1] for cells in rows if cells}
-    return len(set(map(label_spelling, targets))) == len(targets) <= max(20, len(rows) // 4)
+    targets = {pair[1] for pair in pairs if pair}
+    return len(set(map(label_spelling, targets))) == len(targets) <= max(20, len(pairs) // 4)
 
 
-def aligned_pairs(source: Input, target: Input) -> list[Cells]:
+def aligned_pairs(source: Input, target: Input) -> Pairs:
     """Line by line. Either file may have more blank lines at its end."""
     sides = [list(map(str.strip, split_lines(side.text))) for side in (source, target)]
     counts = [side.text.rstrip().count("\n") + 1 for side in (source, target)]
@@ -72,7 +74,7 @@ def aligned_pairs(source: Input, target: Input) -> list[Cells]:
             f"{source.name} has {counts[0]:,} lines but {target.name} has {counts[1]:,}; "
             "aligned files need one line each for every pair"
         )
-    pairs = list(zip(*sides, strict=False))
+    pairs = list(zip(sides[0], sides[1], strict=False))
     if lopsided := [line for line, pair in enumerate(pairs, 1) if any(pair) and not all(pair)]:
         blank, other = (target, source) if pairs[lopsided[0] - 1][0] else (source, target)
         fault = f"{blank.name}, line {lopsided[0]}: blank, but not in {other.name}"

@@ -23,9 +23,10 @@ MOST_KEYS = 8  # of a lone JSON object that is one row; a larger one maps source
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str)
 QUOTED = r'"(?:[^"]++|"")*+"'
 ALL_QUOTED = re.compile(rf"(?:\s*+{QUOTED} *+(?=[\t\n]|\Z))++\s*+")
-# A spreadsheet quotes only the fields that hold a quote, and doubles the quotes inside them.
+# A spreadsheet quotes only the fields that hold a quote, which it doubles, or a line break.
 QUOTED_AS_NEEDED = re.compile(rf'(?:(?:{QUOTED}|[^"\t\n]*+)(?:[\t\n]|\Z))*+')
 DOUBLED_QUOTE = re.compile(r'[^\t\n]""|""[^\t\n]')
+QUOTED_BREAK = re.compile(r'"(?<![^\t\n]")[^"\t\n]++\n[^"\t]*+"')
 
 
 def text_table(name: str, text: str, suffix: str, revision: int) -> Table:
@@ -38,7 +39,7 @@ def text_table(name: str, text: str, suffix: str, revision: int) -> Table:
     if suffix != ".tsv" and revision > 1 and (read := find_format(sample)):
         return read(name, text)
     if suffix == ".tsv" or has_tabs(sample):
-        return Table.of(name, _tsv_rows(name, text))
+        return Table.of(name, _tsv_rows(name, text, revision))
     if suffix in DICTIONARY_SUFFIXES or is_dictionary(text):
         return dictionary_table(name, text)
     if not suffix:  # a pipe has no name to say that it is CSV
@@ -76,10 +77,11 @@ def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     return enumerate(split_lines(text), 1)
 
 
-def _tsv_rows(name: str, text: str) -> Iterator[Row]:
+def _tsv_rows(name: str, text: str, revision: int) -> Iterator[Row]:
     """Quotes are text, unless every field is quoted or a spreadsheet has escaped them all."""
-    escaped = '""' in text and DOUBLED_QUOTE.search(text) and QUOTED_AS_NEEDED.fullmatch(text)
-    if escaped or ALL_QUOTED.fullmatch(text):
+    doubled = '""' in text and DOUBLED_QUOTE.search(text)
+    broken = revision > 1 and QUOTED_BREAK.search(text)
+    if ((doubled or broken) and QUOTED_AS_NEEDED.fullmatch(text)) or ALL_QUOTED.fullmatch(text):
         return _csv_rows(name, text, "\t")
     return (Row(number, line.split("\t")) for number, line in _numbered_lines(text))
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from minitrans.errors import InputError
 from minitrans.text.data import load_pairs
+from minitrans.text.picking import label_spelling
 
 PAIRS = [("Yes, now.", "Ja, jetzt."), ("A door.", "Eine Tür.")]
 TSV = "Yes, now.\tJa, jetzt.\nA door.\tEine Tür.\n"
@@ -88,6 +89,7 @@ def test_titles_headers_and_other_columns_are_left_out(read, name, text, columns
     ("name", "text", "pairs"),
     [
         ("a.tsv", '"Wait\tWarte\nnow"\tjetzt\n', [('"Wait', "Warte"), ('now"', "jetzt")]),
+        ("a.tsv", '"a\nb"\tc\nd\te\n', [("a\nb", "c"), ("d", "e")]),
         ("a.tsv", '"Go"\tLos\n', [('"Go"', "Los")]),
         ("a.tsv", '"Say ""go"""\tSag los\n', [('Say "go"', "Sag los")]),
         ("a.tsv", "a\rb\tc\u2028d\x85e\n", [("a\rb", "c\u2028d\x85e")]),
@@ -181,7 +183,8 @@ def test_a_fault_is_named_in_one_line(read, files, columns, message):
 
 letters = st.characters(codec="utf-8", exclude_characters="\0\t\r\n") | st.sampled_from('",; ')
 values = st.text(letters, min_size=1).map(str.strip).filter(bool)
-corpora = st.lists(st.tuples(values, values), min_size=1, max_size=5)
+targets = values.filter(lambda text: label_spelling(text) == text)
+corpora = st.lists(st.tuples(values, targets), min_size=1, max_size=5)
 
 
 @given(corpora, st.sampled_from(",;\t"))
