@@ -96,7 +96,8 @@ def plan_new(
     settings = Settings.from_flat(choice.settings)
     corpus.notes.extend(explained(approach, choice))
     refuse_nonsense(settings, given, prompted)
-    usage = Usage(raw.reading, corpus.labels, prompted)
+    inherited = (start.model.vocabulary.target, start.model.vocabulary.source or 0) if start else ()
+    usage = Usage(raw.reading, corpus.labels, prompted, inherited)
     return Plan(settings, codec, corpus, raw.fingerprint, usage, start=start)
 
 
