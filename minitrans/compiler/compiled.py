@@ -13,7 +13,7 @@ from .. import ops
 from ..backend import Array
 from ..layers import Layer
 from .plan import Plan, is_foreign
-from .record import UnrecordableError
+from .record import UnrecordableError, expect
 from .recording import record_layer, record_model
 
 
@@ -52,11 +52,10 @@ class Compiled:
         program = self._programs.get(key)
         foreign = self._foreign and (x is None or any(map(is_foreign, chain(*_attributes(layer)))))
         try:
-            if not needed and (foreign or len(layer.layers()) < 3):
-                raise UnrecordableError("not worth a call")
+            expect(needed or (not foreign and len(layer.layers()) > 2), "not worth a call")
             known = program.record if program else None
             found = record_model(layer, known) if x is None else record_layer(layer, x, known)
-            program = program if found is known else Program(found)
+            program = program if program and found is known else Program(found)
         except UnrecordableError:
             self._programs[key] = None
             self._settled.add(key)

@@ -137,7 +137,7 @@ def _reader(calls: Calls, model: Model, reader: Reader) -> str:
     def cell(_: Sequences, inputs: Sequences) -> list[Array]:
         stand_in = np.zeros((1, found.outputs[0].width), np.float32)
         h = reader.relu(ops.gather_rows(stand_in, inputs.ids), Run())[0]
-        return [ops.sigmoid(reader.gates.linear(h, Run())[0]), reader.head(h, Run())[0]]
+        return [ops.sigmoid(reader.gates(h, Run())[0]), reader.head(h, Run())[0]]
 
     cells = record(cell)
     calls.tensors[cells.calls[1].result] = g.Add(q, calls.carried(found.outputs[1]))
@@ -174,8 +174,9 @@ def _where_written(calls: Calls, reader: Reader, past: str) -> str:
     if reader.copies:
         same = g.Equal(token, g.Unsqueeze(calls.source, [2]))
         b = g.Add(b, g.Where(same, g.part(past, size, size + 1), 0.0))
-    b = g.Add(b, g.Mul(g.part(past, -1, None), _TINY))
-    return g.Div(b, g.Add(g.ReduceSum(b, [1]), _TINY * 1e-15))
+    possible = g.Greater(g.ReduceSum(b, [1]), 0.0)
+    b = g.Where(possible, b, g.part(past, -1, None))  # or the token says nothing of the place
+    return g.Div(b, g.Max(g.ReduceSum(b, [1]), float(np.finfo(np.float32).tiny)))
 
 
 def _reached(g: Graph, stop: str, arriving: str) -> str:
