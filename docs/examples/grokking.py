@@ -7,7 +7,7 @@ from minitrans import layers as L
 
 P, WIDTH = 53, 64
 x = np.random.default_rng(0).permutation(np.indices((P, P)).reshape(2, -1).T)  # (pairs, 2) ids
-y, seen = x.sum(axis=1) % P, len(x) // 2
+y, seen = x.sum(axis=1) % P, 2 * len(x) // 5
 
 model = L.Sequential(
     L.Embedding(P, WIDTH),

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..backend import load_device
 from ..catalog import config_for
-from ..errors import InputError
+from ..errors import InputError, notice
 from ..models import Model
 from ..ops.contract import require
 from ..text.data import Data
@@ -19,7 +19,7 @@ from ..training.loop import Loop, Step
 from ..training.optimizer import Optimizer, settings_of
 from ..training.progress import Reporter
 from ..training.ranks import RankTrainer, make_trainer, make_workers, mpi_job
-from ..workers import Workers
+from ..workers import Workers, thread_count
 from .folder import RunFolder
 from .objectives import choose_objective
 from .plan import Dataset, Plan, plan_new, plan_resumed
@@ -81,15 +81,21 @@ def train(
             own = model if RunFolder(teacher).has_own_model() else None
             teacher = load(teacher, device, threads, model=own)
         dataset = Dataset(data, valid, columns, encoding, header, teacher)
-        cores = workers.threads * (world.size if world else 1)
+        cores = workers.threads * world.size if world else thread_count(threads)
+        if world and device == "cuda" and not resumes:  # the other ranks are on their cards already
+            given["trains_on"] = "cuda"
         plan = None
         try:
             if resumes:
                 plan = plan_resumed(dataset, given, folder)
             else:
                 plan = plan_new(dataset, given, _start(init, model), device, cores)
+            place = device
+            if device == "cuda" and plan.settings.train.trains_on == "cpu" and not world:
+                notice("a step is faster on the CPU than on the GPU, so this run uses the CPU")
+                place, workers = "cpu", Workers(threads)
             reporter = Reporter(quiet)
-            _carry_out(plan, folder, reward, optimizer, workers, device, world, reporter, callback)
+            _carry_out(plan, folder, reward, optimizer, workers, place, world, reporter, callback)
         except MemoryError:
             if plan and plan.corpus.train.tokens < _LARGE_DATA:
                 raise
