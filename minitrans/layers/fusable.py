@@ -1,7 +1,7 @@
 """How a plain pass is joined to its faster twin. The twins are in `fusions.py`."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,6 +21,6 @@ def fusable(plain: Function) -> Function:
     return cast(Function, either)
 
 
-def fuses(function: Callable[..., Any]) -> Callable[[Function], Function]:
+def fuses(function: Callable[..., Any]) -> Callable[[Any], Any]:
     """This is the twin of that fusable function. Where it does not apply, it returns None."""
-    return lambda twin: cast(Function, FUSIONS.setdefault(function, twin))
+    return partial(FUSIONS.setdefault, function)

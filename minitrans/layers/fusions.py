@@ -26,10 +26,8 @@ from .sequential import Sequential, in_turn
 
 Pass: TypeAlias = tuple[Array, Backward]
 
-_AS_WRITTEN: dict[type[Layer], Any] = {
-    kind: kind.forward
-    for kind in (Linear, ReLU, GELU, Softmax, Dropout, LayerNorm, RMSNorm, Sequential, Unembedding)
-}
+_KINDS = Linear, ReLU, GELU, Softmax, Dropout, LayerNorm, RMSNorm, Sequential, Unembedding
+_AS_WRITTEN: dict[type[Layer], Any] = {kind: kind.forward for kind in (*_KINDS, CrossAttention)}
 
 
 def is_plain(layer: Layer, kind: type[Layer], run: Run) -> bool:

@@ -58,41 +58,30 @@ def _teacher_forcing(
     states, body_backward = body(batch, run)  # (tokens, width)
     weights = np.ones(len(states)) if batch.weights is None else batch.weights
     labels = batch.targets, weights, objective.smoothing
-    if pieces is None:
-        loss, head_backward = _at_once(states, table, *labels, run)
-    else:
-        loss, head_backward = _in_pieces(pieces, states, table, *labels, run)
-    return loss, lambda dloss: body_backward(head_backward(dloss))
+    if pieces is not None:
+        loss, head_backward = _in_pieces(pieces, states, table, labels, run)
+        return loss, lambda dloss: body_backward(head_backward(dloss))
+    loss, dlogits = ops.cross_entropy_with_gradient(ops.dot_rows(states, table.value), *labels)
 
-
-def _at_once(
-    states: Array, table: Parameter, targets: Ids, weights: Any, smoothing: float, run: Run
-) -> Loss:
-    logits = ops.dot_rows(states, table.value)  # (tokens, vocabulary)
-    loss, dlogits = ops.cross_entropy_with_gradient(logits, targets, weights, smoothing)
-
-    def backward(dloss: float) -> Array:
-        if dloss == 1:
-            return ops.dot_rows_backward(dlogits, states, table.value, run.wanted(table))
-        return dloss * ops.dot_rows_backward(
-            dlogits, dloss * states, table.value, run.wanted(table)
-        )
+    def backward(dloss: float) -> None:
+        x = states if dloss == 1 else dloss * states  # (tokens, width)
+        dx = ops.dot_rows_backward(dlogits, x, table.value, run.wanted(table))
+        body_backward(dx if dloss == 1 else dloss * dx)
 
     return loss[0], backward
 
 
-def _in_pieces(
-    pieces: list[Ids], states: Array, table: Parameter,
-    targets: Ids, weights: Any, smoothing: float, run: Run,
-) -> Loss:  # fmt: skip
+def _in_pieces(pieces: list[Ids], states: Array, table: Parameter, labels: Any, run: Run) -> Loss:
+    """The head, the loss and their backward passes, for one piece of the tokens at a time."""
+    targets, weights, smoothing = labels
     xp, learns = array_module(states), run.grads is not None
     dstates = xp.zeros_like(states)
-    dtable = xp.zeros(table.shape, states.dtype) if learns and not table.frozen else None
+    dtable: Array = xp.zeros(table.shape, states.dtype) if learns and not table.frozen else None
     loss: Array = 0
     for rows in pieces:
         x = ops.gather_rows(states, rows)
-        labels = targets[rows], weights[rows], smoothing
-        piece, dlogits = ops.cross_entropy_with_gradient(ops.dot_rows(x, table.value), *labels)
+        own = targets[rows], weights[rows], smoothing
+        piece, dlogits = ops.cross_entropy_with_gradient(ops.dot_rows(x, table.value), *own)
         loss = loss + piece[0]
         if learns:
             dx = ops.dot_rows_backward(dlogits, x, table.value, dtable)
@@ -100,9 +89,9 @@ def _in_pieces(
 
     def backward(dloss: float) -> Array:
         if (grad := run.wanted(table)) is not None:
-            for first in range(0, len(grad), 1024):  # so that no third table is made
+            for first in range(0, len(grad), 1024):  # in parts, so that no third table is made
                 part = grad[first : first + 1024]
-                part += dloss * dtable[first : first + 1024]  # type: ignore[index]
+                part += dloss * dtable[first : first + 1024]
         return dloss * dstates
 
     return loss, backward

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, Ids, array_module
+from ..backend import Array, Ids, array_module, like
 from .contract import op, require
 
 _STRIDE = np.uint32(0x9E3779B1)  # 2^32 / the golden ratio, which sets neighbours far apart
@@ -54,7 +54,7 @@ def dropout_at(x: Array, rate: float, key: int, rows: Ids) -> Array:
     """
     xp = array_module(x)
     starts = rows * x.shape[1] if x.ndim == 2 else rows
-    bits = xp.asarray((starts * int(_STRIDE) + key % 2**32).astype(np.uint32))
+    bits = like((starts * int(_STRIDE) + key % 2**32) % 2**32, xp.empty(0, np.uint32))  # (rows,)
     if x.ndim != 2:
         bits = _scrambled(bits)
     for size in x.shape[1:]:

@@ -37,9 +37,9 @@ def _attention(d: Draw) -> list[Any]:
 
 
 def _attention_backward(d: Draw) -> list[Any]:
-    *inputs, logsumexp = _attention(d)
-    y = None if logsumexp is None else ops.attention(*inputs, logsumexp)
-    return [d.normal(*inputs[0].shape), *inputs, y, logsumexp]
+    inputs = _attention(d)  # the last is the logsumexp, which the forward pass fills, or None
+    y = None if inputs[-1] is None else ops.attention(*inputs)
+    return [d.normal(*inputs[0].shape), *inputs[:-1], y, inputs[-1]]
 
 
 def _maybe(d: Draw, *shape: int) -> Array | None:
