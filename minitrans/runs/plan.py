@@ -17,7 +17,8 @@ from ..text.reading import Reading
 from ..text.rewards import NAMED
 from .compatibility import refuse_nonsense
 from .corpus import Corpus, Raw, RawLines, RawText
-from .defaults import Choice, choose_approach, choose_settings, explained
+from .defaults import Choice, choose_approach, explained
+from .defaults.device import choose_for_device
 from .folder import RunFolder, Usage
 from .pairs import FEWEST_TO_SPLIT, RawPairs
 from .settings import Settings
@@ -92,7 +93,7 @@ def plan_new(
     if start and start.translates and isinstance(raw, RawPairs):
         corpus = _continued(corpus, {target for _, target in raw.training}, start, asked)
     wanted = {"select_by": suited_metric(asked, corpus, codec)} | wanted
-    choice = choose_settings(wanted, corpus, codec, device, threads, start)
+    choice = choose_for_device(wanted, corpus, codec, device, threads, start)
     settings = Settings.from_flat(choice.settings)
     corpus.notes.extend(explained(approach, choice))
     refuse_nonsense(settings, given, prompted)
