@@ -12,17 +12,19 @@ import numpy as np
 from ..backend import Array, load_device
 from ..errors import InputError
 from ..layers import Layer, Memory
-from ..packing import Packing
+from ..models import Model
+from ..packing import Batch, Packing
 from .checking import conduct
 from .checking.causes import table
 from .checking.sequences import PROPERTIES
 from .checking.settings import settings
-from .checking.subjects import Arguments, FunctionSubject, LayerSubject, Named, Subject
+from .checking.subjects import Arguments, FunctionSubject, LayerSubject, Subject, WithLoss
 from .checking.verdict import TOLERANCES, Check, Mistake
 from .differences import Method, Probe, compare, passes
 from .tracing import LayerCall, on_host, own_parameters
 
 MAX_WEIGHTS, MAX_OWN = 2**26, 2**24  # of a traced layer, since a check makes several copies
+_GROSS = 1e-4  # an error that no approximation at extreme inputs explains
 
 
 def check_function(
@@ -34,12 +36,14 @@ def check_function(
 ) -> Check:
     """Check `y, backward = function(*inputs)`, where `backward(dy)` gives each input's gradient.
 
-    Ids and settings among the inputs are passed on as they are, and need no gradient.
+    Ids and settings among the inputs are passed on as they are, and need no gradient. Nor does
+    the target of a loss, `loss, backward = function(output, target)`.
     """
     _check_method(method)
     subject = FunctionSubject(function, inputs, load_device(device))
     check = _check(getattr(function, "__name__", "function"), subject, method, seed)
-    return _with_note(check, subject, method, seed) if check else check
+    check = replace(check, note=subject.note)
+    return _on_other_inputs(check, subject, method, seed) if check else check
 
 
 def check_layer(
@@ -60,6 +64,7 @@ def check_layer(
 
     It works on a float64 copy with noise added to the weights, since gains of 1 and biases of 0
     hide mistakes. It also tries several sequences and, unless `training` chooses, both modes.
+    A model's `objective` is checked too.
     After a failure it checks each inner layer alone, to name the one at fault.
 
     `causal` also checks that no output reads a later token, `separate` that none reads another
@@ -82,6 +87,12 @@ def check_layer(
         checks.append(check)
     worst = max(checks, key=lambda check: check.relative_error)
 
+    if isinstance(layer, Model) and isinstance(x, Batch):
+        loss = WithLoss(layer, layer.objective(0.1))  # with label smoothing, as in training
+        subject = _noisy_copy(loss, call, given.xp)
+        if not _check(name, subject, method, seed, explain=False):
+            return replace(_check(name, subject, method, seed), setting="in its objective")
+
     wanted = {"causal": causal, "separate": separate, "cached": cached}
     for holds in (PROPERTIES[option] for option in wanted if wanted[option]):
         for words, subject in subjects.items():
@@ -89,7 +100,7 @@ def check_layer(
                 holds(subject)
             except Mistake as mistake:
                 return replace(worst, fault=mistake.fault, cause=mistake.cause, setting=words)
-    return _with_note(worst, given, method, seed)
+    return _on_other_inputs(worst, given, method, seed)
 
 
 def check_call(call: LayerCall) -> Check | None:
@@ -140,10 +151,10 @@ def _noisy_copy(layer: Layer, call: Arguments, xp: Any) -> LayerSubject:
     return subject if _runs(subject) else replace(subject, weights=scaled)  # which keeps signs
 
 
-def _runs(subject: Subject, tensors: Named | None = None) -> bool:
+def _runs(subject: Subject) -> bool:
     """Whether the forward pass accepts what the check, and not the user, has made up."""
     with suppress(Exception), np.errstate(all="ignore"):
-        return not np.isnan(on_host(subject(tensors or subject.tensors).y)).any()
+        return not np.isnan(on_host(subject(subject.tensors).y)).any()
     return False
 
 
@@ -171,26 +182,49 @@ def _check(name: str, subject: Subject, method: Method, seed: int, explain: bool
     return replace(check, rows=rows, cause=check.cause or "".join(causes))
 
 
-def _innermost(name: str, subject: LayerSubject, method: Method, seed: int) -> Check:
+def _innermost(name: str, subject: Subject, method: Method, seed: int) -> Check:
     """The failure, explained at the first inner layer that fails on its own."""
+    right: set[str] = set()  # the parameters of those that pass
     with suppress(Mistake):
         for inner in subject.inner_calls():
             if not _check(name, inner, method, seed, explain=False):
                 place = f"{inner.part.path} ({type(inner.part).__name__})"
                 return replace(_check(name, inner, method, seed), layer=place)
-    return _check(name, subject, method, seed)
-
-
-def _with_note(check: Check, subject: Subject, method: Method, seed: int) -> Check:
-    """Add what may be a mistake or may be meant, and so fails nothing."""
-    rng = np.random.default_rng(seed)
-    positive = [name for name in subject.inputs if (subject.tensors[name] >= 0).all()]
-    signed = {n: x * rng.choice([-1, 1], x.shape) for n in positive for x in [subject.tensors[n]]}
-    with suppress(Mistake):
-        if signed and _runs(subject, tensors := {**subject.tensors, **signed}):
-            with np.errstate(all="ignore"):
-                if not passes(*compare(Probe(subject, tensors, seed), method)[1:]):
-                    return replace(
-                        check, note="it is wrong for negative inputs, and yours has none"
-                    )
+            right |= {parameter.name for parameter in inner.part.parameters().values()}
+    check = _check(name, subject, method, seed)
+    if check.tensor in right and not check.fault:
+        return replace(check, cause="each inner layer is right alone, but one gets the wrong dy")
     return check
+
+
+def _on_other_inputs(check: Check, subject: Subject, method: Method, seed: int) -> Check:
+    """Small inputs hide a clip, large ones saturate, and positive ones hide a missing mask.
+
+    Inputs from 0 to 1 may be probabilities, so they keep their size. Positive ones may be meant
+    to be, so a failure on negative ones is only a note.
+    """
+    inputs = {name: subject.tensors[name] for name in subject.inputs}
+    positive = [name for name, x in inputs.items() if (x >= 0).all()]
+    tops = {name: np.abs(x[np.isfinite(x)]).max(initial=0) for name, x in inputs.items()}
+    scalable = [name for name in inputs if tops[name] > (1 if name in positive else 0)]
+    for size, excused in ((50, _GROSS), (2, 0)) if check.method != "float32" else ():
+        far = [name for name in scalable if not 0.3 < tops[name] / size < 3]
+        scaled = subject.at({name: inputs[name] * (size / tops[name]) for name in far})
+        if far and _is_wrong(scaled, method, seed, excused):
+            failure = _innermost(check.name, scaled, method, seed)
+            return replace(failure, setting=f"for inputs as large as {size}")
+    rng = np.random.default_rng(seed)
+    signed = {name: inputs[name] * rng.choice([-1, 1], inputs[name].shape) for name in positive}
+    if signed and _is_wrong(subject.at(signed), method, seed, _GROSS):
+        return replace(check, note="it is wrong for negative inputs, and yours has none")
+    return check
+
+
+def _is_wrong(subject: Subject, method: Method, seed: int, excused: float) -> bool:
+    """On made-up inputs, right code may refuse or overflow, and differences may mislead."""
+    with suppress(Exception), np.errstate(all="ignore"):
+        probe, used, errors = compare(Probe(subject, subject.tensors, seed), method)
+        excused = excused if used == "complex" else _GROSS
+        wrong = not passes(used, errors) and excused < probe.joint_error(used) < np.inf
+        return wrong and (used == "complex" or not passes("float32", probe.errors("float32")))
+    return False

@@ -5,13 +5,17 @@ along v is <backward(dy), v>. The complex step measures that slope as Im f(x + i
 is subtracted, so h can be tiny and the result is exact up to rounding (Martins et al., 2003).
 """
 
+import copy
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.linalg import norm
 
 from ..backend import Array
+from .checking.rounding import EPSILON, NOISE, Coarse
 from .checking.subjects import Named, Pass, Subject, raised
 from .checking.verdict import TOLERANCES, Mistake
 from .checking.verdict import Check as Check
@@ -58,7 +62,8 @@ class Probe:
             for name, grad in self.grads.items()
             if grad is not None and grad.shape == tensors[name].shape and np.isfinite(grad).all()
         }
-        self.sizes = {name: float(np.linalg.norm(g.ravel())) for name, g in self.usable.items()}
+        self.sizes = {name: float(norm(g)) for name, g in self.usable.items()}
+        self.rounding = dict.fromkeys(tensors, 0.0)  # it is measured only after a failure
 
     def backward(self, forward: Pass, dy: Array = None) -> dict[str, Array]:
         """The claimed gradient of each tensor, or None."""
@@ -93,7 +98,7 @@ class Probe:
     def scale(self, name: str, method: str) -> float:
         """What an error is relative to. A gradient that is truly 0 is measured by the others."""
         floor = max([*self.sizes.values(), 1e-2]) * (1e-3 if method == "complex" else 0.1)
-        return max(self.sizes.get(name, 0.0), floor)
+        return max(self.sizes.get(name, 0.0), floor, self.rounding[name] / TOLERANCES[method])
 
     def claim(self, direction: Named) -> float:
         return sum(float((self.usable.get(name, 0) * v).sum()) for name, v in direction.items())
@@ -125,17 +130,42 @@ class Probe:
         self.slopes = claim, slope
         return abs(slope - claim) / unit
 
+    def error(self, name: str, method: str) -> float:
+        """A tensor's relative error. A gradient may be missing where it is truly 0."""
+        direction, scale = {name: self.directions[name]}, self.scale(name, method)
+        claim = self.claim(direction)
+        slope = self.slope(direction, method, claim, TOLERANCES[method] * scale)
+        error = abs(slope - claim) / max(abs(slope), scale)
+        needless = self.grads[name] is None and error <= TOLERANCES[method]
+        return error if (name in self.usable or needless) and not np.isnan(error) else np.inf
+
     def errors(self, method: str) -> Errors:
-        """Each tensor's relative error. A gradient may be missing where it is truly 0."""
-        errors = {}
-        for name, v in self.directions.items():
-            claim, scale = self.claim({name: v}), self.scale(name, method)
-            slope = self.slope({name: v}, method, claim, TOLERANCES[method] * scale)
-            error = abs(slope - claim) / max(abs(slope), scale)
-            needless = self.grads[name] is None and error <= TOLERANCES[method]
-            measured = (name in self.usable or needless) and not np.isnan(error)
-            errors[name] = error if measured else np.inf
+        """Each tensor's error. A slight one is first held against what rounding explains."""
+        errors = {name: self.error(name, method) for name in self.tensors}
+        if doubtful := [name for name, e in errors.items() if TOLERANCES[method] < e < 1e-3]:
+            self.measure_rounding(doubtful, method)
+            errors |= {name: self.error(name, method) for name in doubtful}
+        for name, size in self.sizes.items():
+            if size and errors[name] > TOLERANCES[method]:
+                # A random direction meets a random share of the error, so try the claim's own too.
+                slope = self.slope({name: self.usable[name] / size}, method, size, np.inf)
+                errors[name] = max(errors[name], abs(slope - size) / max(abs(slope), size))
         return errors
+
+    def measure_rounding(self, names: list[str], method: str) -> None:
+        """How far rounding alone moves these gradients, and their complex steps."""
+        least = EPSILON * float(norm(self.dy * self.y.clip(-1, 1)))  # from the rounding of y
+        self.rounding |= dict.fromkeys(names, least)
+        subject = copy.copy(self.subject)
+        subject.xp, Coarse.rng = Coarse, np.random.default_rng(self.seed)
+        with suppress(Exception), np.errstate(all="ignore"):  # some code refuses such arrays
+            for coarse in (Probe(subject, self.tensors, self.seed, self.dy) for _ in range(3)):
+                for name in names:
+                    gap = norm(coarse.usable.get(name, 0) - self.usable.get(name, 0))
+                    if method == "complex":
+                        v = {name: self.directions[name]}
+                        gap += norm(coarse.change(v, method) - self.change(v, method))
+                    self.rounding[name] = max(self.rounding[name], float(gap) * EPSILON / NOISE)
 
     def complex_safe(self) -> bool:
         """Whether differences bear out the complex step. `abs` and `var` hide a path from it."""
@@ -153,8 +183,13 @@ class Probe:
         return bool(bend > straight + 1e-13 * np.abs(y).max(initial=0))
 
     def rounded(self) -> bool:
-        """Whether the code cast y or a gradient to float32."""
-        return any(x.dtype == np.float32 for x in [self.y, *self.usable.values()])
+        """Whether the code cast y or a gradient to float32, or ignores x's last digits."""
+        if any(x.dtype == np.float32 for x in [self.y, *self.usable.values()]):
+            return True
+        cast = {name: x.astype(np.float32) for name, x in self.tensors.items()}
+        changed = any((cast[name] != x).any() for name, x in self.tensors.items())
+        ignored = changed and alike(on_host(self.subject(cast).y), self.y, 0)
+        return ignored and not _takes_complex(self)
 
 
 def _numbers(name: str, grad: Any) -> Array:

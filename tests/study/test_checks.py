@@ -5,10 +5,12 @@ import random
 import numpy as np
 import pytest
 
-from minitrans import Packing, check_function, check_layer, gradcheck, ops
+from minitrans import Batch, Packing, Sequences, check_function, check_layer, gradcheck, ops
 from minitrans import layers as L
 from minitrans.errors import InputError
 from minitrans.layers import Layer, LayerNorm, Linear, Parameter, Sequential
+from minitrans.models import ModelConfig, Transformer, Vocabulary
+from minitrans.models.objective import TeacherForcing
 from minitrans.study.cases import run_check
 from minitrans.study.cases.draw import Draw
 from minitrans.study.cases.models import small_batch, small_model
@@ -90,6 +92,11 @@ def relu(x):
     return np.maximum(x, 0), lambda dy: dy * (x > 0)
 
 
+def tanh(x):
+    y = np.tanh(np.asarray(x))
+    return y, lambda dy: dy * (1 - y * y)
+
+
 def lookup(table, ids):
     return table[ids], lambda dy: ops.scatter_rows(dy, ids, len(table))
 
@@ -167,7 +174,9 @@ RIGHT_FUNCTIONS = {
     "an offset": (lambda x: (np.abs(x) + 1e7, lambda dy: dy * np.sign(x)), X),
     "cancellation": (cancels, 3000 + X),
     "saturated": (lambda x: (np.tanh(x), lambda dy: dy * (1 - np.tanh(x) ** 2)), 50 + X),
+    "saturating": (tanh, np.arange(10.0, 30).reshape(5, 4)),
     "float32 inside": (in_float32, X),
+    "float32 inside, saturated": (in_float32, 100 * X),
     "a float32 gradient": (lambda x: (x * x, lambda dy: (2 * x * dy).astype(np.float32)), X),
     "a float64 constant": (lambda x: (x * X, lambda dy: dy * X), X),
     "no rows": (relu, np.zeros((0, 3))),
@@ -273,3 +282,81 @@ def test_a_model_is_causal_keeps_sequences_apart_and_decodes_with_a_cache(arch):
     model = small_model(d, arch=arch)
     check = check_layer(model, small_batch(d, model), causal=True, separate=True, cached=True)
     assert check, check
+
+
+def softmax(x):
+    p = ops.softmax(x)
+    return p, lambda dp: ops.softmax_backward(dp, p)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 10, 100])
+def test_right_code_passes_at_any_scale(scale):
+    for seed in range(4):
+        x = scale * np.random.default_rng(seed).standard_normal((5, 4))
+        checks = [check_function(function, x, seed=seed) for function in (tanh, softmax)]
+        for layer in (L.SelfAttention(4, 2), Sequential(Linear(4, 3), L.Tanh())):
+            checks.append(check_layer(layer, x, training=False, seed=seed))
+        assert all(check and check.method == "complex" for check in checks), checks
+
+
+@pytest.mark.parametrize("scale", [1e-3, 10, 100])
+def test_rounding_excuses_no_tiny_mistake(scale):
+    layer = Sequential(Scale(dx_error=1e-8), L.SelfAttention(4, 2))
+    assert check_layer(layer, scale * X).layer == "0 (Scale)"
+
+
+def test_a_mistake_that_saturation_hides_fails():
+    check = check_function(lambda x: (np.tanh(x), lambda dy: 0 * dy), 100 + X)
+    assert "for inputs as large as 2:" in check.summary
+
+
+@pytest.mark.parametrize("size", [1e-7, 1, 1e4])
+def test_a_negated_gradient_has_a_relative_error_of_two(size):
+    def negated(x):
+        return size * np.sin(x), lambda dy: -size * dy * np.cos(x)
+
+    for seed in range(5):
+        assert check_function(negated, X, seed=seed).relative_error == pytest.approx(2)
+
+
+def test_a_cause_explains_the_gap_however_small():
+    def nearly(x):
+        return np.sin(x), lambda dy: dy * np.cos(x) * (1 + 1e-9 * x)
+
+    assert "right to 9 digits" in check_function(nearly, X, seed=1).cause
+    assert "1.0000000003 times" in check_layer(Scale(dgain_error=3e-10), X).cause
+
+
+def test_a_check_of_a_model_covers_its_own_objective():
+    class Ascends(Transformer):
+        def objective(self, smoothing=0.0):
+            def wrong(model, batch, run, progress=0.0):
+                loss, backward = TeacherForcing(smoothing)(model, batch, run)
+                return loss, lambda dloss: backward(-dloss)
+
+            return wrong
+
+    model = Ascends(ModelConfig(width=4, heads=1, layers=1, ff_width=2), Vocabulary(6))
+    check = check_layer(model, Batch.of_text(Sequences.of([[3, 4, 5], [5, 3]])))
+    assert "Ascends FAILED in its objective" in check.summary
+    assert "a sign" in check.cause
+
+
+@pytest.mark.parametrize("target", [IDS, IDS / 2])
+def test_a_loss_needs_no_gradient_for_its_target(target):
+    def loss(factor):
+        def squared(output, y):
+            gap = output - y[:, None]
+            return float((gap**2).mean()), lambda dloss: dloss * factor * gap / gap.size
+
+        return squared
+
+    assert check_function(loss(2), X, target)
+    assert "0.5 times" in check_function(loss(1), X, target).cause
+
+
+def test_a_layer_may_give_a_row_for_each_sequence():
+    layer = Sequential(Linear(4, 3), L.MeanPool(), Linear(3, 2))
+    assert check_layer(layer, X, separate=True)
+    assert check_layer(L.MeanPool(), X, Packing([2, 0, 3]), separate=True)
+    assert check_layer(Sequential(L.MeanPool(), Scale(dgain_error=1)), X).layer == "1 (Scale)"

@@ -12,7 +12,7 @@ from minitrans import layers, methods, ops
 from minitrans.decoding.stepper import _Decoder
 from minitrans.study.cases import LAYER_CASES, LOSS_CASES, MODEL_CASES, OP_CASES, run_check
 from minitrans.study.cases.draw import Draw
-from minitrans.study.cases.models import WithLoss
+from minitrans.study.checking.subjects import WithLoss
 from tests.support.toys import choosers
 
 ADAPTERS = {layers.Layer, WithLoss, _Decoder}  # these pass on the backward pass of another

@@ -112,6 +112,10 @@ FUNCTIONS = {
         function(lambda x: 2 * np.maximum(x, 0), lambda dy, x: 2 * dy),
         "a missing mask",
     ),
+    "no upper mask": (
+        function(lambda x: np.clip(x, 0, 6), lambda dy, x: dy * (x > 0)),
+        "inputs as large as 50.*a missing mask",
+    ),
     "softmax diagonal": (
         function(ops.softmax, lambda dy, x: dy * ops.softmax(x) * (1 - ops.softmax(x))),
         "Jacobian's diagonal",
@@ -234,6 +238,11 @@ class Remembers(Layer):
     def forward(self, x, run):
         self.x = x
         return x * x, lambda dy: 2 * dy * self.x
+
+
+class Clips(Layer):
+    def forward(self, x, run):
+        return np.clip(x, -9, 9), lambda dy: dy
 
 
 class RebindsX(Layer):
@@ -375,7 +384,11 @@ LAYERS = {
     "training only": (layer(AlwaysDrops()), "FAILED outside training"),
     "another mask": (layer(DrawsAgain()), "random numbers of its own"),
     "distinct ids only": (layer(Lookup(), np.arange(5)), "with a repeated id.*np.add.at"),
-    "order of a chain": (layer(Chain()), "Chain FAILED: the gradient of"),
+    "order of a chain": (layer(Chain()), "Chain FAILED: the gradient of.*right alone"),
+    "small inputs only": (
+        layer(Sequential(Linear(4, 4), Clips())),
+        r"in 1 \(Clips\) for inputs as large as 50",
+    ),
     "no causal mask": (layer(SelfAttention(4, 2), causal=True), "not causal: position 0"),
     "centred": (layer(Convolution(4, 4, 3, 2, "centred"), causal=True), "not causal"),
     "batch statistics": (layer(PowerNorm(4, running=False), causal=True), "not causal"),

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ... import methods as O
-from ...backend import Array, to_host
-from ...layers import Backward, Layer, Run
+from ...layers import Run
 from ...models import Model, ModelConfig, Vocabulary, build_model
 from ...models.nat import ParallelLoss
 from ...models.objective import Objective, TeacherForcing
 from ...packing import Batch
 from ...runs.objectives import write
 from ...text.fitting import fit_tokenizer
+from ..checking.subjects import WithLoss
 from .draw import Draw
 from .layers import Case
 
@@ -54,17 +54,6 @@ def small_batch(d: Draw, model: Model) -> Batch:
     if model.encoder is None:
         return Batch.of_text(target)
     return Batch.of_pairs(d.sentences(SYMBOLS + 2 * model.config.copy, len(target)), target)
-
-
-class WithLoss(Layer):
-    """A model and an objective as one layer, from a batch to a number."""
-
-    def __init__(self, model: Model, objective: Objective) -> None:
-        self.model, self.objective = model, objective
-
-    def forward(self, batch: Batch, run: Run) -> tuple[Array, Backward]:
-        loss, backward = self.objective(self.model, batch, run, 0.9)
-        return loss, lambda dloss: backward(float(to_host(dloss)))
 
 
 def _case(

@@ -44,6 +44,9 @@ class Evidence:
             terms = probe.change({name: unit}, method) * probe.dy
             self.true[i] = terms.sum()
             self.own[i] = terms.flat[place] if terms.shape == self.x.shape else np.nan
+        if self._fits(self.claimed) and self.true.any():  # a cause must explain most of the gap
+            gap = np.abs(self.claimed.ravel()[self.places] - self.true).max()
+            self.tolerance = min(self.tolerance, 0.01 * gap / np.abs(self.true).max())
 
     def _sample(self, count: int) -> Array:
         """The largest claims, and as many entries at random."""
@@ -88,7 +91,7 @@ class Evidence:
             )
         elif not self.true.any():
             yield "y does not depend on it, so its gradient is 0"
-        else:
+        elif self.tolerance:  # or else no entry of the sample is wrong
             yield from self._whole_array()
             yield from self._entries()
             if self.whole and self.x.ndim > 1:
@@ -123,7 +126,8 @@ class Evidence:
             yield "a sign: it is minus the true gradient"
         factor = float(claimed.ravel()[self.places] @ self.true / (self.true @ self.true))
         if factor and self.x.size > 1 and self.is_true(claimed / factor):
-            yield f"a constant factor: it is {factor:.10g} times the truth{self._named(factor)}"
+            shown = f"{factor:.{1 - int(math.log10(self.tolerance))}g}"  # the digits that are sure
+            yield f"a constant factor: it is {shown} times the truth{self._named(factor)}"
         if claimed.ndim > 1 and self.is_true(claimed.swapaxes(-1, -2)):
             yield "a transpose: the true gradient is the transpose of this one"
         if claimed.ndim and self.is_true(claimed[::-1]):
@@ -145,7 +149,7 @@ class Evidence:
         for power, form in powers.items():
             for size in sorted({size for shape in shapes.values() for size in shape if size > 2}):
                 if math.isclose(abs(factor), size**power, rel_tol=self.tolerance):
-                    mean = ". A mean in place of a sum?" * (power == -1)
+                    mean = ". A mean in place of a sum?" if power == -1 else ""
                     return f", or {form.format(size)}, and an axis has {size} entries{mean}"
         return ""
 
@@ -163,7 +167,8 @@ class Evidence:
         if 0 < gaps.max() < 1e-2:
             yield (
                 f"it is right to {int(-math.log10(gaps.max()))} digits: an epsilon, a constant or "
-                "an approximation differs between the passes, or a step is in float32"
+                "an approximation differs between the passes, a step is in float32, or digits are "
+                "lost to a subtraction, as in log(1 - p) for p near 1"
             )
 
     def _rows_and_columns(self) -> Iterator[str]:
@@ -174,10 +179,10 @@ class Evidence:
         for axis, word in enumerate(["rows", "columns"]):
             guilty = wrong.any(axis=1 - axis)
             used = true.any(axis=1 - axis)
-            if guilty.any() and (used & ~guilty).any():
-                listed = ", ".join(map(str, np.flatnonzero(guilty)[:12])) + ", ..." * int(
-                    guilty.sum() > 12
-                )
+            if 0 < guilty.sum() <= (used & ~guilty).sum():
+                listed = ", ".join(map(str, np.flatnonzero(guilty)[:12]))
+                if guilty.sum() > 12:
+                    listed += ", ..."
                 yield f"only these {word} are wrong: {listed}. Look at slices, loops and edges"
         for shift in (-1, 1):
             if len(true) > 3 and alike(np.roll(claimed, shift, 0)[1:-1], true[1:-1], 1e-6):

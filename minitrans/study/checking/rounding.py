@@ -5,6 +5,7 @@ however small the gradient is. To find such errors, the code runs on arrays that
 coarsely and at random. What that does to a gradient, scaled down, is what float64 does to it.
 """
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from ...ops.contract import OPS
 
 NOISE = 1e-9  # the largest relative error of one coarse operation
-SCALE = 10 * np.finfo(float).eps / NOISE  # from there to float64, with a margin for chance
+EPSILON = 10 * 2.0**-52  # and of one in float64, with a margin for chance
 
 _EXACT = np.maximum, np.minimum, np.floor, np.ceil, np.rint, np.sign  # these never round
 
@@ -29,7 +30,7 @@ class Coarse(np.ndarray):
     @staticmethod
     def record_op(name: str, *arguments: Any) -> Any:
         """An op may put its result in an ordinary array, which would end the noise."""
-        return _coarse(getattr(OPS[name], "__wrapped__")(*arguments))  # noqa: B009
+        return _coarse(inspect.unwrap(OPS[name])(*arguments))
 
     def __array_function__(self, *call: Any) -> Any:
         return _coarse(super().__array_function__(*call))
@@ -46,9 +47,8 @@ class Coarse(np.ndarray):
 
 
 def _coarse(x: Any) -> Any:
-    return (
-        np.asarray(x).view(Coarse) if getattr(x, "dtype", None) in ("float64", "complex128") else x
-    )
+    double = getattr(x, "dtype", None) in ("float64", "complex128")
+    return np.asarray(x).view(Coarse) if double else x
 
 
 def _plain(x: Any) -> Any:

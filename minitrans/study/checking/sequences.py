@@ -97,7 +97,10 @@ def separate(subject: LayerSubject) -> None:
                 )
     if subject.call.training:  # dropout goes by the place in the batch
         return
-    alone = [_alone(reader, i) for i in np.flatnonzero(packing.lengths).tolist()]
+    filled = np.flatnonzero(packing.lengths)
+    if y.shape[:1] == (len(packing),) != (packing.tokens,):  # a row for each sequence
+        y = y[filled]
+    alone = [_alone(reader, i) for i in filled.tolist()]
     if not alike(np.concatenate([rows.ravel() for rows in alone]), y.ravel()):
         raise Mistake(
             "a sequence gives another output alone than in a batch",

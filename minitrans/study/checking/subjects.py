@@ -1,16 +1,19 @@
 """A function or a layer as one kind of thing: named real tensors in, y and their gradients out."""
 
+import copy
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from ...backend import Array, Ids, to_host
 from ...errors import InputError
-from ...layers import Layer, Memory, Run
+from ...layers import Backward, Layer, Memory, Run
+from ...models.objective import Objective
 from ...packing import Batch, Packing, Sequences
 from ..tracing import LayerCall, Trace
 from .verdict import Mistake
@@ -38,6 +41,15 @@ class Subject:
     def __call__(self, tensors: Named, dtype: Any = float) -> Pass:
         """A forward pass, on copies."""
         raise NotImplementedError
+
+    def at(self, tensors: Named) -> Self:
+        """The same code, with other values for these tensors."""
+        other = copy.copy(self)
+        other.tensors = {**self.tensors, **tensors}
+        return other
+
+    def inner_calls(self) -> list["LayerSubject"]:
+        return []
 
 
 def kind(x: Any) -> str:
@@ -81,6 +93,10 @@ class FunctionSubject(Subject):
         self.single &= kind(arguments[self.places[0]]) == "f"
         if doubtful := [i for i in numbers if i not in self.places]:
             self._choose(sorted(self.places + self._with_gradients(doubtful)))
+        self.note = ""
+        if self.places == [0, 1] and len(arguments) == 2 and self._is_loss():
+            self._choose([0])
+            self.note = "input 2 has no gradient, so it is taken for the target of a loss"
         self.ids = [to_host(arguments[i]) for i in integers if i not in self.places]
 
     def _choose(self, places: list[int]) -> None:
@@ -99,6 +115,13 @@ class FunctionSubject(Subject):
         found = {i: grads.get(f"input {i + 1}") for i in places}
         return [i for i, grad in found.items() if kind(grad) == "f" and to_host(grad).any()]
 
+    def _is_loss(self) -> bool:
+        """Whether it has the form that `fit` takes: one number forward, and one array back."""
+        with suppress(Exception):
+            y, backward = self.function(*map(self.xp.array, self.tensors.values()))
+            return not np.ndim(y) and kind(backward(1.0)) == "f"
+        return False
+
     def __call__(self, tensors: Named, dtype: Any = float) -> Pass:
         given = {name: self.xp.asarray(np.array(x, dtype)) for name, x in tensors.items()}
         everyone = [f"input {i + 1}" for i in range(len(self.arguments))]
@@ -112,6 +135,17 @@ class FunctionSubject(Subject):
             return dict(zip(names, grads, strict=False))
 
         return Pass(y, named_backward, given)
+
+
+class WithLoss(Layer):
+    """A model and an objective as one layer, from a batch to a number."""
+
+    def __init__(self, model: Layer, objective: Objective) -> None:
+        self.model, self.objective = model, objective
+
+    def forward(self, batch: Batch, run: Run) -> tuple[Array, Backward]:
+        loss, backward = self.objective(self.model, batch, run, 0.9)
+        return loss, lambda dloss: backward(float(to_host(dloss)))
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ... import ops
 from ...backend import Array, Ids, to_host
+from ...charts import line_chart, text
 from ...layers import PostNormResidual, PreNormResidual, Run, SelfAttention
 from ...models import ByteNet, Model
 from ...runs.trained import Trained
@@ -16,8 +17,8 @@ from ...workers import Workers
 from ..fields import receptive_field, sees_all
 from ..tracing import Trace, saliency, trace
 from .example import NO_TOKEN, Namer, from_run
-from .page import View, label, section, text
-from .svg import colour_scale, heat_map, line_chart, thumbnail
+from .page import View, label, section
+from .svg import colour_scale, heat_map, thumbnail
 
 MAX_TOKENS = 256  # a side; saliency takes a backward pass for each
 _OTHERS = 3  # tokens to show beside each one of the output
@@ -154,7 +155,7 @@ def _heads(attention: dict[str, Attention]) -> Iterator[str]:
             heat_map(f"head {head}", weights, layer.queries, layer.keys)
             for head, weights in enumerate(layer.weights)
         )
-        shown = " open" * (name == (crossing or list(attention))[-1])
+        shown = " open" if name == (crossing or list(attention))[-1] else ""
         yield f"<details{shown}><summary>{text(name)}</summary>{''.join(maps)}</details>"
 
 

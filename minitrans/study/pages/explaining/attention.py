@@ -18,7 +18,7 @@ def softmax_formulas(scores: str, shares: str, grids: dict[str, Grid]) -> str:
     """Its formulas. Large scores first lose their row's largest, as they all do in the op."""
     values = grids[scores].values
     grids["top"] = Grid(values.max(axis=1), grids[scores].axes[:1], about="largest")
-    less = " - top[t]" * bool(np.abs(grids["top"].values).max() > 20)
+    less = " - top[t]" if np.abs(grids["top"].values).max() > 20 else ""
     return f"""total[t] = sum(u, exp({scores}[t,u]{less}))
         {shares}[t,u] = exp({scores}[t,u]{less}) / total[t]"""
 
@@ -75,17 +75,17 @@ class Head:
             grids["dA_before"] = Grid(extra, square, "gradient", "from copying")
         seen = np.isfinite(grids["S"].values)
         grids["mask"] = Grid(np.where(seen, 0, -np.inf), square, about="hides the future")
-        which = f", head {scene.head} of {self.heads}" * (self.heads > 1)
-        causal = not seen.all()
+        which = f", head {scene.head} of {self.heads}" if self.heads > 1 else ""
+        plus_mask, plus_entry = ("", "") if seen.all() else (" + mask", " + mask[t,u]")
         check = check_call(call)  # scoring and mixing are the attention layer's own work
         path, root = call.layer.path, f"sqrt({self.width})"
         scoring = Operation("Attention scores" + which, path, grids, check).part(
             "scores",
             Rule(
-                f"S = Q K^T / √{self.width}" + " + mask" * causal,
+                f"S = Q K^T / √{self.width}{plus_mask}",
                 "Each token's query (row) meets each token's key (column).",
                 ops.attention_scores,
-                f"S[t,u] = sum(i, Q[t,i] * K[u,i]) / {root}" + " + mask[t,u]" * causal,
+                f"S[t,u] = sum(i, Q[t,i] * K[u,i]) / {root}{plus_entry}",
             ),
             Rule(
                 f"dQ = dS K / √{self.width}; dK = dS^T Q / √{self.width}",

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ....backend import Array
+from ....charts import printable
 from ...checking.verdict import Check
-from ..page import printable, visible
+from ..page import visible
 from .formulas import Axis
 from .source import listing
 from .steps import PageStep, Part

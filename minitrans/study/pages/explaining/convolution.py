@@ -17,7 +17,7 @@ def convolution(call: LayerCall, scene: Scene) -> Part | None:
     if window.padding == "none" or window.kernel > _MAX_TAPS:
         return None
     kind = "Masked convolution" if window.padding == "causal" and window.reach else "Convolution"
-    s = operation(kind + f", dilation {window.dilation}" * bool(window.reach), call, scene)
+    s = operation(f"{kind}, dilation {window.dilation}" if window.reach else kind, call, scene)
     inputs, outputs = s.grids["x"].axes[1], s.grids["y"].axes[1]
     taps = list(enumerate(window.offsets.tolist()))
     for j, _ in taps:
@@ -30,12 +30,12 @@ def convolution(call: LayerCall, scene: Scene) -> Part | None:
     def each(term: str, between: str = " + ") -> str:
         return between.join(term.format(j=j, read=at(d), reader=at(-d)) for j, d in taps)
 
-    biased = layer.bias is not None
+    plus_b, plus_entry = ("", "") if layer.bias is None else (" + b", " + b[o]")
     forward = Rule(
-        "y[t] = " + each("x[{read}] W_{j}").replace("-", "−") + " + b" * biased,
+        "y[t] = " + each("x[{read}] W_{j}").replace("-", "−") + plus_b,
         "Each tap is a linear map of one neighbour. Outside the sentence, x is 0.",
         ops.convolve,
-        "y[t,o] = " + each("sum(i, x[{read},i] * W_{j}[i,o])") + " + b[o]" * biased,
+        "y[t,o] = " + each("sum(i, x[{read},i] * W_{j}[i,o])") + plus_entry,
     )
     backward = Rule(
         "dx[t] = " + each("dy[{reader}] W_{j}^T").replace("-", "−"),

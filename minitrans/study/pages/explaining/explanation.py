@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ....backend import Array, to_host
+from ....charts import printable
 from ....errors import InputError
 from ....layers import Layer, Memory, Run
 from ....models import Model
@@ -18,7 +19,7 @@ from ....packing import Batch
 from ....runs.trained import Trained, load
 from ...tracing import Trace
 from ..example import Example, from_run, refuse_long
-from ..page import assets, document, printable, write
+from ..page import assets, document, write
 from .blocks import closed_blocks
 from .content import Content
 from .formulas import Axis

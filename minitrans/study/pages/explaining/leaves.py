@@ -33,18 +33,17 @@ def _linear(call: LayerCall, scene: Scene) -> Part | None:
     s.grids |= weight_grids(call, "b", layer.bias, (outputs,))
     biased = layer.bias is not None
     forward = Rule(
-        "y = x W" + " + b" * biased,
+        "y = x W + b" if biased else "y = x W",
         "Each output is a token's row of the input against a column of the weights."
-        + " This x is the encoder's output." * call.reads_memory,
+        + (" This x is the encoder's output." if call.reads_memory else ""),
         ops.linear,
-        "y[t,o] = sum(i, x[t,i] * W[i,o])" + " + b[o]" * biased,
+        "y[t,o] = sum(i, x[t,i] * W[i,o])" + (" + b[o]" if biased else ""),
     )
     backward = Rule(
-        "dx = dy W^T; dW += x^T dy" + "; db += Σ_t dy" * biased,
+        "dx = dy W^T; dW += x^T dy" + ("; db += Σ_t dy" if biased else ""),
         "The gradient returns through the same weights, transposed. Every token used them, so "
         "every token adds to their gradient."
-        + " This dx goes back to the encoder."
-        * call.reads_memory,
+        + (" This dx goes back to the encoder." if call.reads_memory else ""),
         ops.linear_backward,
         """dx[t,i] = sum(o, dy[t,o] * W[i,o])
         dW[i,o] = sum(t, x[t,i] * dy[t,o])
@@ -71,8 +70,8 @@ def _embedding(call: LayerCall, scene: Scene) -> Part | None:
     s.grids["id"] = Grid(ids, (tokens,))
     s.grids["onehot"] = Grid(ids[:, None] == np.arange(words.size), (tokens, words))
     s.grids |= weight_grids(call, "E", layer.table, (words, features))
-    scale = f"{layer.scale!r} * " * (layer.scale != 1)
-    factor = f"{layer.scale:.3g} " * (layer.scale != 1)
+    scale = f"{layer.scale!r} * " if layer.scale != 1 else ""
+    factor = f"{layer.scale:.3g} " if layer.scale != 1 else ""
     forward = Rule(
         f"y = {factor}E[id]",
         "Each token looks up its row of the table.",
@@ -121,7 +120,7 @@ def _positions(call: LayerCall, scene: Scene) -> Part | None:
         "y[t,i] = x[t,i] + P[t,i]",
     )
     backward = Rule(
-        "dx = dy" + "; dP += dy" * (table is not None),
+        "dx = dy" if table is None else "dx = dy; dP += dy",
         "A sum hands its gradient on unchanged.",
         type(call.layer).forward,
         "dx[t,i] = dy[t,i]\ndP[t,i] = dy[t,i]",
@@ -190,28 +189,29 @@ def _norm(call: LayerCall, scene: Scene) -> Part | None:
     s.grids |= weight_grids(call, "γ", layer.gain, (features,))
     s.grids |= weight_grids(call, "β", bias, (features,))
     n, centred = features.size, "(x[t,i] - μ[t])" if centres else "x[t,i]"
-    normalise = f"""{f"μ[t] = sum(i, x[t,i]) / {n}" * centres}
+    mean = f"μ[t] = sum(i, x[t,i]) / {n}" if centres else ""
+    normalise = f"""{mean}
         σ[t] = sqrt(sum(i, {centred} ** 2) / {n} + {layer.eps!r})
         z[t,i] = {centred} / σ[t]"""
-    shifts = bias is not None
+    plus_beta, plus_entry = ("", "") if bias is None else (" + β", " + β[i]")
     forward = Rule(
-        f"z = {'(x − μ)' if centres else 'x'} / σ; y = γ ⊙ z" + " + β" * shifts,
-        f"Each token's row is {'centred and ' * centres}scaled to a mean square of 1.",
+        f"z = {'(x − μ)' if centres else 'x'} / σ; y = γ ⊙ z{plus_beta}",
+        f"Each token's row is {'centred and ' if centres else ''}scaled to a mean square of 1.",
         ops.layer_norm if centres else ops.rms_norm,
-        f"{normalise}\ny[t,i] = γ[i] * z[t,i]" + " + β[i]" * shifts,
+        f"{normalise}\ny[t,i] = γ[i] * z[t,i]{plus_entry}",
     )
     ahead = s.step(forward)
     s.grids |= {name: ahead.grids[name] for name in ("z", "σ")}
-    shift = f"mean_g[t] = sum(i, g[t,i]) / {n}" * centres
+    shift = f"mean_g[t] = sum(i, g[t,i]) / {n}" if centres else ""
     backward = Rule(
-        f"g = γ ⊙ dy; dx = (g{' − mean(g)' * centres} − z mean(g ⊙ z)) / σ",
+        f"g = γ ⊙ dy; dx = (g{' − mean(g)' if centres else ''} − z mean(g ⊙ z)) / σ",
         f"{'Shifting or stretching' if centres else 'Stretching'} a row of x does not change z, "
         "so that part of the gradient is taken out.",
         ops.layer_norm_backward if centres else ops.rms_norm_backward,
         f"""g[t,i] = γ[i] * dy[t,i]
         {shift}
         mean_gz[t] = sum(i, g[t,i] * z[t,i]) / {n}
-        dx[t,i] = (g[t,i]{" - mean_g[t]" * centres} - z[t,i] * mean_gz[t]) / σ[t]
+        dx[t,i] = (g[t,i]{" - mean_g[t]" if centres else ""} - z[t,i] * mean_gz[t]) / σ[t]
         dγ[i] = sum(t, dy[t,i] * z[t,i])
         dβ[i] = sum(t, dy[t,i])""",
     )

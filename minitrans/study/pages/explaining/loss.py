@@ -17,7 +17,7 @@ from .steps import Operation, Part, Rule
 def cross_entropy_parts(logits: Grid, dlogits: Grid, batch: Batch, loss: float) -> list[Part]:
     targets, n, (tokens, words) = batch.targets, batch.scored, logits.axes
     counts = np.ones(len(targets)) if batch.weights is None else batch.weights
-    weighted = "counts[t] * " * (batch.weights is not None)
+    weighted = "" if batch.weights is None else "counts[t] * "
     grids = {
         "logits": logits,
         "dlogits": dlogits,

@@ -84,7 +84,7 @@ def _with_weights(s: Operation, call: LayerCall) -> tuple[list[str], list[str]]:
     for name, parameter in own_parameters(call.layer).items():
         shape = parameter.shape
         sizes = shape if len(shape) < 2 else (parameter.size // shape[-1], shape[-1])
-        names.append(name + "′" * (name in s.grids))
+        names.append(f"{name}′" if name in s.grids else name)
         s.grids |= weight_grids(call, names[-1], parameter, tuple(map(Axis.numbered, sizes)))
     return names, [f"d{name}" for name in names]
 

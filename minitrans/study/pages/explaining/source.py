@@ -41,7 +41,7 @@ def listing(function: Any, backward: bool) -> dict[str, Any] | None:
     for number in range(body[0].lineno, len(lines) + 1):
         inside_backward = {number, number - 1} <= nested
         if lines[number - 1].strip() and (backward or not inside_backward):
-            cut = number in nested and not backward
-            shown.append([lines[number - 1] + " ..." * cut, lit(number)])
+            rest = " ..." if number in nested and not backward else ""
+            shown.append([lines[number - 1] + rest, lit(number)])
     place = "/".join(Path(function.__code__.co_filename).parts[-2:])
     return {"file": f"{place}:{first_line + definition.lineno - 1}", "lines": shown}
