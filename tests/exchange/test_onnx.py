@@ -143,15 +143,15 @@ def test_the_script_needs_no_minitrans_and_reads_a_file_as_translate_does(cli, t
     assert run_script(out, b"caf\xe9\n") == (1, "", "error: standard input is not UTF-8\n")
 
 
-def test_the_script_keeps_marks_on_letters(tmp_path):
-    pairs = [(f"{w[:2]}s{w[-1]}", f"{w[:2]}s-{w[-1]}") for w in WORDS[:60]] + [("čsa", "čs-a")]
+def test_the_script_keeps_marks_on_letters_and_escapes_line_breaks(tmp_path):
+    pairs = [(f"{w[:2]}s{w[-1]}", f"{w[:2]}s\n{w[-1]}") for w in WORDS[:60]] + [("čsa", "čs\na")]
     settings = {"arch": "transducer", "normalize": "nfd", "target_tokens": "chars", "steps": 20}
     trained = minitrans.train(pairs, tmp_path / "run", quiet=True, threads=1, **settings)
     ((best,),) = trained.hypotheses(["abša"], beam=1)
-    assert trained.codec.target.decode(best.ids) == "abs-\u030ca"
-    assert best.text == "abš-a"
+    assert trained.codec.target.decode(best.ids) == "abs\n\u030ca"
+    assert best.text == "abš\na"
     out = minitrans.export(trained, "onnx", tmp_path / "onnx")
-    assert run_script(out, "abša".encode()) == (0, "abš-a\n", "")
+    assert run_script(out, "abša".encode()) == (0, "abš\\na\n", "")
 
 
 OWN = """
@@ -217,9 +217,10 @@ def test_a_chat_template_that_changes_the_message_is_refused(tmp_path):
 
 
 def test_an_export_that_differs_from_the_run_is_taken_back(monkeypatch, tmp_path):
-    trained = shaken(minitrans.train(PAIRS, tmp_path / "run", arch="transformer", **TINY))
+    settings = TINY | {"arch": "transformer", "activation": "swiglu"}
+    trained = shaken(minitrans.train(PAIRS, tmp_path / "run", **settings))
     with monkeypatch.context() as patch:
-        patch.setattr(Calls, "relu", Calls.silu)
+        patch.setattr(Calls, "silu", lambda _, x: x)
         with pytest.raises(minitrans.InputError, match="logits would differ"):
             exported(trained, tmp_path)
     reversed_tokens = json.loads(trained.codec.target.to_bytes())

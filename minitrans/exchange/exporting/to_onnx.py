@@ -179,9 +179,7 @@ def _check_logits(model: Model, exported: Exported, source_length: int, length: 
     found: list[Array] = []
     first = 1 if exported.encoder else ids.shape[1] // 2  # a prompt goes in whole
     for start, stop in pairwise([0, *range(first, ids.shape[1] + 1)]):
-        if (
-            exported.encoder and found
-        ):  # after a token that it rules out, a transducer is all rounding
+        if exported.encoder and found:  # after a ruled-out token, a transducer is all rounding
             ids[:, start] = found[-1].argmax(axis=1)
         found.append(stepper.feed(ids[:, start:stop])[:, : model.vocabulary.target])
     wanted = whole_pass(model, source, ids)  # (batch, length, vocabulary)
