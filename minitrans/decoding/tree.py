@@ -7,24 +7,42 @@ from ..ops.loss import log_sum_exp
 from .feeder import Feeder
 
 
-def along_tree(stepper: Feeder, tokens: Ids, labels: list[tuple[int, ...]]) -> Array:
-    """(sentences, labels) log P(label) after (sentences, count) start symbols or prompts"""
+def along_tree(
+    stepper: Feeder, tokens: Ids, labels: list[tuple[int, ...]], beam: int | None = None
+) -> Array:
+    """(sentences, labels) log P(label) after (sentences, count) start symbols or prompts
+
+    A `beam` seeks only the best label, and gives -inf for those that it drops. No label is likelier
+    than its beginning, so a beginning goes on only while it beats every finished label and is among
+    the `beam` likeliest. That never loses a best label whose chance is over 1 / (beam + 1).
+    """
     count = len(tokens)
-    totals: dict[tuple[int, ...], Array] = {(): np.zeros(count)}  # of each beginning of a label
-    nodes: dict[tuple[int, ...], int] = {(): 0}  # those that go on, each with its row
+    found = np.full((count, len(labels)), -np.inf)
+    nodes: dict[tuple[int, ...], int] = {(): 0}  # the beginnings that go on, each with its column
+    totals = np.zeros((count, 1))  # (sentences, nodes) their log P
+    rows = np.arange(count)[:, None]  # (sentences, nodes) their rows in the stepper, or -1
     for depth in range(1, max(map(len, labels)) + 1):
-        logits = stepper.feed(tokens)  # (sentences * nodes, vocabulary)
+        logits = stepper.feed(tokens)  # (rows, vocabulary)
         xp = array_module(logits)
-        first_rows = np.arange(count)[:, None] * len(nodes)
-        children = sorted({label[:depth] for label in labels if len(label) >= depth})
-        rows = xp.asarray(first_rows + [nodes[child[:-1]] for child in children])
-        last = xp.asarray(np.array([child[-1] for child in children]))
-        log_p = to_host(logits[rows, last] - log_sum_exp(logits)[rows])  # (sentences, children)
-        for child, column in zip(children, log_p.T, strict=True):
-            totals[child] = totals[child[:-1]] + column
-        going = sorted({label[:depth] for label in labels if len(label) > depth})
-        if going:
-            stepper.select((first_rows + [nodes[node[:-1]] for node in going]).ravel())
-            tokens = np.tile([node[-1] for node in going], count)[:, None]
-            nodes = {node: row for row, node in enumerate(going)}
-    return np.stack([totals[label] for label in labels], axis=1)
+        ending = [i for i, label in enumerate(labels) if len(label) == depth]
+        going = list(dict.fromkeys(label[:depth] for label in labels if len(label) > depth))
+        children = going + [labels[i] for i in ending]
+        parents = [nodes[child[:-1]] for child in children]
+        last, rows = np.array([child[-1] for child in children]), rows[:, parents]
+        on_device = xp.asarray(rows)
+        log_p = to_host(logits[on_device, xp.asarray(last)] - log_sum_exp(logits)[on_device])
+        totals = np.where(rows >= 0, totals[:, parents] + log_p, -np.inf)  # (sentences, children)
+        found[:, ending], totals = totals[:, len(going) :], totals[:, : len(going)]
+
+        kept = np.ones(totals.shape, bool)
+        if beam is not None:
+            ranks = np.argsort(np.argsort(-totals, axis=1), axis=1)
+            kept = (ranks < beam) & (totals > found.max(axis=1, keepdims=True))
+        sentences, columns = np.nonzero(kept)
+        if not len(sentences):
+            break
+        stepper.select(rows[sentences, columns])
+        tokens, rows = last[columns, None], np.full(kept.shape, -1)
+        rows[kept] = np.arange(len(sentences))
+        nodes = {node: column for column, node in enumerate(going)}
+    return found

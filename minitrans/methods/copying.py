@@ -21,6 +21,7 @@ from ..layers import (
     Unembedding,
     incremental,
 )
+from ..layers.fusions import is_plain
 from ..limits import MAX_LINE_TOKENS
 from ..models.config import ModelSettings
 from ..ops.attention import visible
@@ -94,8 +95,8 @@ class PointerGenerator(Layer):
     @incremental
     def forward(self, ids: Ids, run: Run) -> tuple[Array, Backward]:
         memory, queries, size = run.require_memory(), run.packing_of(ids), self.size
-        plain = self.attention.is_plain(CrossAttention, run)
-        plain = plain and self.attention.pattern.is_plain(Softmax, run)
+        plain = is_plain(self.attention, CrossAttention, run)
+        plain = plain and is_plain(self.attention.pattern, Softmax, run)
         pointer = (_FromScores if plain else _FromWeights)(self.attention)
         h, body_backward = self.body(ids, pointer.during(run))  # (tokens, width)
         pointing, pointing_backward = pointer.logs(

@@ -2,22 +2,68 @@
 
 import unicodedata
 from collections import Counter
+from difflib import SequenceMatcher
+
+import numpy as np
 
 Pairs = list[tuple[str, str]]
 MOST_LABELS = 500
+_SAMPLE, _MOST_CHARACTERS = 300, 200  # pairs to compare, and of each side
+_FEW = 20  # so few targets may be classes even if every text names its own
 
 
 def find_labels(pairs: Pairs, closed: bool | None) -> tuple[str, ...]:
     """The targets, if there are few of them and a new source is unlikely to have a new one.
 
-    The chance of that is about the share of pairs whose target occurs once (Good 1953).
+    The chance of that is about the share of pairs whose target occurs once (Good 1953). But a
+    list of lemmas repeats each one, and a new word still has a new lemma. So targets that are made
+    from their sources are no labels.
     """
     if closed is False:
         return ()
-    counts = Counter(composed(target) for _, target in set(pairs))
+    distinct = list(dict.fromkeys(pairs))
+    counts = Counter(composed(target) for _, target in distinct)
     rows, once = counts.total(), list(counts.values()).count(1)
-    few = 2 <= len(counts) <= min(MOST_LABELS, rows / 4)
-    return tuple(sorted(counts)) if closed or (few and once <= max(1, rows / 50)) else ()
+    repeat = 2 <= len(counts) <= min(MOST_LABELS, rows / 2.5) and once <= max(1, rows / 50)
+    if closed or (repeat and not _made(distinct[:: -(-rows // _SAMPLE)], len(counts) > _FEW)):
+        return tuple(sorted(counts))
+    return ()
+
+
+def _made(pairs: Pairs, many: bool) -> bool:
+    """Whether nine targets in ten are copied or edited from a column of their source.
+
+    In another alphabet no letter is copied, but a word's target still grows with its length.
+    """
+    rows = [(composed(s).casefold().split("\t"), composed(t).casefold()) for s, t in pairs]
+    made = sum(any(_made_from(x, target, many) for x in columns) for columns, target in rows)
+    words = [(len(x), len(target)) for (x, *_), target in rows if " " not in x]
+    enough = 0.9 * len(rows)
+    if made >= enough or not many or len(words) < enough:
+        return made >= enough
+    with np.errstate(invalid="ignore"):  # the lengths may not vary
+        return bool(np.corrcoef(words, rowvar=False)[0, 1] > 0.7)
+
+
+def _made_from(text: str, target: str, many: bool) -> bool:
+    """An edit of the whole text or, among many targets, a part of it or a word with its stem."""
+    text, target = text[:_MOST_CHARACTERS], target[:_MOST_CHARACTERS]
+    both = SequenceMatcher(None, text, target, autojunk=False)
+    if len(text.split()) == len(target.split()) and both.ratio() >= 0.6:
+        return True
+    one_word = not set(target) & set(" _-")
+    has_stem = one_word and both.find_longest_match().size >= max(3, len(target) / 2)
+    return many and (has_stem or target in text)
+
+
+def labels_note(labels: tuple[str, ...], closed: bool | None) -> list[str]:
+    """What `train` says if it takes labels without being asked to."""
+    if closed or not labels:
+        return []
+    return [
+        f"Took the {len(labels):,} targets as labels, as they repeat and are not made from their "
+        "sources. Every output will be one of them, unless you set labels=false"
+    ]
 
 
 def composed(text: str) -> str:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from minitrans import Batch, InputError, Sequences, train
 from minitrans.layers import Run
 from minitrans.models import ModelConfig, Vocabulary, build_model
+from minitrans.models.transducer import reader
 from minitrans.ops import sigmoid, softmax
 
 
@@ -49,3 +50,26 @@ def test_forty_pairs_teach_it_a_plural_even_with_letters_it_never_saw(tmp_path):
 def test_it_is_no_language_model():
     with pytest.raises(InputError, match="needs task=translate"):
         build_model(ModelConfig(arch="transducer"), Vocabulary(7))
+
+
+def test_a_long_pair_is_scored_in_pieces_that_change_nothing(monkeypatch):
+    model, rng, sizes = small(copy=True), np.random.default_rng(0), []
+    source, target = (
+        Sequences.of(rng.integers(3, 7, n) for n in ns).ended(1) for ns in [(9, 2), (14, 3)]
+    )
+    batch = Batch.of_pairs(source, target)
+    whole, _ = model(batch, Run())
+    monkeypatch.setattr(reader, "MOST_CELLS", 40)
+    in_pieces, _ = model(batch, Run().hooked(model.decoder.head, lambda y: sizes.append(len(y))))
+    assert max(sizes) == 40
+    assert_allclose(in_pieces, whole, atol=1e-12)
+
+
+def test_a_line_past_its_limit_is_refused(tmp_path):
+    pairs = [("ab", "ba"), ("b", "a")]
+    trained = train(pairs, tmp_path, arch="transducer", ensemble=1, steps=1, quiet=True)
+    for pair in [("a" * 1025, "b"), ("a", "b" * 1025)]:
+        with pytest.raises(InputError, match="1,025 tokens; the limit is 1,024"):
+            trained.score([pair])
+    with pytest.raises(InputError, match="1,025 tokens; the limit is 1,024"):
+        trained.translate(["a" * 1025])

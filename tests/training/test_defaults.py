@@ -166,3 +166,19 @@ def test_every_recipe_trains(name, tmp_path):
     assert recipe.items() - trained.settings.flat().items() <= {
         (k, recipe.get(k)) for k in ("minutes", "steps", "batch_tokens")
     }
+
+
+@pytest.mark.parametrize("length", [150, 600])
+def test_a_few_long_rows_are_left_out_and_the_transducer_stays(chosen, capsys, length):
+    odd = [(letter * length, " ".join(letter.upper() * length)) for letter in "ab"]
+    settings = chosen(SOUNDS + odd)
+    assert "2 left out for being over" in capsys.readouterr().err
+    assert settings.model == chosen(SOUNDS).model
+
+
+def test_validation_counts_the_cost_of_ranking_labels(chosen):
+    pairs = [(f"{stem} {i}", f"class {j}") for j, stem in enumerate(STEMS[:100]) for i in range(9)]
+    ranked, written = (chosen(pairs, arch="nat", steps=100, labels=x).train for x in (True, False))
+    assert ranked.validations < written.validations
+    assert ranked.valid_tokens < 1000
+    assert chosen(pairs, minutes=0.1, speed=50).train.valid_share == 0.05

@@ -1,7 +1,10 @@
 """Before there are tokenisers: the architecture, the kinds of token, and whether to copy."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from ...models import ModelConfig
 from ...text.config import TextConfig
@@ -30,16 +33,31 @@ _MODEL -= {"dropout", "token_dropout", "copy", "ensemble"}
 
 def choose_approach(choice: Choice, pairs: Pairs, given: Mapping[str, Any]) -> None:
     """Add to `choice`, which holds the kinds of token that suit each side on its own."""
-    sample = pairs[:: -(-len(pairs) // _SAMPLE)]
+    usual, longest = _without_odd_rows(pairs)
+    sample = usual[:: -(-len(usual) // _SAMPLE)]
     free = not given.keys() & _MODEL
     open_kinds = "target_tokens" not in given and not given.get("copy")
     if open_kinds and survey.spaced_symbols([target for _, target in sample]):
         choice.add(target_tokens="words")
-    if given.get("arch") == "transducer" or (free and _few_and_short(pairs)):
+    if given.get("arch") == "transducer" or (free and _few_and_short(usual)):
         _transduce(choice, sample, given)
+    if len(usual) < len(pairs) and choice.settings.get("arch") == "transducer":
+        choice.add(max_length=longest)  # one long pair would cost as much as many batches
     unasked = not given.keys() & {*_TOKENS, "copy", "label_smoothing"}
     if free and unasked and "arch" not in choice.settings:
         _copy_words(choice, pairs[:: -(-len(pairs) // (10 * _SAMPLE))])
+
+
+def _without_odd_rows(pairs: Pairs) -> tuple[Pairs, int]:
+    """The pairs, but for a few that are far longer than the rest, and the most that they have."""
+    if len(pairs) > 2 * _MOST_PAIRS:
+        return pairs, 0
+    lengths = np.array([max(len(unicodedata.normalize("NFD", x)) for x in pair) for pair in pairs])
+    longest = int(np.clip(4 * np.quantile(lengths, 0.9, method="lower"), 64, _MOST_CHARACTERS))
+    odd = lengths > longest
+    if odd.sum() > max(0.02 * len(pairs), min(3, 0.1 * len(pairs))):
+        return pairs, 0
+    return [pair for pair, is_odd in zip(pairs, odd, strict=True) if not is_odd], longest
 
 
 def _few_and_short(pairs: Pairs) -> bool:
@@ -71,7 +89,7 @@ def _transduce(choice: Choice, pairs: Pairs, given: Mapping[str, Any]) -> None:
     share = survey.stem_share(source, target) if letters and may_copy else 0.0
     if share >= 0.2:
         reason = f"copying and made-up stems, as {share:.0%} of the targets is copied"
-        choice.add(reason * ("stems" not in given), copy=True, stems=0.7)
+        choice.add("" if "stems" in given else reason, copy=True, stems=0.7)
 
 
 def _copy_words(choice: Choice, pairs: Pairs) -> None:

@@ -87,7 +87,8 @@ def _method(asked: Settings, given: Mapping[str, Any], tuning: bool) -> dict[str
     transduces = asked.model.arch == "transducer"  # its steps are too small to pay for Muon
     optimizer = given.get("optimizer", "adamw" if tuning or transduces else "muon")
     muon = 0.012 if asked.text.task == "lines" else 8e-3
-    lr = {"muon": muon, "adamw": 8e-3 if transduces else TrainConfig.lr, "sgd": 0.03}[optimizer]
+    rates = {"muon": muon, "adamw": 8e-3 if transduces else TrainConfig.lr, "sgd": 0.03}
+    lr = rates.get(optimizer, TrainConfig.lr)  # the user's own class may be any
     smooths = asked.text.task == "translate" and not asked.model.copy and not transduces
     method = {
         "optimizer": optimizer,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...decoding.labels import LABEL_BEAM
 from ...text.codec import Codec
 from ...training.batching import LineExamples, PairExamples
 from ...training.config import TrainConfig
@@ -63,7 +64,7 @@ class Sizer:
             self.choice.add(f"{minutes:g} minutes, for {self.tokens:,} tokens", minutes=minutes)
         speed = NOMINAL
         if minutes:
-            speed = train.speed or measured_speed(self.asked.model, device, threads)
+            speed = train.speed or measured_speed(device, threads)
         if self.asked.model.arch == "transducer":
             size, steps = self._transducer(minutes, speed)
         else:
@@ -76,10 +77,10 @@ class Sizer:
             size["weight_decay"] = 0.0
         settings = self._with(size)
         seen = steps * self._a_step(settings.train.batch_tokens)
-        self.choice.add(**size, **self._validation(seen))
+        self.choice.add(**size, **self._validation(seen, bool(minutes)))
         if minutes:
             reason = f"width {settings.model.width}, for the time at speed={speed:g} GFLOP/s"
-            self.choice.add(reason * ("width" not in self.given), speed=speed)
+            self.choice.add("" if "width" in self.given else reason, speed=speed)
         elif not train.steps:
             reason = f"{steps:,} steps and dropout {settings.model.dropout:g}"
             self.choice.add(f"{reason}, for {self.tokens:,} tokens", steps=steps)
@@ -186,17 +187,25 @@ class Sizer:
             steps = seconds / (a_step * self.given.get("ensemble", members))
         return size, _rounded(steps)
 
-    def _validation(self, seen: float) -> dict[str, Any]:
+    def _validation(self, seen: float, timed: bool) -> dict[str, Any]:
         """A few percent of the time. Decoding a token costs about as much as learning it."""
         if self.given.keys() & {"patience", "average", "validations"}:
             return {}
         scored = min(self.corpus.valid.tokens, self.asked.train.valid_tokens)
         share = 0.05 if self.corpus.valid_pairs else 0.1
         fewest = 1024 if self.tuning and self._weights({}) > LARGE else 8192
-        affordable = max(int(share * seen), 3 * fewest)
+        affordable = math.ceil(max(int(share * seen), 3 * fewest) / self._ranking_cost())
+        limit = {"valid_share": 0.05} if timed else {}
         if affordable >= 3 * scored:
-            return {"validations": min(10, affordable // scored)}
-        return {"validations": 3, "valid_tokens": affordable // 3}
+            return limit | {"validations": min(10, affordable // scored)}
+        return limit | {"validations": 3, "valid_tokens": max(1, affordable // 3)}
+
+    def _ranking_cost(self) -> float:
+        """How many times as long a validation takes because its outputs are labels."""
+        rows = len(self.corpus.labels)
+        if self.asked.model.architecture.stepwise:
+            rows = min(rows, LABEL_BEAM)
+        return max(1.0, rows / 4)  # the loss is the rest
 
 
 def _between(low: float, value: float, high: float) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...methods.stems import stems
-from ...packing import Sequences
+from ...packing import Packing, Sequences
 from ...text.style import Style
 from ...text.tokenizers import BareWordTokenizer
 
@@ -23,27 +23,26 @@ def order(source: Sequences, target: Sequences) -> float:
     once = (np.bincount(target.ids) == 1).sum()
     if target.packing.lengths.mean() < 3 or once > 0.05 * len(target.ids):
         return 0.0
-    rows, columns = target.packing.grid[:, :, None], source.packing.grid[:, None, :]
-    real = (rows >= 0) & (columns >= 0)  # (pairs, T, S)
+    cells = Packing(source.packing.lengths[target.packing.owners])  # each target token's source
+    rows = cells.owners
+    columns = source.packing.starts[target.packing.owners][rows] + cells.places
     size = int(target.ids.max()) + 1
-    kinds, cells = np.unique(source.ids[columns] * size + target.ids[rows], return_inverse=True)
-    cells = cells.reshape(real.shape)
+    kinds, kind = np.unique(source.ids[columns] * size + target.ids[rows], return_inverse=True)
     chance = np.ones(len(kinds))  # of a target token, given a source token
     for _ in range(5):
-        links = chance[cells] * real
-        links /= links.sum(axis=2, keepdims=True) + 1e-30
-        counts = np.bincount(cells.ravel(), links.ravel())
+        links = chance[kind] / np.bincount(rows, chance[kind])[rows]
+        counts = np.bincount(kind, links)
         chance = counts / (np.bincount(kinds // size, counts)[kinds // size] + 1)
-    scores = chance[cells] * real
-    scores *= (rows >= 0) & (target.ids[rows] != target.ids[-1])  # the two ends always agree
+    scores = chance[kind] * (target.ids[rows] != target.ids[-1])  # the two ends always agree
+    scores = np.append(scores, 0)[cells.grid]  # (target tokens, S)
 
     def rightward(scores: np.ndarray) -> float:
-        best = np.zeros_like(scores[:, 0])  # (pairs, S) of the paths that end at or before j
-        for t in range(scores.shape[1]):
-            best = np.maximum.accumulate(best + scores[:, t], axis=1)
+        best = np.zeros((len(source), scores.shape[1]))  # of the paths that end at or before j
+        for rows in target.packing.grid.T:
+            best = np.maximum.accumulate(best + scores[rows] * (rows >= 0)[:, None], axis=1)
         return float(best[:, -1].sum())
 
-    free, leftward = scores.max(axis=2).sum(), rightward(scores[:, :, ::-1])
+    free, leftward = scores.max(axis=1).sum(), rightward(scores[:, ::-1])
     return float((rightward(scores) - leftward) / (free - leftward + 1e-3 * len(source)))
 
 
