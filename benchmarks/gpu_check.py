@@ -1,9 +1,11 @@
-"""`python -m benchmarks.gpu_check`: everything on a GPU in under 12 minutes, from a bare checkout.
+"""`python -m benchmarks.gpu_check`: everything on a GPU, from a bare checkout.
 
-Each stage has its own process and time limit, so a crash or a hang costs that stage alone.
+Each stage has its own process and time limit, so a crash or a hang costs that stage alone. There are
+never more processes than cores.
 `python -m benchmarks.gpu_check STAGE` runs one, as under `compute-sanitizer`.
 """
 
+import io
 import random
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import tempfile
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,15 +26,16 @@ import minitrans
 from minitrans.backend import load_device, to_host
 from minitrans.bench import DECODING, TRAINING, queued_seconds
 from minitrans.bench.workloads import Training
+from minitrans.layers import GELU, Dropout, Linear, MeanPool, Sequential
 from minitrans.models import ModelConfig
 from minitrans.runs.demos import date_pairs
 from minitrans.study.cases import GRADIENT_CHECKS, run_check
-from minitrans.workers import Workers
+from minitrans.workers import Workers, available_cores
 
 from .common import interleaved
 
-CHECKING_SECONDS = 200  # for the stages that time nothing, and so run side by side
-PREPARING_SECONDS = 300  # for the others to compile, side by side
+CHECKING_SECONDS = 200  # for each stage that times nothing; these run side by side
+PREPARING_SECONDS = 300  # for each of the others to compile, side by side
 TIMING_SECONDS = 30  # for each of those in turn
 READY = "ready to be timed"
 
@@ -46,6 +50,13 @@ MODERN = {
     "bias": False,
 }
 SMALL = Training(ModelConfig(width=64, layers=2, dropout=0.1), 72, 16, (3, 40))
+MODELS = {  # each kind that `train` chooses by itself, and the other architectures
+    **{arch: {"arch": arch} for arch in ("transformer", "bytenet", "nat", "rnn", "transducer")},
+    "ensemble": {"arch": "transducer", "ensemble": 2, "copy": True, "stems": 0.7},
+    "copy": {"copy": True},
+    "labels": {"labels": True},
+    "lora": {"lora": 2},
+}
 STEPS = 8  # of a small workload, whose batches have several sizes
 REPLAYED = {  # whether it has pairs, changes to its model, and how it is trained
     "text": (False, {"positions": "learned", "activation": "gelu"}, {}),
@@ -75,11 +86,12 @@ def kernels():
     )
 
 
-def against_cpu(arch, steps=20):
+def against_cpu(name, steps=20, count=60):
     """Train on both devices; then decode and trace the same weights on both."""
-    pairs = date_pairs(60)
+    pairs = date_pairs(count)
+    if name == "labels":
+        pairs = [(source, f"{target[:2]}00s") for source, target in pairs]
     settings = {
-        "arch": arch,
         "steps": steps,
         "width": 32,
         "layers": 1,
@@ -87,12 +99,13 @@ def against_cpu(arch, steps=20):
         "validations": 1,
         "precision": "float32",
         "select_by": "loss",  # other measures need packages that may be missing
+        "trains_on": "cuda",  # even where the CPU is faster
     }
     with tempfile.TemporaryDirectory() as folder:
-        cpu, gpu = (
-            minitrans.train(pairs, Path(folder, d), device=d, threads=1, quiet=True, **settings)
-            for d in ("cpu", "cuda")
-        )
+        train = partial(minitrans.train, pairs, threads=1, quiet=True, **settings)
+        if name == "lora":
+            train = partial(train, init=train(Path(folder, "first")).folder.path)
+        cpu, gpu = (train(Path(folder, d), device=d, **MODELS[name]) for d in ("cpu", "cuda"))
         moved = minitrans.load(gpu.folder.path)
     gap = np.abs(np.divide(gpu.score(pairs[:8]), cpu.score(pairs[:8])) - 1).max()
     sources = [source for source, _ in pairs[:4]]
@@ -103,6 +116,22 @@ def against_cpu(arch, steps=20):
     ):
         raise AssertionError(f"the devices disagree; scores differ by {gap:.1e}")
     return f"scores within {gap:.1e} after {steps} steps; the same translations and gradients"
+
+
+def fit(steps=20):
+    """A regression on arrays: replayed, and with the CPU's predictions."""
+    x = np.random.default_rng(0).standard_normal((64, 6, 3))
+    data, predictions, notices = (x, np.tanh(x).mean(axis=(1, 2))), [], io.StringIO()
+    for device in ("cuda", "cpu"):
+        model = Sequential(Linear(3, 32), GELU(), Dropout(0.1), MeanPool(), Linear(32, 1))
+        with redirect_stderr(notices):
+            options = {"steps": steps, "precision": "float32", "threads": 1, "quiet": True}
+            minitrans.fit(model, data, loss="mse", valid=data, device=device, **options)
+        predictions.append(minitrans.predict(model, x, device=device))
+    gap = _distance(*predictions)
+    if notices.getvalue() or not gap < 1e-3:
+        raise AssertionError(notices.getvalue() or f"the predictions differ by {gap:.1e}")
+    return f"replayed; predictions within {gap:.1e} after {steps} steps"
 
 
 def _distance(found, wanted):
@@ -218,7 +247,8 @@ STAGES = {
     "card": card,
     **{f"gradients-{part + 1}": partial(gradients, part) for part in range(4)},
     "kernels": kernels,
-    **{arch: partial(against_cpu, arch) for arch in ("transformer", "bytenet", "nat", "rnn")},
+    **{name: partial(against_cpu, name) for name in MODELS},
+    "fit": fit,
     **{f"replay-{name}": partial(replay, name) for name in REPLAYED},
     **{f"repeats-{name}": partial(repeats, name) for name in ("pairs", "bytenet")},
     "speed-decoding": decoding,
@@ -254,6 +284,7 @@ class Apart:
         if self.said != READY and self.process.wait() < 0:
             self.said = "crashed, or ran out of time"
         timer.cancel()
+        return self
 
     def result(self):
         if self.said == READY:
@@ -263,20 +294,22 @@ class Apart:
         return self.process.wait() == 0, self.said
 
 
-def _side_by_side(names, seconds):
-    stages = {name: Apart(name) for name in names}
-    with ThreadPoolExecutor(max(1, len(stages))) as pool:
-        list(pool.map(lambda stage: stage.listen(seconds), stages.values()))
-    return {name: stage.result() for name, stage in stages.items()}
+def _apart(names):
+    timed = [name for name in names if name.startswith("speed")]
+    checking = [name for name in names if name not in timed]
+    cores = available_cores()
+    with ThreadPoolExecutor(cores) as pool:
+        results = list(pool.map(lambda n: Apart(n).listen(CHECKING_SECONDS).result(), checking))
+        for first in range(0, len(timed), cores):  # each stays alive until it has been timed
+            group = timed[first : first + cores]
+            ready = list(pool.map(lambda n: Apart(n).listen(PREPARING_SECONDS), group))
+            results += [stage.result() for stage in ready]
+    return dict(zip(checking + timed, results, strict=True))
 
 
 def main(isolated=True):
-    timed = [name for name in STAGES if name.startswith("speed")]
-    checking = [name for name in STAGES if name not in timed]
     if isolated:
-        results = _side_by_side(checking, CHECKING_SECONDS) | _side_by_side(
-            timed, PREPARING_SECONDS
-        )
+        results = _apart(STAGES)
     else:
         results = {name: _here(name) for name in STAGES}
     print(f"\n{'stage':16}{'result':8}details")

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +20,8 @@ ABSENT = ["rapidfuzz", "sacrebleu", "sentencepiece", "typer", "webencodings", "x
 def test_the_check_carries_on_past_a_failure_and_ends_with_its_table(card, capsys, monkeypatch):
     stages = {
         "broken": lambda: 1 / 0,
-        "rnn": lambda: gpu_check.against_cpu("rnn", 1),
+        "rnn": lambda: gpu_check.against_cpu("rnn", 1, 12),
+        "fit": lambda: gpu_check.fit(2),
         "replay": lambda: gpu_check.replay("text"),
         "repeats": lambda: gpu_check.repeats("text"),
     }
@@ -29,8 +31,31 @@ def test_the_check_carries_on_past_a_failure_and_ends_with_its_table(card, capsy
     for name in ABSENT:
         monkeypatch.setitem(sys.modules, name, None)
     assert gpu_check.main(isolated=False) == 1
-    table = [line.split()[:2] for line in capsys.readouterr().out.splitlines()[-4:]]
-    assert table == [["broken", "FAILED"], ["rnn", "ok"], ["replay", "ok"], ["repeats", "ok"]]
+    table = [line.split()[:2] for line in capsys.readouterr().out.splitlines()[-5:]]
+    assert table == [[name, "FAILED" if name == "broken" else "ok"] for name in stages]
+
+
+def test_the_check_has_no_more_processes_than_cores(monkeypatch):
+    alive, counts = set(), []
+
+    class Stage:
+        def __init__(self, name):
+            self.name = name
+            alive.add(name)
+            counts.append(len(alive))
+
+        def listen(self, seconds):
+            time.sleep(0.002)
+            return self
+
+        def result(self):
+            alive.remove(self.name)
+            return True, self.name
+
+    monkeypatch.setattr(gpu_check, "Apart", Stage)
+    monkeypatch.setattr(gpu_check, "available_cores", lambda: 2)
+    assert gpu_check._apart(gpu_check.STAGES) == {name: (True, name) for name in gpu_check.STAGES}
+    assert max(counts) == 2
 
 
 def test_the_check_imports_nothing_unusual():
