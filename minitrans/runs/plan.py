@@ -58,7 +58,9 @@ class Dataset:
         else:
             found = reader.text(self.data, raw) if task == "lm" else _READ[task](reader, self.data)
         require(task == "translate" or not self.teacher, "a teacher needs task=translate")
-        valid = [] if self.valid is None else _READ[task](Reader(like=found.reading), self.valid)
+        valid: Any = []
+        if self.valid is not None:
+            valid = _READ[task](Reader(like=found.reading), self.valid)
         if task == "translate":
             return RawPairs(found, valid, self.teacher)
         return RawLines(found, valid) if task == "lines" else RawText(found, valid or None)
@@ -104,11 +106,12 @@ def plan_new(
 
 def _refuse_arrays(dataset: Dataset, task: str | None) -> None:
     """A list of numbers, or of pairs of them, may be meant as text. No other array is."""
-    if dataset.columns is None and is_numeric(dataset.data):
-        first = next(iter(dataset.data))
+    data: Any = dataset.data
+    if dataset.columns is None and is_numeric(data):
+        first = next(iter(data)) if is_row(data) else data
         is_pair = is_row(first) and len(first) == 2 and not any(map(is_row, first))
         require(
-            is_pair if task == "translate" else task == "lines" and not is_row(first),
+            is_pair if task in ("translate", None) else task == "lines" and not is_row(first),
             "train learns text, and would learn these numbers' digits: for ids or other arrays, "
             "use minitrans.fit(model, (x, y))",
         )

@@ -66,10 +66,10 @@ def are_value_labels(pairs: Pairs) -> bool:
 
 
 def aligned_pairs(source: Input, target: Input) -> Pairs:
-    """Line by line. Either file may have more blank lines at its end."""
+    """Line by line. Blank lines at the end do not count, as they could hide a missing line."""
     sides = [list(map(str.strip, split_lines(side.text))) for side in (source, target)]
     counts = [side.text.rstrip().count("\n") + 1 for side in (source, target)]
-    if counts[0] != counts[1] and len(sides[0]) != len(sides[1]):
+    if counts[0] != counts[1]:
         raise InputError(
             f"{source.name} has {counts[0]:,} lines but {target.name} has {counts[1]:,}; "
             "aligned files need one line each for every pair"

@@ -127,9 +127,11 @@ def test_a_few_rows_that_lack_a_side_are_left_out_and_counted(read, capsys, odd)
 
 
 def test_aligned_files_leave_out_a_few_rows_without_shifting(read):
-    rows = read({"a.en": "\n" + "a\nb\n" * 100 + "c\n", "a.de": "w\n" + "x\ny\n" * 100 + "\n"})
+    rows = read({"a.en": "\n" + "a\nb\n" * 100, "a.de": "w\n" + "x\ny\n" * 100})
     assert rows == [("a", "x"), ("b", "y")] * 100
-    assert rows.spread(range(200), None) == [None, *range(200), None]
+    assert rows.spread(range(200), None) == [None, *range(200)]
+    with pytest.raises(InputError, match=r"201 lines but .* has 200"):
+        read({"a.en": "a\n" * 201, "a.de": "x\n" * 200 + "\n"})
 
 
 def test_two_files_of_labelled_lines_are_joined(read):
