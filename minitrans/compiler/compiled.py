@@ -12,7 +12,7 @@ import numpy as np
 from .. import ops
 from ..backend import Array
 from ..layers import Layer
-from .plan import Plan, is_foreign
+from .plan import DecodingPlan, is_foreign
 from .record import UnrecordableError, expect
 from .recording import record_layer, record_model
 
@@ -21,7 +21,7 @@ class Compiled:
     """A model's programs and its plan. They hold until something is replaced in the model."""
 
     def __init__(self, model: Layer) -> None:
-        self.plan: Plan | None = None
+        self.plan: DecodingPlan | None = None
         self._flat = model.weights.flat if hasattr(model, "weights") else None
         self._programs: dict[Any, Any] = {}
         self._settled: set[Any] = set()  # the keys of those that need no second look

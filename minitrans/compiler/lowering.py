@@ -45,30 +45,27 @@ def _lowered(call: Call, made_by: dict[Value, Call], decodes: bool) -> list[Call
             index = np.arange(x.width).reshape(-1, head_width).repeat(times, axis=0)
             return [Call("columns", (x, index.ravel()), y)]
         case "convolve", x, weight, bias, _, window:
-            expect(
-                window.offsets[-1] <= 0 or not decodes,
-                "a convolution over the target's later tokens",
-            )
+            ahead = window.offsets[-1] > 0
+            expect(not (decodes and ahead), "a convolution over the target's later tokens")
             taps = replace(x, width=window.kernel * x.width) if window.reach else x
             product = Call("linear", (taps, weight.reshape(-1, y.width), bias), y)
             return [Call("taps", (x, window), taps), product] if window.reach else [product]
         case "attention", q, k, v, queries, keys, heads, causal:
-            expect(
-                (q.rows, k.rows, v.rows) == (queries, keys, keys), "attention by another packing"
-            )
+            expect((q.rows, k.rows, v.rows) == (queries, keys, keys), "another array's packing")
             expect(queries == keys or not causal, "causal attention from the target to the source")
-            expect(
-                causal or not decodes or keys != queries, "attention to the target's later tokens"
-            )
-            repeats = [made_by[k], made_by[v]]
-            layouts = {c.arguments[1:] if c.op == "repeat_heads" else None for c in repeats}
-            (layout, *others) = layouts
-            grouped = layout and not others and layout[0] * heads == q.width
-            shared = tuple(c.arguments[0] for c in repeats) if grouped else (k, v)
+            ahead = queries == keys and not causal
+            expect(not (decodes and ahead), "attention to the target's later tokens")
+            shared = [_unrepeated(made_by[x], q.width // heads) for x in (k, v)]
+            shared = shared if shared[0].width == shared[1].width else [k, v]
             return [Call("attention", (q, k, v, shared, heads, causal), y)]
         case "stretched_rows", *_:
             expect(not decodes, "stretched_rows, which needs the length of the whole target")
     return [call]
+
+
+def _unrepeated(call: Call, head_width: int) -> Value:
+    op, arguments, result = call
+    return arguments[0] if op == "repeat_heads" and arguments[1] == head_width else result
 
 
 def _of_last_tokens(record: Record) -> Record:

@@ -5,6 +5,8 @@ Each layer is judged on its own `forward`. The layers that it calls are judged i
 """
 
 import os
+from collections.abc import Callable
+from functools import partial
 from inspect import getmembers, isclass, isfunction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +29,7 @@ class _Visit(NamedTuple):
     whole: bool  # it needs the prefix
 
 
-class Plan:
+class DecodingPlan:
     """What the layers inside `root` get, from one pass over x, which is one short sequence.
 
     Those in `apart` can be run by other means than their `forward`, and those in `whole` need the
@@ -38,6 +40,7 @@ class Plan:
         packing, layers = Packing([len(x)]), set(root.layers().values())
         stack: list[list[_Visit]] = [[]]  # the calls that each unfinished call has made
         visits: list[_Visit] = []
+        self._again: list[Callable[[], bool]] = []
 
         def visit(layer: Layer, x: Any, run: Run) -> Any:
             stack.append([])
@@ -48,9 +51,13 @@ class Plan:
             apart = by_token and run.packing is packing and layer in layers and not hooked
             if not by_token and getattr(x, "ndim", 0) > 2:  # such as attention's scores
                 x = x.reshape(-1, x.shape[-1])  # of which it may mix only the last axis
-            whole = any(call.whole and not call.apart for call in inner) or not (
-                is_incremental(layer) or _records_by_token(layer, x, run.memory, inner)
-            )
+            whole = any(call.whole and not call.apart for call in inner)
+            if not (whole or is_incremental(layer)):
+                records = partial(_records_by_token, layer, x, run.memory, inner)
+                whole = not records()
+                owners = layer, *type(layer).__mro__[:-1]
+                if not whole and any(is_foreign(tuple(vars(owner).values())) for owner in owners):
+                    self._again.append(records)
             visits.append(_Visit(layer, y, apart, whole))
             stack[-1].append(visits[-1])
             return y, backward
@@ -60,16 +67,20 @@ class Plan:
         self.apart = {v.layer for v in visits if v.apart}
         self.whole = {v.layer for v in visits if v.apart and v.whole}
 
+    def holds(self) -> bool:
+        """Code from outside the package may branch on anything, so it is recorded again."""
+        return all(records() for records in self._again)
+
 
 def _records_by_token(layer: Layer, x: Any, memory: Memory | None, inner: list[_Visit]) -> bool:
     """Whether the layer's own `forward` can be recorded, and reads no other token of the target."""
 
     def forward(source: Sequences, inputs: Sequences) -> list[Array]:
-        outputs = (call.y for call in inner)
+        calls = iter(inner)
 
-        def stand_in(_: Layer, x: Any, run: Run) -> Any:
-            expect(not run.hooks, "a hook")
-            y = next(outputs)
+        def stand_in(called: Layer, x: Any, run: Run) -> Any:
+            visited, y, *_ = next(calls)
+            expect(not run.hooks and called is visited, "a hook, or another layer")
             return x.opaque("a layer", [x], y) if hasattr(x, "record_op") else y, None
 
         run = Run(packing=inputs.packing, trace=stand_in)

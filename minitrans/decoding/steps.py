@@ -9,7 +9,7 @@ import numpy as np
 
 from ..backend import Array, Ids, array_module
 from ..compiler.compiled import Compiled
-from ..compiler.plan import Plan
+from ..compiler.plan import DecodingPlan
 from ..layers import Cache, Layer, Memory, Run
 from ..packing import Packing
 
@@ -69,10 +69,10 @@ class Steps(Cache):
             self.memory.packing = self.memory.packing.select(sequences)
 
     def _follow_plan(self, rows: Array) -> None:
-        if self.known.plan is None:
+        if self.known.plan is None or not self.known.plan.holds():
             sample = rows[:1].repeat(2, axis=0)
             memory = source_of(self.memory, 0, self.source_tokens)
-            self.known.plan = Plan(self.layer, sample, memory)
+            self.known.plan = DecodingPlan(self.layer, sample, memory)
         plan = self.known.plan
         self.root_is_whole = plan.root_is_whole
         self.whole = plan.whole

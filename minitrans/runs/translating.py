@@ -46,6 +46,7 @@ class Translator:
     search: Search
     batch_size: int = 128
     labels: Sequence[str] | None = None
+    label_beam: int | None = None  # to find the best label sooner, without its true probability
 
     @property
     def limit(self) -> int:
@@ -115,7 +116,8 @@ class Translator:
         """Each sentence's `n_best` labels, of those that start with its prefix."""
         tokenizer, search = self.codec.target, self.search
         spelt = [tokenizer.encode(label.strip()).tolist() for label in labels]
-        log_p = label_log_probabilities(self.model, source, spelt, tokenizer.start, tokenizer.end)
+        ends = tokenizer.start, tokenizer.end
+        log_p = label_log_probabilities(self.model, source, spelt, *ends, self.label_beam)
         found = []
         for i, prefix in enumerate(prefixes):
             allowed = np.flatnonzero([label.startswith(prefix) for label in labels])
@@ -131,7 +133,7 @@ class Translator:
 
     def _batches(self, wanted: Ids, lengths: Ids, threads: int) -> list[Ids]:
         size = 1 if self.search.noise else self.batch_size  # dropout's mask follows the row
-        width = len(self.labels) if self.labels else self.search.beam
+        width = (self.label_beam or len(self.labels)) if self.labels else self.search.beam
         shares = np.maximum(lengths * width / _BATCH_TOKENS, 1 / size)
         count = threads * int(np.ceil(shares.sum() / threads - 1e-9))
         cuts = even_cuts(shares, count) if size > 1 else [(i, i + 1) for i in range(len(wanted))]

@@ -299,6 +299,16 @@ def test_a_layer_of_ops_takes_one_call_in_a_model_that_runs_as_layers():
         own.gain.value[:] *= -1
 
 
+def test_a_layer_that_starts_to_mix_tokens_after_a_first_decoding_gets_the_prefix():
+    own = Own(lambda s, x, run: by_sequence(shifted, x, run) if s.gate.value[0] else x)
+    model = holding(own, arch="rnn")
+    for gate in 0, 1:
+        own.gate.value[:] = gate
+        stepper = stepper_for(model, SOURCE)
+        assert_steps_equal_the_pass(model, stepper)
+        assert (own in stepper.cache.whole) == gate
+
+
 def test_a_patched_method_voids_the_mark(monkeypatch):
     model = build(copy=True)
     stepper_for(model, SOURCE).feed(np.zeros((3, 1), int))
