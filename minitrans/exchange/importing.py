@@ -88,7 +88,7 @@ def _download(family: Family, name: str) -> Path:
 
 def _stored(family: Family, source: Path) -> Stored:
     index = read_json(source / "model.safetensors.index.json", {})
-    stored = {}
+    stored: Stored = {}
     for shard in sorted(set(index.get("weight_map", {"": "model.safetensors"}).values())):
         path = source / Path(shard).name
         require(path.is_file(), f"it has no {path.name}")

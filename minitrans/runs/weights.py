@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..backend import Array, aligned_empty, like, load_device
+from ..backend import Array, aligned_empty, like, load_device, to_host
 from ..errors import InputError, notice
 from ..methods.lora import add_lora
 from ..models import Model, Vocabulary, build_model
@@ -69,7 +69,7 @@ def _inherit(model: Model, start: Trained, seed: int) -> None:
 def _weights_of(start: Trained) -> Iterable[tuple[str, Array]]:
     """If they are still in their file they come one at a time, so that no second model is held."""
     if hasattr(start.model, "weights"):
-        return start.model.weights.items()
+        return ((name, to_host(value)) for name, value in start.model.weights.items())
     return start.folder.read_tensors(MODEL)
 
 
