@@ -18,7 +18,7 @@ from ..text.reading import Rows
 from ..text.unknown import Unknown
 from ..training.batching import PairExamples
 from .corpus import Corpus, Raw, Split, fingerprint, has_unknown, unknown_notes
-from .labels import composed, find_labels
+from .labels import composed, find_labels, labels_note
 from .notices import unknown_in_sources
 from .prompts import PromptExamples, for_answers, prompt_examples
 from .settings import Settings
@@ -119,6 +119,7 @@ class RawPairs(Raw):
             notes += unknown_notes(in_training[0] + in_training[1], in_valid[0] + in_valid[1])
             spelling = float(in_valid[1].nats.sum())
         labels = find_labels(learnt, settings.text.labels)
+        notes += labels_note(labels, settings.text.labels)
         parts = _taken(examples, train), _taken(examples, valid)
         return Corpus(*parts, notes, fitted, valid_pairs, labels, spelling)
 
