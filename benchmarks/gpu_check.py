@@ -1,8 +1,8 @@
 """`python -m benchmarks.gpu_check`: everything on a GPU, from a bare checkout.
 
-Each stage has its own process and time limit, so a crash or a hang costs that stage alone. There are
-never more processes than cores.
-`python -m benchmarks.gpu_check STAGE` runs one, as under `compute-sanitizer`.
+Each stage has its own process and time limit, so a crash or a hang costs that stage alone. There
+are never more processes than cores. `python -m benchmarks.gpu_check STAGE` runs one, as under
+`compute-sanitizer`.
 """
 
 import io
@@ -308,10 +308,7 @@ def _apart(names):
 
 
 def main(isolated=True):
-    if isolated:
-        results = _apart(STAGES)
-    else:
-        results = {name: _here(name) for name in STAGES}
+    results = _apart(STAGES) if isolated else {name: _here(name) for name in STAGES}
     print(f"\n{'stage':16}{'result':8}details")
     for name, (passed, details) in results.items():
         print(f"{name:16}{'ok' if passed else 'FAILED':8}{details[:150]}")

@@ -14,9 +14,8 @@ _SIZES = [(96, 8), (192, 64), (384, 256)]  # (width, sequences of 64 tokens)
 _BUSY_SECONDS = 0.02  # a card's pass that is shorter may have waited for Python
 
 
-def measured_speed(*given: object) -> float:
+def measured_speed(device: str, threads: int) -> float:
     """On a small language model: one core's times the cores that a step can use, or the card's."""
-    device, threads = given[-2:]
     for width, sequences in _SIZES:
         operations, seconds = _timed_pass(width, sequences, device)
         if device == "cpu" or seconds > _BUSY_SECONDS:
