@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..decoding import Search
+from ..decoding.choose import stepper_for
+from ..decoding.tree import along_tree
 from ..errors import InputError
 from ..models import NAT, Model
 from ..ops.contract import require
@@ -15,7 +17,6 @@ from ..text.config import TextConfig
 from ..workers import Workers
 from .generating import Generator
 from .prompts import prompt_examples, prompt_for
-from .scoring import example_losses
 from .translating import Translation, Translator, accepted, line_limit, too_long
 
 DEFAULT_BEAM = 4
@@ -31,6 +32,7 @@ class Answerer:
     search: Search
     labels: Sequence[str] = ()
     multiline: bool = True  # whether an answer keeps its line breaks
+    label_beam: int | None = None  # to find the best label sooner, without its true probability
 
     def __call__(
         self,
@@ -45,7 +47,7 @@ class Answerer:
         fitting = [prompt if len(prompt) <= limit else nothing for prompt in prompts]
         if self.labels:
             found = [
-                self._ranked(line, workers) if len(prompt) else [Translation("", 0.0, [])]
+                self._ranked(line) if len(prompt) else [Translation("", 0.0, [])]
                 for line, prompt in zip(lines, fitting, strict=True)
             ]
         else:
@@ -57,13 +59,15 @@ class Answerer:
             for number, (prompt, best) in enumerate(zip(prompts, found, strict=True), first_line)
         ]
 
-    def _ranked(self, line: str, workers: Workers) -> list[Translation]:
+    def _ranked(self, line: str) -> list[Translation]:
         """The likeliest labels, each with its log-probability among the labels."""
         require(not self.search.temperature, "this run ranks its labels, and does not sample them")
         examples = prompt_examples(self.codec, [(line, label) for label in self.labels])
-        log_p = -example_losses(self.model, examples, workers)[0]  # (labels,)
+        texts, length = examples.texts.tolist(), examples.prompt_lengths[0]
+        prompt, answers = np.array([texts[0][:length]]), [tuple(ids[length:]) for ids in texts]
+        (log_p,) = along_tree(stepper_for(self.model, None), prompt, answers, self.label_beam)
         log_p -= np.logaddexp.reduce(log_p)
-        spelt = [ids[examples.prompt_lengths[0] : -1] for ids in examples.texts.tolist()]
+        spelt = [list(ids[:-1]) for ids in answers]
         best = np.argsort(-log_p, kind="stable")[: self.search.n_best]
         return [Translation(self.labels[i], float(log_p[i]), spelt[i]) for i in best]
 
