@@ -14,16 +14,16 @@ from ..errors import InputError
 from ..layers import Layer, Memory
 from ..models import Model
 from ..packing import Batch, Packing
-from .checking import conduct
+from .checking import conduct, sequences
 from .checking.causes import table
-from .checking.sequences import PROPERTIES
 from .checking.settings import settings
 from .checking.subjects import Arguments, FunctionSubject, LayerSubject, Subject, WithLoss
 from .checking.verdict import TOLERANCES, Check, Mistake
 from .differences import Method, Probe, compare, passes
 from .tracing import LayerCall, on_host, own_parameters
 
-MAX_WEIGHTS, MAX_OWN = 2**26, 2**24  # of a traced layer, since a check makes several copies
+MAX_WEIGHTS = 2**26  # of a traced layer, since its check makes a complex copy
+MAX_PARAMETER = 2**24  # a larger one is held fixed there, or it would need five more copies
 _GROSS = 1e-4  # an error that no approximation at extreme inputs explains
 
 
@@ -64,8 +64,8 @@ def check_layer(
 
     It works on a float64 copy with noise added to the weights, since gains of 1 and biases of 0
     hide mistakes. It also tries several sequences and, unless `training` chooses, both modes.
-    A model's `objective` is checked too.
-    After a failure it checks each inner layer alone, to name the one at fault.
+    A model's `objective` is checked too. After a failure it checks each inner layer alone, to name
+    the one at fault.
 
     `causal` also checks that no output reads a later token, `separate` that none reads another
     sequence, and `cached` that decoding a token at a time gives what the full pass does.
@@ -93,8 +93,8 @@ def check_layer(
         if not _check(name, subject, method, seed, explain=False):
             return replace(_check(name, subject, method, seed), setting="in its objective")
 
-    wanted = {"causal": causal, "separate": separate, "cached": cached}
-    for holds in (PROPERTIES[option] for option in wanted if wanted[option]):
+    wanted = {sequences.causal: causal, sequences.separate: separate, sequences.cached: cached}
+    for holds in filter(wanted.get, wanted):
         for words, subject in subjects.items():
             try:
                 holds(subject)
@@ -105,14 +105,13 @@ def check_layer(
 
 def check_call(call: LayerCall) -> Check | None:
     """A traced call, at its own input and dy. Its children's parameters are left to their calls."""
-    own_size = sum(parameter.size for parameter in call.grads)
-    if call.doutput is None or own_size > MAX_OWN or call.layer.parameter_count() > MAX_WEIGHTS:
+    if call.doutput is None or call.layer.parameter_count() > MAX_WEIGHTS:
         return None
     layer = call.layer.copy()
-    own = set(own_parameters(layer).values())
+    own = {p for p in own_parameters(layer).values() if p.size <= MAX_PARAMETER}
     for parameter in layer.parameters().values():
         parameter.frozen = parameter not in own
-    weights = {name: parameter.value for name, parameter in layer.repack().parameters().items()}
+    weights = {name: parameter.value for name, parameter in layer.parameters().items()}
     subject = LayerSubject(layer, weights, layer, Arguments.of(call), np)
     return check_values(subject, call.doutput) if subject.tensors else None
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 from ...backend import kernels_for, kernels_on, load_device
 from ...errors import InputError
 from ...workers import Workers
+from ..checking.verdict import Check
 from ..checks import check_function, check_layer
-from ..differences import Check
 from .draw import Draw
 from .kernels import check_kernel
 from .layers import LAYER_CASES

@@ -1,8 +1,5 @@
 """What a forward pass may read: not the future, not other sequences, and the same with a cache."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from ...backend import Array, Ids, to_host
@@ -63,15 +60,11 @@ class RowFunction:
         return next((int(row) for row in watched if not alike(other[row], y[row], 1e-11)), None)
 
 
-def _row_for_row(reader: RowFunction, y: Array, option: str) -> None:
-    if y.shape[:1] != reader.rows.shape[:1]:
-        raise InputError(f"{option}=True needs a row of y for each row of x")
-
-
 def causal(subject: LayerSubject) -> None:
     reader = RowFunction(subject)
     y = reader.output()
-    _row_for_row(reader, y, "causal")
+    if y.shape[:1] != reader.rows.shape[:1]:
+        raise InputError("causal=True needs a row of y for each row of x")
     for rows in reader.packing.split(np.arange(len(y)))[:4]:
         for t in np.unique(np.linspace(1, len(rows) - 1, 16, dtype=int)) if len(rows) > 1 else ():
             if (row := reader.moved(y, rows[t:], rows[:t])) is not None:
@@ -148,10 +141,3 @@ def cached(subject: LayerSubject) -> None:
                 else "the layer is not causal, or reads other rows without asking for the packing, "
                 "or is @incremental but loses the past or its place in packing.positions",
             )
-
-
-PROPERTIES: dict[str, Callable[[LayerSubject], Any]] = {
-    "causal": causal,
-    "separate": separate,
-    "cached": cached,
-}

@@ -3,7 +3,6 @@
 import copy
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -82,6 +81,8 @@ def _unpacked(result: Any) -> tuple[Array, Callable[[Array], Any]]:
 class FunctionSubject(Subject):
     """`y, backward = function(*arguments)`. What is not a real array is passed on."""
 
+    note = ""
+
     def __init__(self, function: Callable[..., Any], arguments: Sequence[Any], xp: Any) -> None:
         self.function, self.arguments, self.xp = function, arguments, xp
         self.single = all(a.dtype == np.float32 for a in arguments if kind(a) == "f")
@@ -91,10 +92,13 @@ class FunctionSubject(Subject):
         if not self.tensors:
             raise InputError("check_function needs at least one NumPy array of real numbers")
         self.single &= kind(arguments[self.places[0]]) == "f"
-        if doubtful := [i for i in numbers if i not in self.places]:
-            self._choose(sorted(self.places + self._with_gradients(doubtful)))
-        self.note = ""
-        if self.places == [0, 1] and len(arguments) == 2 and self._is_loss():
+        y, grads = self._trial()
+        # `np.arange(6)` may be ids or data. It is data if the backward pass has its gradient.
+        found = {i: grads.get(f"input {i + 1}") for i in numbers}
+        data = [i for i, grad in found.items() if kind(grad) == "f" and to_host(grad).any()]
+        self._choose(sorted({*self.places, *data}))
+        one_gradient = list(grads) == ["input 1"] and kind(grads["input 1"]) == "f"
+        if one_gradient and len(arguments) == len(self.places) == 2 and not y.shape:
             self._choose([0])
             self.note = "input 2 has no gradient, so it is taken for the target of a loss"
         self.ids = [to_host(arguments[i]) for i in integers if i not in self.places]
@@ -105,22 +109,13 @@ class FunctionSubject(Subject):
         hosts = [np.array(to_host(v) if hasattr(v, "dtype") else v, float) for v in values]
         self.tensors = dict(zip(self.inputs, hosts, strict=True))
 
-    def _with_gradients(self, places: list[int]) -> list[int]:
-        """`np.arange(6)` may be ids or data. It is data if the backward pass has its gradient."""
+    def _trial(self) -> tuple[Array, Named]:
+        """y and the gradients, to see which arguments have one."""
         try:
             y, backward, _ = self(self.tensors)
-            grads = backward(self.xp.asarray(np.random.default_rng(0).standard_normal(y.shape)))
+            return y, backward(self.xp.asarray(np.random.default_rng(0).standard_normal(y.shape)))
         except Exception:  # the check itself will meet this again, and report it
-            return []
-        found = {i: grads.get(f"input {i + 1}") for i in places}
-        return [i for i, grad in found.items() if kind(grad) == "f" and to_host(grad).any()]
-
-    def _is_loss(self) -> bool:
-        """Whether it has the form that `fit` takes: one number forward, and one array back."""
-        with suppress(Exception):
-            y, backward = self.function(*map(self.xp.array, self.tensors.values()))
-            return not np.ndim(y) and kind(backward(1.0)) == "f"
-        return False
+            return None, {}
 
     def __call__(self, tensors: Named, dtype: Any = float) -> Pass:
         given = {name: self.xp.asarray(np.array(x, dtype)) for name, x in tensors.items()}

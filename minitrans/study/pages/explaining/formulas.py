@@ -57,7 +57,7 @@ class Axis:
     def of_tokens(cls, names: list[str]) -> "Axis":
         """A token that comes twice is told apart by its position."""
         labels = (
-            name + str(i).translate(_LOWERED) * (names.count(name) > 1)
+            name + str(i).translate(_LOWERED) if names.count(name) > 1 else name
             for i, name in enumerate(names)
         )
         return cls(len(names), tuple(range(len(names))), tuple(labels), words=True)
