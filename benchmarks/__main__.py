@@ -8,6 +8,7 @@ from . import (
     cores,
     decoding,
     defaults,
+    examples,
     faults,
     features,
     layers,
@@ -25,6 +26,7 @@ from . import (
 SUITES = {
     "training": training.run,
     "decoding": decoding.run,
+    "examples": examples.run,
     "shapes": shapes.run,
     "layers": layers.run,
     "runs": runs.run,

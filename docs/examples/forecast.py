@@ -18,7 +18,9 @@ def windows(part, length=128, ahead=20):
 
 
 def block(dilation, width=32):
-    branch = L.Sequential(L.Convolution(width, width, 3, dilation), L.GELU(), L.Linear(width, width))
+    branch = L.Sequential(
+        L.Convolution(width, width, 3, dilation), L.GELU(), L.Linear(width, width)
+    )
     return L.PreNormResidual(branch, L.LayerNorm(width))
 
 

@@ -1,4 +1,4 @@
-"""Grokking (Power et al. 2022): a Transformer learns sums modulo 53 by heart, and later the rule."""
+"""Grokking (Power et al. 2022): a Transformer learns sums mod 53 by heart, and later the rule."""
 
 import numpy as np
 

@@ -1,10 +1,14 @@
 """Validation data, and the choice of the best weights."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 from minitrans import train
+from minitrans.models import Transformer
+from minitrans.models.objective import TeacherForcing
 from minitrans.runs.validation import Validator
 from minitrans.training.measure import Validated, ratio_measure
 from minitrans.training.trainer import Trainer
@@ -137,3 +141,23 @@ def test_a_run_that_ends_while_improving_says_so(rates, said, tmp_path, monkeypa
     monkeypatch.setattr(Validator, "__call__", lambda _: next(found))
     train(PAIRS[:20], tmp_path, **TINY | {"steps": 5, "validations": 5, "quiet": False})
     assert ("still improving" in capsys.readouterr().err) == said
+
+
+class Copier(Transformer):
+    """It learns to repeat its input, so its next-token loss only rises."""
+
+    def objective(self, smoothing=0.0):
+        def copying(model, batch, run, progress=0.0):
+            return TeacherForcing()(model, replace(batch, targets=batch.inputs.ids), run)
+
+        return copying
+
+
+def test_a_model_s_own_objective_validates_and_evaluates(tmp_path):
+    settings = {name: value for name, value in TINY.items() if name != "arch"}
+    settings |= {"task": "lines", "steps": 60, "validations": 6, "valid": WORDS[:90]}
+    trained = train(WORDS[90:], tmp_path, model=Copier, **settings)
+    last = trained.folder.metrics()[-1]
+    assert last["kept"]
+    assert last["valid_loss"] < 0.2
+    assert trained.evaluate(WORDS[:90]).loss == pytest.approx(last["valid_loss"], 1e-4)

@@ -1,5 +1,7 @@
 """Teams of threads, and the worker processes that take their place."""
 
+import signal
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -55,6 +57,18 @@ def test_processes_give_the_threads_bits_until_one_dies_and_after(capsys):
             assert_array_equal(results(sharer, batch), in_threads(sharer, batch))
     assert capsys.readouterr().err.count("goes on in threads") == 1
     assert all(worker.returncode is not None for worker in sharer.processes._workers)
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs POSIX signals")
+def test_a_suspended_worker_is_ended_and_threads_go_on(monkeypatch, capsys):
+    with Workers(2) as workers:
+        sharer = Shards(language_model(), TeacherForcing(), workers)
+        sharer.warm_up(text(6))
+        monkeypatch.setattr(processes, "PATIENCE", 0.2)
+        sharer.processes._workers[0].send_signal(signal.SIGSTOP)
+        assert_array_equal(results(sharer, text(6)), in_threads(sharer, text(6)))
+        assert sharer.processes._workers[0].returncode is not None
+    assert "goes on in threads" in capsys.readouterr().err
 
 
 def test_what_a_script_has_patched_is_not_ignored(monkeypatch, capsys):

@@ -117,3 +117,24 @@ def test_ranks_that_mpi_cannot_join_do_not_train_alone(tasks, refused, monkeypat
     expected = pytest.raises(InputError, match="MPI sees only one") if refused else nullcontext()
     with expected, ranks.mpi_job() as world:
         assert world is None
+
+
+def test_two_ranks_of_fit_end_with_one_process_s_weights(tmp_path):
+    """The ranks start from different weights, with a loss that could not be pickled."""
+    script = """
+import os, sys, numpy as np, minitrans
+from minitrans.layers import Dropout, Linear, Sequential
+rank = os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK", "0")
+model = Sequential(Linear(3, 8), Dropout(0.2), Linear(8, 1)).initialize(int(rank), float)
+x = np.random.default_rng(0).standard_normal((50, 3))
+loss = lambda out, y: ((out[:, 0] - y) ** 2, lambda d: (2 * d * (out[:, 0] - y))[:, None])
+data = x, x[:, 0]
+history = minitrans.fit(model, data, loss=loss, valid=data, steps=9, out=sys.argv[1], quiet=True)
+np.save(sys.argv[1] + rank, np.append(model.weights.flat, history["valid_loss"]))
+"""
+    options = {"check": True, "timeout": 120, "env": os.environ | {"MINITRANS_KERNELS": "0"}}
+    subprocess.run([MPIEXEC, "-n", "2", sys.executable, "-c", script, tmp_path / "job"], **options)
+    subprocess.run([sys.executable, "-c", script, tmp_path / "alone"], **options)
+    for rank in "01":
+        found = np.load(tmp_path / f"job{rank}.npy")
+        np.testing.assert_allclose(found, np.load(tmp_path / "alone0.npy"), atol=1e-12)
