@@ -1,5 +1,6 @@
 """Learning a vocabulary from text, and choosing the kind of token that suits it."""
 
+import base64
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -155,7 +156,8 @@ def _fit_bpe(texts: Iterable[str], max_size: int, style: Style) -> Tokenizer:
     for text in map(prepared, sample(texts)):
         counts.update(bpe.WORD.findall(text if style.multiline else " " + text))
     del counts["\n"]
-    return BpeTokenizer([], style, bpe.train(counts, sorted(characters), max_size))
+    model = bpe.train(counts, sorted(characters), max_size)
+    return BpeTokenizer([], style, base64.b64encode(model).decode())
 
 
 def suggest_kind(texts: Sequence[str]) -> str:

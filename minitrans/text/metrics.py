@@ -20,21 +20,15 @@ BLEU_TOKENIZERS = ("13a", "zh", "intl", "char", "none")
 
 
 @dataclass(frozen=True)
-class Scores:
-    """BLEU and chrF run from 0 to 100; the errors are percentages."""
+class Assessment:
+    """BLEU and chrF run from 0 to 100; the others are percentages. Each has a 95% interval."""
 
     bleu: float
     bleu_signature: str
     chrf: float
     sequence_error: float
     token_error: float
-
-
-@dataclass(frozen=True)
-class Assessment(Scores):
-    """Labels also have the first two, as percentages. Each score has a 95% interval."""
-
-    accuracy: float | None
+    accuracy: float | None  # for labels, as is the next
     macro_f1: float | None
     intervals: dict[str, tuple[float, float]]
 
@@ -56,22 +50,6 @@ def bleu_tokenizer_for(references: Sequence[str]) -> str:
     return "13a" if han + others <= 0.3 else "char" if others > 0.05 else "zh"
 
 
-def score(
-    hypotheses: Sequence[str],
-    references: Sequence[Sequence[str]],
-    *,
-    tokens: Literal["chars", "words"],
-    bleu_tokenizer: str | None = None,
-) -> Scores:
-    """Score each hypothesis against all of its references, `references[i]`.
-
-    The error rates count in units of `tokens`. BLEU's tokeniser suits the references' script
-    unless it is named; "none" is for text that is tokenised already.
-    """
-    measures, signature = _measures(*_cleaned(hypotheses, references), tokens, bleu_tokenizer)
-    return Scores(bleu_signature=signature, **{name: m.value() for name, m in measures.items()})
-
-
 def assess(
     hypotheses: Sequence[str],
     references: Sequence[Sequence[str]],
@@ -80,9 +58,19 @@ def assess(
     labels: bool = False,
     bleu_tokenizer: str | None = None,
 ) -> Assessment:
-    """Like `score`, with intervals from resampling the lines (Koehn 2004)."""
+    """Score each hypothesis against all of its references, `references[i]`.
+
+    The error rates count in units of `tokens`. BLEU's tokeniser suits the references' script
+    unless it is named. Intervals come from resampling the lines (Koehn 2004).
+    """
     outputs, answers = _cleaned(hypotheses, references)
-    measures, signature = _measures(outputs, answers, tokens, bleu_tokenizer)
+    bleu = _bleu(answers, bleu_tokenizer)
+    measures = {
+        "bleu": _sacrebleu_measure(bleu, outputs, answers),
+        "chrf": measure("chrf", outputs, answers, tokens=tokens),
+        **_error_measures(outputs, answers, tokens),
+    }
+    signature = str(bleu.get_signature())
     values: dict[str, Any] = {"accuracy": None, "macro_f1": None, "bleu_signature": signature}
     values |= {name: one.value() for name, one in measures.items()}
     intervals = {name: _interval(_resampled(one)) for name, one in measures.items()}
@@ -107,14 +95,15 @@ def measure(
     references: Sequence[Sequence[str]],
     *,
     tokens: Literal["chars", "words"],
-    bleu_tokenizer: str | None = None,
 ) -> Measure:
     """One of the four scores, without the work of the others."""
     outputs, answers = _cleaned(hypotheses, references)
     if name == "bleu":
-        return _sacrebleu_measure(_bleu(answers, bleu_tokenizer), outputs, answers)
+        return _sacrebleu_measure(_bleu(answers, None), outputs, answers)
     if name == "chrf":
-        return _chrf_measure(outputs, answers)
+        from sacrebleu.metrics.chrf import CHRF
+
+        return _sacrebleu_measure(CHRF(), outputs, answers)
     return _error_measures(outputs, answers, tokens)[name]
 
 
@@ -123,9 +112,8 @@ def confusions(
     references: Sequence[Sequence[str]],
     *,
     tokens: Literal["chars", "words", "labels"],
-    most: int = 10,
 ) -> list[Confusion]:
-    """The commonest edits from the closest references to the outputs."""
+    """The ten commonest edits from the closest references to the outputs."""
     from rapidfuzz.distance import Levenshtein
 
     counts: Counter[tuple[str, str]] = Counter()
@@ -135,7 +123,7 @@ def confusions(
             wanted = "" if edit.tag == "insert" else right[edit.src_pos]
             found = "" if edit.tag == "delete" else written[edit.dest_pos]
             counts[wanted, found] += 1
-    return [Confusion(*pair, count) for pair, count in counts.most_common(most)]
+    return [Confusion(*pair, count) for pair, count in counts.most_common(10)]
 
 
 def group_references(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
@@ -159,27 +147,7 @@ def _cleaned(
     def clean(text: str) -> str:
         return unicodedata.normalize("NFC", text).strip()
 
-    if not len(hypotheses) or len(hypotheses) != len(references):
-        raise InputError(
-            f"cannot score {len(hypotheses):,} hypotheses against references for "
-            f"{len(references):,}; both must be the same number, and at least one"
-        )
-    if any(isinstance(group, str) or not len(group) for group in references):
-        raise InputError("each hypothesis needs a list of one or more references")
     return list(map(clean, hypotheses)), [list(map(clean, group)) for group in references]
-
-
-def _measures(
-    outputs: list[str], answers: list[list[str]], tokens: str, bleu_tokenizer: str | None
-) -> tuple[dict[str, Measure], str]:
-    """The four scores, and BLEU's signature."""
-    bleu = _bleu(answers, bleu_tokenizer)
-    measures = {
-        "bleu": _sacrebleu_measure(bleu, outputs, answers),
-        "chrf": _chrf_measure(outputs, answers),
-        **_error_measures(outputs, answers, tokens),
-    }
-    return measures, str(bleu.get_signature())
 
 
 def _bleu(answers: list[list[str]], tokenizer: str | None) -> Any:
@@ -196,18 +164,10 @@ def _bleu(answers: list[list[str]], tokenizer: str | None) -> Any:
     return BLEU(tokenize=tokenizer, force=True, effective_order=short)
 
 
-def _chrf_measure(outputs: list[str], answers: list[list[str]]) -> Measure:
-    from sacrebleu.metrics.chrf import CHRF
-
-    return _sacrebleu_measure(CHRF(), outputs, answers)
-
-
 def _error_measures(
     outputs: list[str], answers: list[list[str]], tokens: str
 ) -> dict[str, Measure]:
     """Outputs that match no reference, and edits per token of the closest references."""
-    if tokens not in ("chars", "words"):
-        raise InputError(f"errors are counted in chars or words, not {tokens!r}")
     closest = [_closest(*line, tokens) for line in zip(outputs, answers, strict=True)]
     edits = np.array([distance for distance, _ in closest])
     return {
@@ -248,9 +208,8 @@ def _macro_f1(outputs: list[str], answers: list[list[str]]) -> Callable[[NDArray
 
     def weighted(weights: NDArray[Any]) -> float:
         hits = np.bincount(true, weights * (written == true), len(numbers))
-        both = np.bincount(written, weights, len(numbers)) + np.bincount(
-            true, weights, len(numbers)
-        )
+        both = np.bincount(written, weights, len(numbers))
+        both += np.bincount(true, weights, len(numbers))
         return float(100 * np.mean(2 * hits[both > 0] / both[both > 0]))
 
     return weighted

@@ -6,10 +6,9 @@ import re
 import sys
 import unicodedata
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 
@@ -91,12 +90,7 @@ class WordTokenizer(Tokenizer):
     def _join(self, texts: list[str]) -> str:
         if not self.multiline:
             return " ".join(filter(None, texts))
-        parts: list[str] = []
-        for text in filter(None, texts):
-            if parts and not parts[-1].isspace() and not text.isspace():
-                parts.append(" ")
-            parts.append(text)
-        return "".join(parts)
+        return _spaced(texts, str.strip)
 
 
 class BareWordTokenizer(WordTokenizer):
@@ -110,30 +104,29 @@ class BareWordTokenizer(WordTokenizer):
     FORMAT_1_MARKS = r"!-/:-@\[-`{-~¡«»¿\u2010-\u2027\u3001-\u3011\uff01-\uff0f\uff1a-\uff1f"
 
     def __init__(self, tokens: Sequence[str], style: Style, marks: str | None = None) -> None:
-        super().__init__(tokens, style)
-        self._marks = marks = marks or _unicode_marks()
+        marks = marks or _unicode_marks()
+        super().__init__(tokens, style, marks=marks)
         # `re` tries ranges past U+FFFF one by one, so only characters from there meet them.
         low = marks.partition(r"\U0001")[0]
         word = rf"(?:[^ {low}\U00010000-\U0010ffff]++|[^\0-\uffff{marks}])++"
         self._word = re.compile(word)
         self._token = re.compile(rf"{word}| ?(?:[{low}]|[^\0-\uffff](?<=[{marks}])) ?")
 
-    def _saved_form(self) -> dict[str, Any]:
-        return super()._saved_form() | {"marks": self._marks}
-
-    def _remade(self, tokens: list[str], style: Style) -> Tokenizer:
-        return BareWordTokenizer(tokens, style, self._marks)
-
     def split(self, text: str) -> list[str]:
         return self._token.findall(" ".join(text.split()))
 
     def _join(self, texts: list[str]) -> str:
-        parts: list[str] = []
-        for text in filter(None, texts):
-            if parts and self._word.fullmatch(parts[-1]) and self._word.fullmatch(text):
-                parts.append(" ")
-            parts.append(text)
-        return " ".join("".join(parts).split())
+        return " ".join(_spaced(texts, self._word.fullmatch).split())
+
+
+def _spaced(texts: list[str], is_word: Callable[[str], object]) -> str:
+    """Joined, with a space between two words."""
+    parts: list[str] = []
+    for text in filter(None, texts):
+        if parts and is_word(parts[-1]) and is_word(text):
+            parts.append(" ")
+        parts.append(text)
+    return "".join(parts)
 
 
 @cache
@@ -152,22 +145,16 @@ class BpeTokenizer(Tokenizer):
 
     kind = "bpe"
 
-    def __init__(self, tokens: Sequence[str], style: Style, proto: bytes) -> None:
-        self._proto, self._model = proto, bpe.SentencePieceModel(proto)
+    def __init__(self, tokens: Sequence[str], style: Style, model: str) -> None:
+        self._model = bpe.SentencePieceModel(base64.b64decode(model))
         pieces = self._model.pieces()[FIRST:]
         added = tokens[len(pieces) :]
-        super().__init__([*pieces, *added], style)
+        super().__init__([*pieces, *added], style, model=model)
         self._added = {token for token in added if len(token) == 1}
         self._encode_word = lru_cache(maxsize=1 << 17)(self._word_ids)
 
-    def _saved_form(self) -> dict[str, Any]:
-        return super()._saved_form() | {"model": base64.b64encode(self._proto).decode()}
-
-    def _remade(self, tokens: list[str], style: Style) -> Tokenizer:
-        return BpeTokenizer(tokens, style, self._proto)
-
-    def __reduce__(self) -> tuple[type, tuple[list[str], Style, bytes]]:
-        return BpeTokenizer, (self.tokens, self.style, self._proto)
+    def __reduce__(self) -> tuple[type, tuple[list[str], Style, str]]:
+        return BpeTokenizer, (self.tokens, self.style, self.own["model"])
 
     def _prepare(self, text: str) -> str:
         """A leading space gives a sentence's first word the pieces it has anywhere else."""
@@ -180,13 +167,10 @@ class BpeTokenizer(Tokenizer):
     def _word_ids(self, word: str) -> bytes:
         if self._added.isdisjoint(word):
             return self._model.encode_word(word)
-        ids, start = [], 0
-        for i, character in enumerate(word):
-            if character in self._added:
-                ids.append(self._model.encode_word(word[start:i]))
-                ids.append(self._token_id(character))
-                start = i + 1
-        return b"".join([*ids, self._model.encode_word(word[start:])])
+        parts = re.split(f"([{re.escape(''.join(self._added))}])", word)
+        return b"".join(
+            self._token_id(x) if x in self._added else self._model.encode_word(x) for x in parts
+        )
 
     def _unknown_units(self, text: str) -> list[str]:
         return self._unknown_character.findall(bpe.without_stand_ins(text))
@@ -207,13 +191,14 @@ def load_tokenizer(kind: str, data: bytes) -> Tokenizer:
     try:
         if kind == "bpe" and not data.startswith(b"{"):  # format 1: SentencePiece's model alone
             pieces = bpe.SentencePieceModel(data).pieces()[FIRST:]
-            return BpeTokenizer(pieces, Style("\n" in pieces, case=case_of(pieces)), data)
+            style = Style("\n" in pieces, case=case_of(pieces))
+            return BpeTokenizer(pieces, style, base64.b64encode(data).decode())
         saved = json.loads(data)
         tokens = saved["tokens"]
         if saved["kind"] == kind and all(isinstance(token, str) and token for token in tokens):
             style = Style.from_json({"case": case_of(tokens)} | saved)
             if kind == "bpe":
-                return BpeTokenizer(tokens, style, base64.b64decode(saved["model"]))
+                return BpeTokenizer(tokens, style, saved["model"])
             if kind == "bare_words":
                 marks = saved.get("marks", BareWordTokenizer.FORMAT_1_MARKS)
                 return BareWordTokenizer(tokens, style, marks)

@@ -34,7 +34,8 @@ class Tokenizer(ABC):
     end: int = END
     style: Style = Style()
 
-    def __init__(self, tokens: Sequence[str], style: Style) -> None:
+    def __init__(self, tokens: Sequence[str], style: Style, **own: Any) -> None:
+        self.own = own  # what else its kind is built from, which is saved with it
         self.style, self.multiline = style, style.multiline
         self.tokens = list(tokens)
         self._id_of = {token: i for i, token in enumerate(tokens, FIRST)}
@@ -100,18 +101,13 @@ class Tokenizer(ABC):
 
     def to_bytes(self) -> bytes:
         """What `load_tokenizer` needs to rebuild this tokeniser."""
-        return json.dumps(self._saved_form()).encode()
-
-    def _saved_form(self) -> dict[str, Any]:
-        return {"kind": self.kind, **self.style.to_json(), "tokens": self.tokens}
+        saved = {"kind": self.kind, **self.style.to_json(), "tokens": self.tokens}
+        return json.dumps(saved | self.own).encode()
 
     def extended(self, tokens: Iterable[str], **style: Any) -> "Tokenizer":
         """A copy with those of `tokens` that are new after the old ones, whose ids stay."""
         new = [token for token in dict.fromkeys(tokens) if token not in self._id_of]
-        return self._remade(self.tokens + new, self.style._replace(**style))
-
-    def _remade(self, tokens: list[str], style: Style) -> "Tokenizer":
-        return type(self)(tokens, style)
+        return type(self)(self.tokens + new, self.style._replace(**style), **self.own)
 
     def units(self, text: str) -> list[str]:
         """The text of each id that `encode` gives, even where the id is the unknown symbol."""

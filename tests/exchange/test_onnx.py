@@ -225,7 +225,9 @@ def test_an_export_that_differs_from_the_run_is_taken_back(monkeypatch, tmp_path
             exported(trained, tmp_path)
     reversed_tokens = json.loads(trained.codec.target.to_bytes())
     reversed_tokens["tokens"].reverse()
-    monkeypatch.setattr(type(trained.codec.target), "_saved_form", lambda self: reversed_tokens)
+    monkeypatch.setattr(
+        type(trained.codec.target), "to_bytes", lambda _: json.dumps(reversed_tokens).encode()
+    )
     with pytest.raises(minitrans.InputError, match="other ids"):
         exported(trained, tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["run"]

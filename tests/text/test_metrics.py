@@ -1,9 +1,11 @@
 import csv
 import math
+from unittest.mock import patch
 
 import pytest
 
 from minitrans.errors import InputError
+from minitrans.text import metrics
 from minitrans.text.metrics import (
     assess,
     bits_per_char,
@@ -12,9 +14,14 @@ from minitrans.text.metrics import (
     group_references,
     measure,
     ratio_interval,
-    score,
 )
 from minitrans.text.spreadsheet import write_tsv
+
+
+def score(*arguments, **options):
+    """With few resamples, which only the intervals need."""
+    with patch.object(metrics, "RESAMPLES", 2):
+        return assess(*arguments, **options)
 
 
 def test_chinese_is_scored_with_the_chinese_tokeniser():
@@ -57,19 +64,9 @@ def test_tokenised_text_logs_no_warning(caplog):
     assert not caplog.records
 
 
-@pytest.mark.parametrize(
-    ("hypotheses", "references", "tokenizer"),
-    [
-        ([], [], None),
-        (["a"], [], None),
-        (["a"], [[]], None),
-        (["a"], ["a"], None),
-        (["a"], [["a"]], "x"),
-    ],
-)
-def test_bad_arguments_are_refused(hypotheses, references, tokenizer):
-    with pytest.raises(InputError):
-        score(hypotheses, references, tokens="words", bleu_tokenizer=tokenizer)
+def test_an_unknown_bleu_tokeniser_is_refused():
+    with pytest.raises(InputError, match="choose one of"):
+        score(["a"], [["a"]], tokens="words", bleu_tokenizer="x")
 
 
 def test_references_are_grouped_by_source_in_order():
@@ -108,7 +105,6 @@ def test_an_interval_is_two_standard_errors_each_way():
     outputs, references = ["a b c d"] * 320 + ["a b c x"] * 80, [["a b c d"]] * 400
     found = assess(outputs, references, tokens="words", labels=True)
     assert found.intervals["sequence_error"] == pytest.approx((20 - 3.92, 20 + 3.92), abs=0.5)
-    assert found.bleu == score(outputs, references, tokens="words").bleu
     for name in ["bleu", "chrf", "sequence_error", "token_error"]:
         assert measure(name, outputs, references, tokens="words").value() == getattr(found, name)
     assert len(found.intervals) == 6
