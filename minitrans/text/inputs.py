@@ -95,13 +95,8 @@ class Text:
             one if one.path is None or os.path.isfile(one.path) else Input(value=one.text)
             for one in inputs
         ]
-        self.characters, self.head = 0, ""
-        blank = True
-        for chunk in self:
-            self.characters += len(chunk)
-            self.head = self.head or chunk[:1000]
-            blank = blank and not chunk.strip()
-        if blank:
+        self.head = next((chunk[:1000] for chunk in self if chunk.strip()), "")
+        if not self.head:
             raise InputError(f"{inputs[0].name} is empty")
 
     def __iter__(self) -> Iterator[str]:

@@ -73,17 +73,13 @@ def _is_json(lines: list[str]) -> bool:
     return objects or bool(re.match(r'\[\s*\{\s*"', "".join(lines[:3])))
 
 
-def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    return enumerate(split_lines(text), 1)
-
-
 def _tsv_rows(name: str, text: str, revision: int) -> Iterator[Row]:
     """Quotes are text, unless every field is quoted or a spreadsheet has escaped them all."""
     doubled = '""' in text and DOUBLED_QUOTE.search(text)
     broken = revision > 1 and QUOTED_BREAK.search(text)
     if ((doubled or broken) and QUOTED_AS_NEEDED.fullmatch(text)) or ALL_QUOTED.fullmatch(text):
         return _csv_rows(name, text, "\t")
-    return (Row(number, line.split("\t")) for number, line in _numbered_lines(text))
+    return (Row(number, line.split("\t")) for number, line in enumerate(split_lines(text), 1))
 
 
 def _csv_rows(name: str, text: str, delimiter: str) -> Iterator[Row]:
@@ -128,7 +124,7 @@ def _json_table(name: str, text: str, to_text: ToText) -> Table:
     """One value on each line, or one value in all, such as an array of objects."""
     lines = first_lines(text)
     if len(lines) > 1 and _parses(lines[0]):
-        numbered = _numbered_lines(text)
+        numbered = enumerate(split_lines(text), 1)
         values = [_parsed(name, line, n) if line.strip() else None for n, line in numbered]
         return value_table(name, values, to_text, "table", "line")
     whole = _parsed(name, text, 1)
@@ -138,16 +134,13 @@ def _json_table(name: str, text: str, to_text: ToText) -> Table:
         raise InputError(f"{name} holds neither a JSON array nor an object")
     if isinstance(whole, dict):
         arrays = [value for value in whole.values() if isinstance(value, list)]
+        of_columns = len(whole) > 1 and all(isinstance(v, dict | list) for v in whole.values())
         if len(arrays) == 1 and all(isinstance(row, dict | list) for row in arrays[0]):
             whole = arrays[0]  # as in {"version": 1, "data": [...]}
-        elif not _holds_columns(whole) and len(lines) == 1 and len(whole) <= MOST_KEYS:
+        elif not of_columns and len(lines) == 1 and len(whole) <= MOST_KEYS:
             whole = [whole]
     table = object_table(whole, name, to_text)
     return table._replace(form="table") if table.form == "tuples" else table
-
-
-def _holds_columns(whole: dict[str, Any]) -> bool:
-    return len(whole) > 1 and all(isinstance(value, dict | list) for value in whole.values())
 
 
 def _parses(line: str) -> bool:

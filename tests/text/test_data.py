@@ -361,7 +361,6 @@ def test_running_text_comes_from_anywhere(file, pipe):
     ]:
         text = Reader().text(data)
         assert "".join(text) == "".join(text) == "one\ntwo\n"
-        assert text.characters == 8
     with pytest.raises(InputError, match=r"cannot read my notes\.txt"):
         Reader().text("my notes.txt")
     with pytest.raises(InputError, match="no data"):
