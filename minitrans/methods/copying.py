@@ -99,16 +99,13 @@ class PointerGenerator(Layer):
         plain = plain and is_plain(self.attention.pattern, Softmax, run)
         pointer = (_FromScores if plain else _FromWeights)(self.attention)
         h, body_backward = self.body(ids, pointer.during(run))  # (tokens, width)
-        pointing, pointing_backward = pointer.logs(
-            queries, run
-        )  # (sequences, heads, keys, queries)
+        pointing, pointing_backward = pointer.logs(queries, run)
         copied, cells, copied_backward = _by_id(pointing, queries, memory)  # (cells,)
         logits, head_backward = self.head(h, run)
         switch, gate_backward = self.gate(h, run)  # (tokens, 1)
 
         xp = array_module(h)
-        both = xp.concatenate([switch, -switch], axis=1)  # 1 - sigmoid(x) = sigmoid(-x)
-        gates = log_sigmoid(both)  # log g and log(1 - g)
+        gates = log_sigmoid(xp.concatenate([switch, -switch], axis=1))  # log g and log(1 - g)
         known = logits[:, :size].copy()
         y = xp.full((len(h), max(size, int(memory.ids.max(initial=0)) + 1)), IMPOSSIBLE, h.dtype)
         y[:, :size] = known + (gates[:, 0] - ops.log_sum_exp(known))[:, None]
@@ -135,7 +132,10 @@ class PointerGenerator(Layer):
 def _by_id(
     logs: Array, queries: Packing, memory: Memory
 ) -> tuple[Array, tuple[Ids, Ids], Backward]:
-    """The log of the heads' mean attention on each id of a source, and the (token, id) of each."""
+    """The log of the heads' mean attention on each id of a source, and the (token, id) of each.
+
+    `logs` is (sequences, heads, keys, queries).
+    """
     xp, (sequences, heads, _, longest) = array_module(logs), logs.shape
     source = np.append(memory.ids, 0)[memory.packing.grid]  # padding adds nothing to id 0
     kinds, index = np.unique(

@@ -26,24 +26,16 @@ from .loss import log_softmax
 from .rows import gather_rows
 
 
-def _check(x: Array, tokens: Packing, cells: Packing) -> None:
-    fits = tokens.end_to_end and cells.end_to_end and cells.tokens == len(x)
-    require(fits and len(cells) == tokens.tokens, "the packings do not fit the cells")
-    sizes = cells.lengths[tokens.starts[tokens.owners]]
-    require((cells.lengths == sizes).all(), "the tokens of a target must have one source")
+def _check(x: Array, columns: int, tokens: Packing, cells: Packing) -> None:
+    require(x.shape == (cells.tokens, columns), f"each cell needs a row of {columns}")
+    sizes = cells.lengths[tokens.starts[tokens.owners]] if len(cells) == tokens.tokens else -1
+    require(tokens.end_to_end and (cells.lengths == sizes).all(), "each target needs one source")
 
 
 def _check_moves(moves: Array, _: Array, before: Any, tokens: Packing, cells: Packing) -> None:
-    _check(moves, tokens, cells)
-    require(moves.shape[1] == 4, "a cell has four moves")
-    if before is not None:
-        fits = len(before) == len(tokens) and before.shape[1] >= cells.grid.shape[1]
-        require(fits, "the earlier places do not fit the sources")
-
-
-def _check_shares(da: Array, shares: Array, tokens: Packing, cells: Packing) -> None:
-    _check(da, tokens, cells)
-    require(shares.shape[1] == 5, "a cell has five shares")
+    _check(moves, 4, tokens, cells)
+    fits = before is None or (len(before) == len(tokens) and before.shape[1] >= cells.grid.shape[1])
+    require(fits, "the earlier places do not fit the sources")
 
 
 @op(_check_moves, moves="c m", emitted="c", before="n s?")
@@ -79,7 +71,7 @@ def alignments(
     return _packed(a, cells), _packed(shares, cells)
 
 
-@op(_check_shares, da="c", shares="c m")
+@op(lambda da, shares, *packings: _check(shares, 5, *packings), da="c", shares="c m")
 def alignments_backward(
     da: Array, shares: Array, tokens: Packing, cells: Packing
 ) -> tuple[Array, Array]:

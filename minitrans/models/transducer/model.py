@@ -35,7 +35,7 @@ from ...ops.convolution import Padding
 from ...special import UNKNOWN
 from ..base import Model
 from ..config import ModelSettings, Vocabulary
-from .reader import Reader
+from .reader import SourceReader
 
 
 class TransducerSettings(ModelSettings):
@@ -108,7 +108,7 @@ class Transducer(Model):
 
         self.encoder = stack(vocabulary.source or 0, c.token_dropout, reading)
         body = stack(vocabulary.target, 2 * c.token_dropout, writing)
-        self.decoder = Reader(body, c.width, hidden, vocabulary.target, vocabulary.shared)
+        self.decoder = SourceReader(body, c.width, hidden, vocabulary.target, vocabulary.shared)
 
     def add_copying(self) -> None:
         """It copies known tokens already. This lets in the ids that stand for unknown ones."""

@@ -31,7 +31,7 @@ Past: TypeAlias = dict[Hashable, Array]  # log a and log e of each sequence's ne
 MOST_CELLS = 1 << 16  # that a pass without gradients holds at a time
 
 
-class Reader(Layer):
+class SourceReader(Layer):
     """log P, with P[t, v] = sum_j a[t, j] e[t, j, v]
 
     h[t, j] = relu(body(ids)[t] Wq + memory[j] Wk) gives a cell's two gates, and e[t, j], the
@@ -167,3 +167,6 @@ class Reader(Layer):
             return xp.ascontiguousarray(dscores[:, :size])
 
         return scores, backward
+
+
+Reader = SourceReader
