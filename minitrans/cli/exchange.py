@@ -12,28 +12,19 @@ from .options import Out, OwnModel, RunPath, own_model
 importers = Typer(help="Turn another toolkit's weights into a run.", rich_markup_mode=None)
 
 
-@importers.command("gpt2")
-def import_gpt2(
-    source: Annotated[
-        str, Argument(metavar="NAME_OR_FOLDER", help="Such as distilbert/distilgpt2.")
-    ],
-    out: Out,
-) -> None:
-    """Turn a GPT-2 checkpoint, from a folder or the Hugging Face hub, into a run."""
-    minitrans.import_gpt2(source, out)
-    print(out)
+def _add_importer(family: str, title: str, example: str) -> None:
+    """`import FAMILY` calls `minitrans.import_FAMILY`."""
+    source_argument = Argument(metavar="NAME_OR_FOLDER", help=f"Such as {example}.")
+    summary = f"Turn a {title} checkpoint, from a folder or the Hugging Face hub, into a run."
+
+    @importers.command(family, help=summary)
+    def command(source: Annotated[str, source_argument], out: Out) -> None:
+        getattr(minitrans, f"import_{family}")(source, out)
+        print(out)
 
 
-@importers.command("llama")
-def import_llama(
-    source: Annotated[
-        str, Argument(metavar="NAME_OR_FOLDER", help="Such as HuggingFaceTB/SmolLM2-135M-Instruct.")
-    ],
-    out: Out,
-) -> None:
-    """Turn a Llama-style checkpoint, from a folder or the Hugging Face hub, into a run."""
-    minitrans.import_llama(source, out)
-    print(out)
+_add_importer("gpt2", "GPT-2", "distilbert/distilgpt2")
+_add_importer("llama", "Llama-style", "HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
 def export(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from safetensors import safe_open
@@ -10,20 +10,19 @@ from safetensors import safe_open
 from ..backend import Array, aligned_empty
 from ..errors import InputError, require_extra
 from ..models import Model, Vocabulary, build_model
-from ..models.transformer import TransformerSettings
 from ..ops.contract import require
 from ..runs.folder import RunFolder
 from ..runs.settings import Settings
 from ..runs.trained import Trained, model_for
 from ..text.codec import Codec
 from ..text.imported import read_json, read_tokenizer
-from .families.family import Family, Source
+from .families.family import Family
 from .families.gpt2 import GPT2
 from .families.llama import LLAMA
 
 _FILES = ["*.json", "model*.safetensors", "merges.txt", "chat_template.jinja"]
 _NOT_WEIGHTS = ".attn.bias", ".attn.masked_bias", ".inv_freq"  # constants that old files hold
-_HEAD = "lm_head.weight"
+_HEAD, _EMBEDDINGS = "lm_head.weight", ("wte.weight", "embed_tokens.weight")
 
 Stored = dict[str, tuple[Path, str]]  # each tensor's file and its name there, by its short name
 
@@ -55,7 +54,7 @@ def read_checkpoint(family: Family, name: str | Path) -> tuple[Settings, Codec, 
         config = read_json(source / "config.json")
         settings = _settings(family, config)
         stored = _stored(family, source)
-        if _has_own_head(family.tensors(cast(TransformerSettings, settings.model)), stored):
+        if _has_own_head(stored):
             settings = settings.changed(tie_embeddings=False)
         codec = Codec(read_tokenizer(source, config))
         model = model_for(settings, codec)
@@ -102,12 +101,10 @@ def _tensor(path: Path, key: str) -> Array:
         return file.get_tensor(key)
 
 
-def _has_own_head(wanted: Mapping[str, Source], stored: Stored) -> bool:
+def _has_own_head(stored: Stored) -> bool:
     """As in transformers, a head that is not the embedding is kept, whatever config.json says."""
-    if _HEAD in wanted or _HEAD not in stored:
-        return _HEAD in wanted
-    (embedding,) = (name for name in wanted if wanted[name].names == ["decoder.embed.table"])
-    return not np.array_equal(_tensor(*stored[_HEAD]), _tensor(*stored[embedding]))
+    both = [place for name, place in stored.items() if name in (_HEAD, *_EMBEDDINGS)]
+    return len(both) == 2 and not np.array_equal(_tensor(*both[0]), _tensor(*both[1]))
 
 
 def _read_weights(family: Family, stored: Stored, model: Model) -> None:

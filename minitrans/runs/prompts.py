@@ -39,13 +39,9 @@ class PromptExamples(Examples):
         return replace(batch, weights=in_answer.astype(float))
 
 
-def has_template(codec: Codec) -> bool:
-    return getattr(codec.target, "template", None) is not None
-
-
 def for_answers(codec: Codec, sources: Sequence[str] = ()) -> Codec:
     """A language model's codec for pairs. A system prompt that all sources share is its default."""
-    if not (isinstance(codec.target, ImportedTokenizer) and has_template(codec)):
+    if not isinstance(codec.target, ImportedTokenizer) or codec.target.template is None:
         return codec
     firsts = (messages_of(source)[0] for source in sources)
     systems = {first["content"] if first["role"] == "system" else None for first in firsts}

@@ -30,7 +30,7 @@ from .folder import RunFolder, Usage
 from .generating import Generator, Stop
 from .notices import Tally, report, report_capped, unknown_in_sources
 from .own import refuse_if_unlike
-from .prompts import for_answers, has_template
+from .prompts import for_answers
 from .settings import Settings
 from .translating import Translation, accepted
 from .writing import Answerer, Writer, writer_for
@@ -304,10 +304,6 @@ class Trained:
     def _writer(self, **options: Any) -> Writer:
         codec, text = self.codec, self.settings.text
         if not self.translates:
-            if not has_template(codec):
-                raise InputError(
-                    "this run is a language model: it generates, and does not translate"
-                )
             codec, text = self._chat_codec, text.changed(cap_extra=MAX_TOKENS)
         writer = writer_for(self.model, codec, text, self.labels, **options)
         return replace(writer, multiline=self.multiline) if isinstance(writer, Answerer) else writer
@@ -315,6 +311,8 @@ class Trained:
     @cached_property
     def _chat_codec(self) -> Codec:
         """That of an instruct model which has not been tuned here."""
+        if getattr(self.codec.target, "template", None) is None:
+            raise InputError("this run is a language model: it generates, and does not translate")
         return for_answers(self.codec)
 
     def _generator(self, prompt: str) -> tuple[Generator, str]:

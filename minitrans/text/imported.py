@@ -19,7 +19,6 @@ from .tokenizers import Ids, Tokenizer
 END_OF_TEXT = "<|endoftext|>"  # GPT-2's
 _SETTLED = 256  # text that follows cannot change the tokens before the last this many
 _ANSWER = "\ue000answer\ue001"  # it shows where a chat template puts the assistant's words
-_GENERATION_TAG = re.compile(r"(?<=\{%)([-+]?\s*)(end)?generation\b")
 
 
 class ImportedTokenizer(Tokenizer):
@@ -75,15 +74,10 @@ class ImportedTokenizer(Tokenizer):
         """The ids of a whole text: with a start symbol, if the checkpoint's tokeniser adds one."""
         return np.array(self._encoding(text, whole=True).ids, np.int32)
 
-    def encode_all(self, texts: Iterable[str]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-        ids, offsets = array("i"), [0]
-        for text in texts:
-            ids.frombytes(self._encode_chunk(text))
-            offsets.append(len(ids))
-        return np.frombuffer(ids, np.int32), np.array(offsets, np.int64)
-
     def _encode_chunk(self, text: str) -> bytes:
         return array("i", self._encoding(text).ids).tobytes()
+
+    _text_ids = _encode_chunk  # a text is neither normalised nor cut first
 
     def _encoding(self, text: str, whole: bool = False) -> Any:
         return self._model.encode(text.encode(errors="replace").decode(), add_special_tokens=whole)
@@ -181,11 +175,8 @@ class ImportedTokenizer(Tokenizer):
         sandbox = require_extra("jinja2.sandbox", "import").ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        return sandbox.from_string(
-            _GENERATION_TAG.sub(
-                lambda tag: tag[1] + ("endif" if tag[2] else "if true"), self.template or ""
-            )
-        )
+        opened = re.sub(r"(\{%[-+]?\s*)generation\b", r"\1if true", self.template or "")
+        return sandbox.from_string(re.sub(r"(\{%[-+]?\s*)endgeneration\b", r"\1endif", opened))
 
 
 def _template_fails(cause: object) -> NoReturn:
