@@ -54,6 +54,7 @@ SEEN = {
     "patched class": lambda layer, put: put(Dropout, "forward", Mine.forward),
 }
 HARMLESS = {
+    "a look": lambda layer, put: (Mine.__annotations__, vars(layer)),
     "device array": lambda layer, put: layer.device.fill(2),
     "other global": lambda layer, put: put(HERE, "UNUSED", 2.0),
     "same value": lambda layer, put: put(HERE, "RATE", 3 / len("abc")),

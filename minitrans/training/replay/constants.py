@@ -53,7 +53,8 @@ class Constants:
             return self._follow_function(x)
         if isinstance(x, type) and not (issubclass(x, Layer) or _is_users(x.__module__)):
             return []
-        getattr(x, "__dict__", None)  # Python makes this at first use, which would be a change
+        # Python makes this dict at its first use, which must not count as a change.
+        getattr(x, "__annotations__" if isinstance(x, type) else "__dict__", None)
         self._holders.append(x)
         return gc.get_referents(x)
 
@@ -74,7 +75,7 @@ class Constants:
 
 
 def _is_users(module: str) -> bool:
-    return module == "__main__" or module.partition(".")[0] not in _LIBRARIES
+    return module.partition(".")[0] not in _LIBRARIES
 
 
 def _names(code: CodeType) -> Iterator[str]:
