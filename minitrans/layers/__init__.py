@@ -1,6 +1,9 @@
 """Parameters, and ops composed into layers. Each works alone on plain arrays."""
 
-from . import fusions  # noqa: F401  (registers the faster twins)
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
+from . import fusions  # it registers the faster twins
 from .additive import AdditiveAttention, NormalisedEnergy
 from .attention import Attention, CrossAttention, RepeatHeads, SelfAttention
 from .base import Backward, Layer
@@ -23,46 +26,4 @@ from .run import Memory, Run
 from .sequential import Sequential
 from .source import AddSourceMean, AddStretchedSource
 
-__all__ = [
-    "GELU",
-    "GRU",
-    "AddSourceMean",
-    "AddStretchedSource",
-    "AdditiveAttention",
-    "Attention",
-    "Backward",
-    "BidirectionalGRU",
-    "Cache",
-    "Convolution",
-    "CrossAttention",
-    "Dropout",
-    "Embedding",
-    "FeedForward",
-    "GatedFeedForward",
-    "Identity",
-    "Layer",
-    "LayerNorm",
-    "LearnedPositions",
-    "Linear",
-    "MeanPool",
-    "Memory",
-    "NormalisedEnergy",
-    "Parameter",
-    "PostNormResidual",
-    "PreNormResidual",
-    "RMSNorm",
-    "ReLU",
-    "RepeatHeads",
-    "RotaryPositions",
-    "Run",
-    "SelfAttention",
-    "Sequential",
-    "SiLU",
-    "Sigmoid",
-    "SinusoidalPositions",
-    "Softmax",
-    "Tanh",
-    "Tensors",
-    "Unembedding",
-    "incremental",
-]
+__all__ = [name for name, value in vars().items() if callable(value)]

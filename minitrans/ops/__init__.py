@@ -1,5 +1,8 @@
 """The mathematics: forward and backward pairs in plain array code, for NumPy and CuPy alike."""
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 from .activations import (
     gelu,
     gelu_backward,
@@ -27,15 +30,7 @@ from .attention import (
 from .convolution import Window, convolve, convolve_backward
 from .ctc import ctc, ctc_backward
 from .dropout import add_dropout, dropout, dropout_at
-from .linear import (
-    dot_rows,
-    dot_rows_backward,
-    linear,
-    linear_activation,
-    linear_backward,
-    linears,
-    linears_backward,
-)
+from .linear import dot_rows, dot_rows_backward, linear, linear_backward, linear_relu
 from .loss import (
     cross_entropy,
     cross_entropy_backward,
@@ -66,69 +61,4 @@ from .rows import (
     sequence_mean_backward,
 )
 
-__all__ = [
-    "Window",
-    "add_dropout",
-    "attention",
-    "attention_backward",
-    "attention_mix",
-    "attention_mix_backward",
-    "attention_scores",
-    "attention_scores_backward",
-    "convolve",
-    "convolve_backward",
-    "cross_entropy",
-    "cross_entropy_backward",
-    "cross_entropy_with_gradient",
-    "ctc",
-    "ctc_backward",
-    "dot_rows",
-    "dot_rows_backward",
-    "dropout",
-    "dropout_at",
-    "gather_rows",
-    "gather_rows_backward",
-    "gelu",
-    "gelu_backward",
-    "gru_step",
-    "gru_step_backward",
-    "layer_norm",
-    "layer_norm_backward",
-    "layer_norm_relu",
-    "linear",
-    "linear_activation",
-    "linear_backward",
-    "linears",
-    "linears_backward",
-    "log_softmax",
-    "log_sum_exp",
-    "monotonic_step",
-    "monotonic_step_backward",
-    "pick",
-    "power_norm",
-    "power_norm_backward",
-    "relu",
-    "relu_backward",
-    "repeat_heads",
-    "repeat_heads_backward",
-    "rms_norm",
-    "rms_norm_backward",
-    "rotary_angles",
-    "rotate",
-    "rotate_backward",
-    "scatter_rows",
-    "sequence_mean",
-    "sequence_mean_backward",
-    "sigmoid",
-    "sigmoid_backward",
-    "silu",
-    "silu_backward",
-    "sinusoids",
-    "softmax",
-    "softmax_backward",
-    "squared_error",
-    "squared_error_backward",
-    "tanh",
-    "tanh_backward",
-    "top_k",
-]
+__all__ = [name for name, value in vars().items() if callable(value)]
