@@ -16,13 +16,10 @@ LEAST_WEIGHTS = 1 << 22  # fewer stay in the processor's cache
 class Halves:
     """The copies of a listing's matrices, by the number of the step that reads each."""
 
-    def __init__(self, steps: Any, constants: list[Array]) -> None:
+    def __init__(self, steps: Any, matrices: dict[int, Array]) -> None:
         self._steps = steps
-        by_address = {(x.ctypes.data, x.shape): x for x in constants}
-        (products,) = np.isin(steps["opcode"], [Opcode.LINEAR, Opcode.DOT_ROWS]).nonzero()
-        buffers = {i: steps["a"][i].tolist() for i in products.tolist()}
-        self._matrices = {i: by_address[at, (m, n)] for i, (_, at, m, n) in buffers.items()}
-        self.large = sum(x.size for x in self._matrices.values()) >= LEAST_WEIGHTS
+        self._matrices = matrices
+        self.large = sum(x.size for x in matrices.values()) >= LEAST_WEIGHTS
         self._copies: dict[int, Array] = {}
 
     def steps(self) -> Any:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ..backend import Array
 from ..layers import Layer, Memory, Run
 from ..packing import Packing, Sequences
-from .record import UnrecordableError, expect
+from .record import Record, UnrecordableError, expect
 from .recording import record
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
@@ -40,7 +40,7 @@ class DecodingPlan:
         packing, layers = Packing([len(x)]), set(root.layers().values())
         stack: list[list[_Visit]] = [[]]  # the calls that each unfinished call has made
         visits: list[_Visit] = []
-        self._again: list[Callable[[], bool]] = []
+        self._again: list[Callable[[], Record | None]] = []
 
         def visit(layer: Layer, x: Any, run: Run) -> Any:
             stack.append([])
@@ -53,11 +53,11 @@ class DecodingPlan:
                 x = x.reshape(-1, x.shape[-1])  # of which it may mix only the last axis
             whole = any(call.whole and not call.apart for call in inner)
             if not (whole or is_incremental(layer)):
-                records = partial(_records_by_token, layer, x, run.memory, inner)
-                whole = not records()
+                found = _outline(layer, x, run.memory, inner)
+                whole = found is None
                 owners = layer, *type(layer).__mro__[:-1]
                 if not whole and any(is_foreign(tuple(vars(owner).values())) for owner in owners):
-                    self._again.append(records)
+                    self._again.append(partial(_outline, layer, x, run.memory, inner, found))
             visits.append(_Visit(layer, y, apart, whole))
             stack[-1].append(visits[-1])
             return y, backward
@@ -69,11 +69,13 @@ class DecodingPlan:
 
     def holds(self) -> bool:
         """Code from outside the package may branch on anything, so it is recorded again."""
-        return all(records() for records in self._again)
+        return all(outline() for outline in self._again)
 
 
-def _records_by_token(layer: Layer, x: Any, memory: Memory | None, inner: list[_Visit]) -> bool:
-    """Whether the layer's own `forward` can be recorded, and reads no other token of the target."""
+def _outline(
+    layer: Layer, x: Any, memory: Memory | None, inner: list[_Visit], known: Record | None = None
+) -> Record | None:
+    """A record of the layer's own `forward`, if it has one that reads no other target token."""
 
     def forward(source: Sequences, inputs: Sequences) -> list[Array]:
         calls = iter(inner)
@@ -92,9 +94,10 @@ def _records_by_token(layer: Layer, x: Any, memory: Memory | None, inner: list[_
         return [y]
 
     try:
-        return not any(call.reads_target for call in record(forward, outline=True).calls)
+        found = record(forward, known, outline=True)
     except UnrecordableError:
-        return False
+        return None
+    return None if any(call.reads_target for call in found.calls) else found
 
 
 def is_incremental(layer: Layer) -> bool:

@@ -18,6 +18,7 @@ from .lowering import lower
 from .record import ELEMENTWISE, Call, Record, Value, expect
 from .tables import PositionTables
 
+_ABSENT = np.empty((0, 0))
 _INDEXES = "ids", "aligned_rows"  # the steps that gather by them work them out
 
 
@@ -28,7 +29,7 @@ class Buffer:
     arena: Arena
     width: int
     column: int = -1
-    rows: int = 0  # of a constant
+    constant: Array = ()  # a step holds only its address
     last_use: int = -1
 
 
@@ -52,7 +53,6 @@ class Program:
         self.kept: dict[Value, Buffer] = {}  # what later tokens read
         self.reach: float = 0  # how far back a step reads
         self.heads = 0
-        self.constants: list[Array] = []  # the steps hold only their addresses
         self.encoder = Listing()
         self.decoder = Listing()
         self._buffers: dict[Value, Buffer] = {}
@@ -66,7 +66,7 @@ class Program:
             self.decoder.add(Opcode.COPY, out, self._buffer(output))
         self.encoder.finish()
         self.decoder.finish()
-        self.halves = Halves(self.decoder.array, self.constants)
+        self.halves = Halves(self.decoder.array, self.decoder.matrices)
 
     def _emit(self, call: Call, y: Buffer) -> None:
         """Add the steps that write the call's result to y."""
@@ -136,10 +136,8 @@ class Program:
         if isinstance(x, Buffer):
             return x
         if not isinstance(x, Value):
-            constant = np.ascontiguousarray(np.empty((0, 0)) if x is None else x, np.float32)
-            self.constants.append(constant)
-            rows, width = np.atleast_2d(constant).shape
-            return Buffer(Arena.FIXED, width, constant.ctypes.data, rows)
+            constant = np.atleast_2d(np.ascontiguousarray(_ABSENT if x is None else x, np.float32))
+            return Buffer(Arena.FIXED, constant.shape[1], constant.ctypes.data, constant)
         if x not in self._buffers:
             expect(x in self.tables, "arithmetic on an index")
             y = self._buffers[x] = Buffer(Arena.WORK, x.width)
@@ -155,6 +153,7 @@ class Listing:
         self.array = np.zeros(0, STEP)
         self.columns = 0
         self.largest = 0  # the weights of any one product
+        self.matrices: dict[int, Array] = {}  # of the products, by the number of the step
         self._written: list[tuple[dict[str, Buffer], dict[str, Any]]] = []
 
     def add(self, opcode: Opcode, y: Buffer, *inputs: Buffer, **fields: Any) -> None:
@@ -162,7 +161,8 @@ class Listing:
         for buffer in buffers.values():
             buffer.last_use = len(self._written)
         if opcode in (Opcode.LINEAR, Opcode.DOT_ROWS):
-            self.largest = max(self.largest, inputs[1].rows * inputs[1].width)
+            self.matrices[len(self._written)] = inputs[1].constant
+            self.largest = max(self.largest, inputs[1].constant.size)
         self._written.append((buffers, fields | {"opcode": opcode}))
 
     def finish(self) -> None:
@@ -179,7 +179,7 @@ class Listing:
             for buffer in dict.fromkeys(buffers.values()):
                 if buffer.last_use == i and buffer.arena in (Arena.WORK, Arena.LAST):
                     free[buffer.width].append(buffer.column)
-            fields |= {name: (p.arena, p.column, p.rows, p.width) for name, p in buffers.items()}
+            for name, b in buffers.items():
+                self.array[name][i] = b.arena, b.column, len(b.constant), b.width
             for name, field in fields.items():
                 self.array[name][i] = field
-        self._written.clear()

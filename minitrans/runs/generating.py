@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..backend import Ids
-from ..decoding.beam import beam_search
 from ..decoding.choose import stepper_for
 from ..decoding.decode import decode
-from ..decoding.feeder import Feeder
 from ..decoding.sampling import Sampler
 from ..decoding.search import Rules, Search
 from ..errors import InputError
@@ -103,9 +101,8 @@ class Generator:
             if count > task.search.beam:
                 raise InputError(f"{count} samples need a beam at least as wide")
             return self._batch(task, range(count))
-        size = self._batch_size(len(task.start) + task.max_tokens, task.search)
-        size = min(size, -(-count // workers.threads))
-        batches = [range(first, min(first + size, count)) for first in range(0, count, size)]
+        share = -(-count // workers.threads)
+        batches = self._batches(range(count), len(task.start) + task.max_tokens, task.search, share)
         return [x for found in workers.map(lambda b: self._batch(task, b), batches) for x in found]
 
     def complete(
@@ -114,10 +111,9 @@ class Generator:
         max_tokens: int,
         workers: Workers,
         search: Search,
-        ends: Sequence[int] = (),
         first_line: int = 1,
     ) -> list[list[Translation]]:
-        """The `n_best` texts after each prompt's ids, up to the end symbol or one of `ends`.
+        """The `n_best` texts after each prompt's ids, up to an end symbol.
 
         An empty prompt gives an empty text.
         """
@@ -126,23 +122,20 @@ class Generator:
         for i, prompt in enumerate(prompts):
             if len(prompt):
                 by_length[len(prompt)].append(i)
-        batches = []
+        batches, share = [], -(-len(prompts) // workers.threads)
         for length, alike in sorted(by_length.items()):
-            size = self._batch_size(length + cap, search)
-            size = min(size, -(-len(prompts) // workers.threads))
-            batches += [alike[first : first + size] for first in range(0, len(alike), size)]
+            batches += self._batches(alike, length + cap, search, share)
         results: list[list[Translation]] = [[Translation("", 0.0, [])] for _ in prompts]
 
         def answer(chosen: list[int]) -> None:
             start = np.array([prompts[i] for i in chosen], np.int64)
-            rules = self._rules(search, cap, len(chosen), ends)
+            rules = self._rules(search, cap, len(chosen))
             keys = [mix_keys(search.seed, first_line + i) for i in chosen]
             found = decode(self.model, None, start, rules, keys, self._window)
             for i, best in zip(chosen, found, strict=True):
-                texts = (Pieces(self.tokenizer, []).finish(h.ids).strip() for h in best)
                 results[i] = [
-                    Translation(text, h.score, h.ids, h.capped)
-                    for text, h in zip(texts, best, strict=True)
+                    Translation(Pieces(self.tokenizer, []).finish(ids).strip(), score, ids, capped)
+                    for ids, score, capped in best
                 ]
 
         workers.map(answer, batches)
@@ -180,26 +173,26 @@ class Generator:
             return self.window
         return min(self.window or limit, limit - int(limit * _LAST_POSITIONS))
 
-    def _batch_size(self, tokens: int, search: Search) -> int:
+    def _batches(self, numbers: Any, tokens: int, search: Search, most: int) -> list[Any]:
+        """The numbers of some texts of so many tokens, in batches of at most `most`."""
         config, kept = self.model.config, min(tokens, self._window or tokens)
         fits = _BATCH_VALUES // (kept * search.beam * config.width * config.layers)
-        return 1 if search.noise else max(1, min(fits, 128))  # dropout's mask follows the row
+        size = 1 if search.noise else max(1, min(fits, most, 128))  # dropout's mask follows the row
+        return [numbers[first : first + size] for first in range(0, len(numbers), size)]
 
-    def _rules(self, search: Search, cap: int, count: int, ends: Sequence[int] = ()) -> Rules:
+    def _rules(self, search: Search, cap: int, count: int) -> Rules:
         end = Codec(self.tokenizer).bounds[1] if self.lines else self.tokenizer.end
-        ends = [*ends, *getattr(self.tokenizer, "ends", ())]
+        ends = getattr(self.tokenizer, "ends", ())
         unwritable = np.array([i for i in self.tokenizer.unwritable if i not in ends], int)
         others = tuple(set(ends) - {end})
         return Rules(search, end, unwritable, np.full(count, cap), other_ends=others)
-
-    def _stepper(self, search: Search, key: int) -> Feeder:
-        return stepper_for(self.model, None, self._window, key if search.noise else None)
 
     def _sampler(self, task: _Task, numbers: range) -> Sampler:
         keys = [mix_keys(task.search.seed, i) for i in numbers]
         rules = self._rules(task.search, task.max_tokens, len(keys))
         start = np.tile(task.start, (len(keys), 1))
-        return Sampler(self._stepper(task.search, keys[0]), start, rules, keys)
+        noise = keys[0] if task.search.noise else None
+        return Sampler(stepper_for(self.model, None, self._window, noise), start, rules, keys)
 
     def _pieces(self, task: _Task) -> Pieces:
         return Pieces(self.tokenizer, task.start[self.lines :].tolist(), task.stops, task.space)
@@ -208,8 +201,8 @@ class Generator:
         search = task.search
         if search.beam > 1:
             rules = self._rules(search.changed(n_best=len(numbers)), task.max_tokens, 1)
-            stepper = self._stepper(search, mix_keys(search.seed, 0))
-            (found,) = beam_search(stepper, task.start[None], rules)
+            keys = [mix_keys(search.seed, 0)]
+            (found,) = decode(self.model, None, task.start[None], rules, keys, self._window)
         else:
             sampler = self._sampler(task, numbers)
             watched = [self._pieces(task) for _ in numbers if task.stops]

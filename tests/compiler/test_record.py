@@ -57,8 +57,8 @@ FUNCTIONS = [
 ]
 
 
-def recorded(function):
-    return record(lambda _, inputs: [function(ops.gather_rows(TABLE, inputs.ids))])
+def recorded(function, outline=False):
+    return record(lambda _, inputs: [function(ops.gather_rows(TABLE, inputs.ids))], None, outline)
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -80,6 +80,16 @@ def test_array_arithmetic_runs_in_one_call(function):
         lambda x: np.roll(x, 24),
         lambda x: np.flip(x),
         lambda x: x[::-1],
+        lambda x: x.cumsum(),
+        lambda x: np.sort(x, 0),
+        lambda x: np.sort(x, axis=None),
+        lambda x: x.argmax(),
+        lambda x: np.take_along_axis(x, x.argsort(), axis=0),
+        lambda x: np.einsum("td,se->td", x, x),
+        lambda x: np.einsum("td,te->de", x, x),
+        lambda x: np.fmod(x, len(x)),
+        lambda x: np.fmod(x, np.arange(1, len(x) + 1)[:, None]),
+        lambda x: np.maximum.accumulate(x),
         lambda x: x[:1000],
         lambda x: x[..., :5, :],
         lambda x: x + x[:, 0],
@@ -95,9 +105,16 @@ def test_array_arithmetic_runs_in_one_call(function):
         lambda x: ops.attention(x, x, x, *[Packing([len(x)])] * 2, 1, True),
     ],
 )
-def test_what_could_mix_tokens_is_refused(function):
+@pytest.mark.parametrize("outline", [False, True])
+def test_what_could_mix_tokens_is_refused(function, outline):
     with pytest.raises(UnrecordableError):
-        recorded(function)
+        recorded(function, outline)
+
+
+def test_only_an_outline_holds_a_function_that_no_back_end_has():
+    assert recorded(np.argsort, outline=True).calls[-1].op == "opaque"
+    with pytest.raises(UnrecordableError, match=r"np\.argsort"):
+        recorded(np.argsort)
 
 
 def test_a_refusal_names_the_cause_and_the_layer():

@@ -120,9 +120,10 @@ def test_each_prompt_is_answered_as_if_alone_up_to_any_end(options, workers):
     writer, search = generator(lines=True), Search(**options)
     prompts = [writer.tokenizer.encode(text) for text in ("the", "c", "", "rat", "on the")]
     (other,) = writer.tokenizer.encode("a").tolist()
-    together = writer.complete(prompts, 12, workers, search, [other])
+    writer.tokenizer.ends = [other]
+    together = writer.complete(prompts, 12, workers, search)
     for i, (prompt, found) in enumerate(zip(prompts, together, strict=True)):
-        (alone,) = writer.complete([prompt], 12, workers, search, [other], first_line=1 + i)
+        (alone,) = writer.complete([prompt], 12, workers, search, first_line=1 + i)
         assert [t.ids for t in found] == [t.ids for t in alone]
         assert not any(other in t.ids for t in found)
     assert together[2][0].text == ""

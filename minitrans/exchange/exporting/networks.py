@@ -20,7 +20,7 @@ from ...layers import Run
 from ...methods.copying import PointerGenerator
 from ...methods.ensemble import Mixture, members
 from ...models import NAT, ByteNet, Model
-from ...models.transducer.reader import Reader
+from ...models.transducer.reader import SourceReader
 from ...packing import Sequences
 from ...special import END, START
 from .calls import Calls
@@ -91,7 +91,7 @@ def _next_logits(calls: Calls, model: Model) -> str:
         g, apart = calls.g, members(model)
         logs = g.Concat(*(g.LogSoftmax(_next_logits(calls, member)) for member in apart), axis=1)
         return g.Sub(g.ReduceLogSumExp(logs, [1]), math.log(len(apart)))
-    if type(model.decoder) is Reader:
+    if type(model.decoder) is SourceReader:
         return _reader(calls, model, model.decoder)
     if type(model.decoder) is PointerGenerator:
         return _pointer(calls, model, model.decoder)
@@ -124,8 +124,8 @@ def _pointer(calls: Calls, model: Model, pointer: PointerGenerator) -> str:
     return _log_with_copies(calls, written, g.Mul(copying, g.Unsqueeze(weights, [1])))
 
 
-def _reader(calls: Calls, model: Model, reader: Reader) -> str:
-    """One step of `Reader.forward`, under its names. The state is the last step's joint and a."""
+def _reader(calls: Calls, model: Model, reader: SourceReader) -> str:
+    """One step of the reader, under its names. The state is the last step's joint and a."""
 
     def decode(inputs: Sequences, run: Run) -> list[Array]:
         states, _ = reader.body(inputs.ids, run)
@@ -166,7 +166,7 @@ def _reader(calls: Calls, model: Model, reader: Reader) -> str:
     return _log_with_copies(calls, written, g.Transpose(g.part(joint, size, None), perm=[0, 2, 1]))
 
 
-def _where_written(calls: Calls, reader: Reader, past: str) -> str:
+def _where_written(calls: Calls, reader: SourceReader, past: str) -> str:
     """b: the chance that the token just fed was written at each place. At first it is zeros."""
     g, size, token = calls.g, reader.size, calls.ids("target")
     chosen = g.cast(g.Equal(token, np.arange(size)), np.float32)  # (batch, 1, size)
