@@ -24,7 +24,6 @@ from ..layers import (
 from ..layers.fusions import is_plain
 from ..limits import MAX_LINE_TOKENS
 from ..models.config import ModelSettings
-from ..ops.attention import visible
 from ..ops.contract import check_ids, require
 from ..ops.logs import (
     IMPOSSIBLE,
@@ -95,7 +94,7 @@ class PointerGenerator(Layer):
     @incremental
     def forward(self, ids: Ids, run: Run) -> tuple[Array, Backward]:
         memory, queries, size = run.require_memory(), run.packing_of(ids), self.size
-        plain = is_plain(self.attention, CrossAttention, run)
+        plain = run.cache is None and is_plain(self.attention, CrossAttention, run)
         plain = plain and is_plain(self.attention.pattern, Softmax, run)
         pointer = (_FromScores if plain else _FromWeights)(self.attention)
         h, body_backward = self.body(ids, pointer.during(run))  # (tokens, width)
@@ -173,7 +172,7 @@ class _FromScores:
 
     def logs(self, queries: Packing, run: Run) -> tuple[Array, Backward]:
         xp, memory, heads = array_module(self.q), run.require_memory(), self.attention.heads
-        k, key_backward = run.once(self.attention.key, memory.states)
+        k, key_backward = self.attention.key(memory.states, run)
         scores = ops.attention_scores(self.q, k, queries, memory.packing, heads, False)
         scores = xp.ascontiguousarray(scores.swapaxes(2, 3))  # (sequences, heads, keys, queries)
         terms = scores.reshape(-1, scores.shape[3])
@@ -192,14 +191,15 @@ class _FromScores:
 
 
 class _FromWeights(Watch):
-    """The same for any other attention, and for one that is traced or edited."""
+    """The same, with the heads as one, for decoding and for attention that is not plain."""
 
     def logs(self, queries: Packing, run: Run) -> tuple[Array, Backward]:
         xp, keys = array_module(self.weights), run.require_memory().packing
-        seen = (self.weights.real > _LEAST_WEIGHT) & visible(xp, queries, keys, False)
-        weights = xp.where(seen, self.weights, 1)
+        mean = self.weights.mean(axis=1, keepdims=True)
+        seen = (mean.real > _LEAST_WEIGHT) & xp.asarray(keys.grid >= 0)[:, None, None]
+        mean = xp.where(seen, mean, 1)
 
         def backward(dlogs: Array) -> None:
-            self.dweights = dlogs.swapaxes(2, 3) / weights
+            self.dweights = dlogs.swapaxes(2, 3) / (self.weights.shape[1] * mean)
 
-        return xp.ascontiguousarray(xp.where(seen, xp.log(weights), NEVER).swapaxes(2, 3)), backward
+        return xp.ascontiguousarray(xp.where(seen, xp.log(mean), NEVER).swapaxes(2, 3)), backward
