@@ -25,7 +25,7 @@ _OTHERS = 3  # tokens to show beside each one of the output
 
 
 @dataclass(frozen=True)
-class Attention:
+class AttentionMap:
     """One layer's attention weights, (heads, queries, keys), with the token of each row and column.
 
     A decoder's query is named by the token that it predicts.
@@ -56,7 +56,7 @@ class Attention:
 @dataclass(frozen=True, repr=False)
 class Report(View):
     views: dict[str, View]  # translation, saliency, attention, receptive_field, gradients, training
-    attention: dict[str, Attention]  # by layer
+    attention: dict[str, AttentionMap]  # by layer
 
 
 def inspect(trained: Trained, source: str, target: str | None = None) -> Report:
@@ -128,16 +128,16 @@ def _tokens(pieces: list[str], ids: Ids, chances: Array, names: Namer) -> Iterat
 
 def _attention(
     record: Trace, sources: list[str], inputs: list[str], outputs: list[str]
-) -> Iterator[tuple[str, Attention]]:
+) -> Iterator[tuple[str, AttentionMap]]:
     for path, call in record.items():
         if call.weights is not None:
             encodes = path.startswith("encoder")
             keys = inputs if isinstance(call.layer, SelfAttention) and not encodes else sources
             queries = sources if encodes else outputs
-            yield path.removesuffix(".branch"), Attention(call.weights[0], queries, keys)
+            yield path.removesuffix(".branch"), AttentionMap(call.weights[0], queries, keys)
 
 
-def _glance(attention: dict[str, Attention]) -> str:
+def _glance(attention: dict[str, AttentionMap]) -> str:
     """Every head of every layer, in one table."""
     heads = max(len(layer.weights) for layer in attention.values())
     rows = ["<th></th>" + "".join(f"<th>head {head}</th>" for head in range(heads))]
@@ -148,7 +148,7 @@ def _glance(attention: dict[str, Attention]) -> str:
     return f'<div class="wide"><table class="glance">{table}</table></div>{colour_scale()}'
 
 
-def _heads(attention: dict[str, Attention]) -> Iterator[str]:
+def _heads(attention: dict[str, AttentionMap]) -> Iterator[str]:
     crossing = [name for name in attention if name.endswith("cross")]
     for name, layer in attention.items():
         maps = (

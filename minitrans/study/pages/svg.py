@@ -57,4 +57,3 @@ def heat_map(caption: str, values: Array, rows: Sequence[str], columns: Sequence
         ]
     width, height = left + cell * len(columns) + 2, top + cell * len(rows) + 2
     return figure(caption, svg(width, height, font, [*parts, "</g>"]))
-from ...charts import line_chart as line_chart
