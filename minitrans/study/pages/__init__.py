@@ -3,10 +3,10 @@
 from .comparison import Comparison, compare
 from .explaining import Explanation, explain
 from .page import View
-from .report import Attention, Report, inspect
+from .report import AttentionMap, Report, inspect
 
 __all__ = [
-    "Attention",
+    "AttentionMap",
     "Comparison",
     "Explanation",
     "Report",
