@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import ops
-from ..backend import Array, array_module
+from ..backend import Array
 from ..ops.contract import require
 from ..ops.dropout import mix_keys
 from ..packing import Packing
@@ -120,10 +120,4 @@ class MeanPool(Layer):
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         packing = run.packing_of(x)
-
-        def backward(dy: Array) -> Array:
-            dx = array_module(x).zeros(x.shape, x.dtype)
-            ops.sequence_mean_backward(dy, packing, dx)
-            return dx
-
-        return ops.sequence_mean(x, packing), backward
+        return ops.sequence_mean(x, packing), lambda dy: ops.sequence_mean_backward(dy, packing)

@@ -2,6 +2,7 @@
 
 from .. import ops
 from ..backend import Array
+from ..ops.rows import token_rows
 from .base import Backward, Layer
 from .cache import incremental
 from .run import Memory, Run
@@ -12,7 +13,8 @@ def source_mean(memory: Memory) -> tuple[Array, Backward]:
     packing = memory.packing
 
     def backward(dy: Array) -> None:
-        ops.sequence_mean_backward(dy, packing, memory.grad())
+        dtokens = ops.sequence_mean_backward(dy, packing)
+        ops.gather_rows_backward(dtokens, token_rows(packing), memory.grad())
 
     return ops.sequence_mean(memory.states, packing), backward
 

@@ -131,13 +131,13 @@ def attention(
     return attention_mix(weights, v, queries, keys)
 
 
-def _check_backward(dy: Array, *arguments: Any) -> None:
+def _check_saved(dy: Array, *arguments: Any) -> None:
     *inputs, y, logsumexp = arguments
     check_attention(*inputs, logsumexp)  # type: ignore[call-arg]
     require((y is None) == (logsumexp is None), "attention_backward takes y and logsumexp together")
 
 
-@op(_check_backward, dy="n d", q="n d", k="m d", v="m d", y="n d?", logsumexp="n h?")
+@op(_check_saved, dy="n d", q="n d", k="m d", v="m d", y="n d?", logsumexp="n h?")
 def attention_backward(
     dy: Array, q: Array, k: Array, v: Array,
     queries: Packing, keys: Packing, heads: int, causal: bool,

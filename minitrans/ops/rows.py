@@ -29,27 +29,22 @@ def gather_rows_backward(dy: Array, index: Ids, dx: Array) -> None:
         xp.add.at(dx.imag, rows, dy.imag)
 
 
-def _check_packing(x: Array, packing: Packing) -> None:
-    require(packing.extent <= len(x), "the packing does not fit the rows")
-
-
-def _rows_of(packing: Packing) -> Ids:
+def token_rows(packing: Packing) -> Ids:
     """(tokens,) the row of each token, also where the sequences lie apart"""
     return packing.starts[packing.owners] + packing.places
 
 
-@op(_check_packing, x="n d")
+@op(lambda x, packing: require(packing.extent <= len(x), "the packing does not fit x"), x="n d")
 def sequence_mean(x: Array, packing: Packing) -> Array:
     """(sequences, width) the mean of each sequence's rows, and zeros for an empty one"""
-    sums = scatter_rows(gather_rows(x, _rows_of(packing)), packing.owners, len(packing))
+    sums = scatter_rows(gather_rows(x, token_rows(packing)), packing.owners, len(packing))
     return sums / like(np.maximum(packing.lengths, 1), x)[:, None]
 
 
-@op(lambda dy, packing, dx: _check_packing(dx, packing), dy="s d", dx="n d")
-def sequence_mean_backward(dy: Array, packing: Packing, dx: Array) -> None:
-    """dx[t] += dy[the sequence of t] / its length"""
-    share = dy / like(np.maximum(packing.lengths, 1), dy)[:, None]
-    gather_rows_backward(gather_rows(share, packing.owners), _rows_of(packing), dx)
+@op(dy="s d")
+def sequence_mean_backward(dy: Array, packing: Packing) -> Array:
+    """(tokens, width) dx[t] = dy[the sequence of t] / its length"""
+    return gather_rows(dy / like(np.maximum(packing.lengths, 1), dy)[:, None], packing.owners)
 
 
 def scatter_rows(dy: Array, index: Ids, rows: int) -> Array:

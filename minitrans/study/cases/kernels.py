@@ -23,11 +23,8 @@ def _size(d: Draw, *more: int) -> int:
 
 
 def _attention(d: Draw) -> list[Any]:
-    queries, heads, causal = (
-        d.packing(shortest=0, longest=d.choice([1, 9, 70])),
-        d.size(1, 3),
-        d.flag(),
-    )
+    queries = d.packing(shortest=0, longest=d.choice([1, 9, 70]))
+    heads, causal = d.size(1, 3), d.flag()
     keys = Packing(d.ids(len(queries), d.choice([3, 40, 300])) + causal * queries.lengths)
     rows, width = keys.tokens, heads * _size(d)
     if not causal and d.flag():  # as in a beam, where sequences share their keys

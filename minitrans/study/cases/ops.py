@@ -87,9 +87,8 @@ def power_norm(d: Draw) -> Case:
         power, grads = (x * x).mean(axis=0), _zeros(gain, bias)
 
         def backward(dy: Array) -> Any:
-            return ops.power_norm_backward(dy, x, gain, grads[0], grads[1], power, None, 1e-5)[
-                0
-            ], *grads
+            dx, _ = ops.power_norm_backward(dy, x, gain, grads[0], grads[1], power, None, 1e-5)
+            return dx, *grads
 
         return ops.power_norm(x, gain, bias, power, 1e-5), backward
 
@@ -117,12 +116,7 @@ def sequence_mean(d: Draw) -> Case:
     packing = d.packing()
 
     def function(x: Array) -> Any:
-        def backward(dy: Array) -> Array:
-            (dx,) = _zeros(x)
-            ops.sequence_mean_backward(dy, packing, dx)
-            return dx
-
-        return ops.sequence_mean(x, packing), backward
+        return ops.sequence_mean(x, packing), lambda dy: ops.sequence_mean_backward(dy, packing)
 
     return function, [d.normal(packing.tokens, d.size())]
 
@@ -149,21 +143,16 @@ def rotate(d: Draw) -> Case:
 def _heads(d: Draw) -> tuple[list[Array], tuple[Packing, Packing, int, bool]]:
     queries, heads, causal = d.packing(), d.size(1, 3), d.flag()
     keys, width = queries if causal else d.packing(len(queries), shortest=0), heads * d.size(1, 3)
-    return [d.normal(p.tokens, width) for p in (queries, keys, keys)], (
-        queries,
-        keys,
-        heads,
-        causal,
-    )
+    layout = queries, keys, heads, causal
+    return [d.normal(p.tokens, width) for p in (queries, keys, keys)], layout
 
 
 def attention(d: Draw) -> Case:
     inputs, layout = _heads(d)
 
     def function(q: Array, k: Array, v: Array) -> Any:
-        return ops.attention(q, k, v, *layout), lambda dy: ops.attention_backward(
-            dy, q, k, v, *layout
-        )
+        y = ops.attention(q, k, v, *layout)
+        return y, lambda dy: ops.attention_backward(dy, q, k, v, *layout)
 
     return function, inputs
 
