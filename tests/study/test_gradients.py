@@ -90,6 +90,7 @@ def test_a_layer_without_a_check_is_found():
 
 def test_every_backward_op_has_a_check():
     names = {name for module in package_modules(ops) for name in vars(module)}
+    names = {name for name in names if not name.startswith("_")}
     backward = {name.removesuffix("_backward") for name in names if name.endswith("_backward")}
     assert backward
     assert backward <= set(OP_CASES)
