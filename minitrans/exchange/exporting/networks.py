@@ -112,8 +112,9 @@ def _log_with_copies(calls: Calls, written: str, copied: str) -> str:
 def _pointer(calls: Calls, model: Model, pointer: PointerGenerator) -> str:
     def decode(inputs: Sequences, run: Run) -> list[Array]:
         h, _ = pointer.body(inputs.ids, run)
-        gate = ops.sigmoid(pointer.gate(h, run)[0])
-        return [gate * ops.softmax(pointer.head(h, run)[0][:, : pointer.size]), 1 - gate]
+        switch, _ = pointer.gate(h, run)
+        written = ops.softmax(pointer.head(h, run)[0][:, : pointer.size])
+        return [ops.sigmoid(switch) * written, ops.sigmoid(-switch)]  # 1 - sigmoid would round to 0
 
     g, found = calls.g, _record_decoder(model, decode)
     written, copying = calls.add(found)
@@ -156,7 +157,8 @@ def _reader(calls: Calls, model: Model, reader: SourceReader) -> str:
     b = _where_written(calls, reader, calls.past(dims))  # (batch, source, 1)
     leaving = g.Mul(b, leave)
     entering = g.cast(g.Equal(g.Add(j, calls.position), 0), np.float32)
-    arriving = g.Add(g.Pad(leaving, [0, 1, 0, 0, -1, 0]), entering)
+    moved = g.Pad(leaving, [0, 1, 0, 0, 0, 0])  # ONNX Runtime 1.22 errs with a negative pad
+    arriving = g.Add(g.part(moved, 0, -1, axis=1), entering)
     a = g.Add(g.Sub(b, leaving), g.Mul(stop, _reached(g, stop, arriving)))
     joint = g.Mul(a, shares)
     calls.present(g.Concat(joint, a, axis=2), dims)
