@@ -1,7 +1,9 @@
 """What a run measures on its validation data, and by which measure it chooses its weights."""
 
 import math
+from dataclasses import replace
 
+from ..decoding.labels import LABEL_BEAM
 from ..models import Model
 from ..text import metrics
 from ..text.codec import Codec
@@ -84,6 +86,7 @@ class Validator:
         """The chosen measure of greedy translations."""
         name, answers = self.settings.train.select_by, list(self.references.values())
         writer = writer_for(self.model, self.codec, self.settings.text, self.corpus.labels, beam=1)
+        writer = replace(writer, label_beam=LABEL_BEAM)
         outputs = [best.text for best in best_outputs(writer, list(self.references), self.workers)]
         if name != "reward":
             return metrics.measure(name, outputs, answers, tokens=error_unit(self.codec))
