@@ -9,15 +9,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from .. import ops
 from ..backend import Array, array_module
 from ..ops.dropout import mix_keys
 from ..packing import Packing
 from .attention import Attention, CrossAttention, SelfAttention
 from .base import Backward, Layer
-from .basic import Dropout, Linear, ReLU, Softmax
+from .basic import GELU, Dropout, Linear, ReLU, Softmax
 from .embedding import Unembedding
 from .feed_forward import FeedForward
 from .fusable import fuses
@@ -28,8 +26,8 @@ from .sequential import Sequential, in_turn
 
 Pass: TypeAlias = tuple[Array, Backward]
 
-_KINDS = Linear, ReLU, Softmax, Dropout, LayerNorm, RMSNorm, Sequential, Unembedding, CrossAttention
-_AS_WRITTEN: dict[type[Layer], Any] = {kind: kind.forward for kind in _KINDS}
+_KINDS = Linear, ReLU, GELU, Softmax, Dropout, LayerNorm, RMSNorm, Sequential, Unembedding
+_AS_WRITTEN: dict[type[Layer], Any] = {kind: kind.forward for kind in (*_KINDS, CrossAttention)}
 
 
 def is_plain(layer: Layer, kind: type[Layer], run: Run) -> bool:
@@ -39,7 +37,7 @@ def is_plain(layer: Layer, kind: type[Layer], run: Run) -> bool:
     return kind.forward is _AS_WRITTEN[kind] and "forward" not in vars(layer)
 
 
-# A layer and the ReLU after it
+# A layer and the activation after it
 
 
 @fuses(Sequential.forward)
@@ -53,23 +51,23 @@ def _feed_forward(block: FeedForward, x: Array, run: Run) -> Pass:
 
 
 def _joined(layers: Iterable[Layer], run: Run) -> list[Any]:
-    """The layers, with each ReLU taken into the layer before it, where that has an op for both."""
+    """The layers, with one step in the place of each pair that has an op."""
     steps: list[Any] = []
     for layer in layers:
-        both = type(layer) is ReLU and steps and _WITH_RELU.get(type(steps[-1]))
-        if both and is_plain(layer, ReLU, run) and is_plain(steps[-1], type(steps[-1]), run):
-            steps[-1] = partial(both, steps[-1])
+        step = _PAIRS.get((type(steps[-1]), type(layer))) if steps else None
+        if step and all(is_plain(each, type(each), run) for each in (steps[-1], layer)):
+            steps[-1] = partial(step, steps[-1])
         else:
             steps.append(layer)
     return steps
 
 
-def _linear_relu(layer: Linear, x: Array, run: Run) -> Pass:
+def _linear_activation(activation: str, layer: Linear, x: Array, run: Run) -> Pass:
     weight, bias = layer.weight, layer.bias
-    y = ops.linear_relu(x, weight.value, bias and bias.value)
+    y, saved = ops.linear_activation(x, weight.value, bias and bias.value, activation)
 
     def backward(dy: Array) -> Array:
-        dz = ops.relu_backward(dy, y)
+        dz = (ops.relu_backward if activation == "relu" else ops.gelu_backward)(dy, saved)
         return ops.linear_backward(dz, x, weight.value, run.wanted(weight), run.wanted(bias))
 
     return y, backward
@@ -88,7 +86,11 @@ def _norm_backward(norm: Any, dy: Array, x: Array, run: Run, skip: Array, y: Arr
     return ops.layer_norm_backward(dy, x, gain, dgain, run.grad(norm.bias), norm.eps, skip, y)
 
 
-_WITH_RELU: dict[type, Callable[..., Pass]] = {Linear: _linear_relu, LayerNorm: _norm_relu}
+_PAIRS: dict[tuple[type, type], Callable[..., Pass]] = {
+    (Linear, ReLU): partial(_linear_activation, "relu"),
+    (Linear, GELU): partial(_linear_activation, "gelu"),
+    (LayerNorm, ReLU): _norm_relu,
+}
 
 
 # A residual connection
@@ -163,31 +165,23 @@ def _cross_attention(layer: CrossAttention, x: Array, run: Run) -> Pass | None:
 
 
 def _projected(layers: Sequence[Any], x: Array, run: Run) -> Pass | None:
-    """Each layer on the same x, if each starts with a linear map. A GPU runs those side by side.
+    """Each layer on the same x, if each starts with a linear map. Those maps are one op.
 
     The backward pass takes each one's dy, and adds up their dx.
     """
-    if run.cache is not None or not (together := _streams(x)):
-        return None
     chains = [list(layer) if is_plain(layer, Sequential, run) else [layer] for layer in layers]
-    if not all(chain and is_plain(chain[0], Linear, run) for chain in chains):
+    if run.cache is not None or not all(c and is_plain(c[0], Linear, run) for c in chains):
         return None
-    mapped, map_backwards = zip(*together([partial(c[0], x, run) for c in chains]), strict=True)
-    rests = (in_turn(chain[1:], y, run) for chain, y in zip(chains, mapped, strict=True))
-    ys, rest_backwards = zip(*rests, strict=True)
+    maps = [chain[0] for chain in chains]
+    weights = tuple(each.weight.value for each in maps)
+    mapped = ops.linears(x, weights, tuple(each.bias and each.bias.value for each in maps))
+    rests = [in_turn(chain[1:], y, run) for chain, y in zip(chains, mapped, strict=True)]
+    backwards = [rest_backward for _, rest_backward in rests]
 
     def backward(dys: Sequence[Array]) -> Array:
-        passes = zip(map_backwards, rest_backwards, dys, strict=True)
-        dx, *others = together([partial(first, rest(dy)) for first, rest, dy in passes])
-        return sum(others, dx)
+        dmapped = tuple(back(dy) for back, dy in zip(backwards, dys, strict=True))
+        dweights = tuple(run.wanted(each.weight) for each in maps)
+        dbiases = tuple(run.wanted(each.bias) for each in maps)
+        return ops.linears_backward(dmapped, x, weights, dweights, dbiases)
 
-    return ys, backward
-
-
-def _streams(x: Array) -> Any:
-    """If x is on a GPU, what runs a list of independent works there, each on its own stream."""
-    if array_module(x) is np:
-        return None
-    from minitrans_kernels.cuda.device import queue
-
-    return queue().together
+    return [y for y, _ in rests], backward

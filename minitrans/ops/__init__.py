@@ -30,7 +30,15 @@ from .attention import (
 from .convolution import Window, convolve, convolve_backward
 from .ctc import ctc, ctc_backward
 from .dropout import add_dropout, dropout, dropout_at
-from .linear import dot_rows, dot_rows_backward, linear, linear_backward, linear_relu
+from .linear import (
+    dot_rows,
+    dot_rows_backward,
+    linear,
+    linear_activation,
+    linear_backward,
+    linears,
+    linears_backward,
+)
 from .loss import (
     cross_entropy,
     cross_entropy_backward,

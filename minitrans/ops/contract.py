@@ -1,7 +1,7 @@
 """`@op`: check an op's arguments in the same way on every back end, then pick its kernel."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial, wraps
 from typing import Any, TypeVar, cast
 
@@ -19,7 +19,8 @@ _DTYPES = (np.float32, np.float64, np.complex128)
 def op(check: Callable[..., None] | None = None, **shapes: str) -> Callable[[Function], Function]:
     """Declare the shape of each real array, as in `x="n i", weight="i o", bias="o?"`.
 
-    Equal letters are equal sizes, "..." is any one shape, and "?" allows None. The arrays
+    Equal letters are equal sizes, "..." is any one shape, and "?" allows None. An argument with
+    a starred letter is a tuple of arrays, and that size may differ from one to the next. The arrays
     must share a dtype and a device. `check` is given all the arguments, and tests the others.
 
     If the class of an array or of the `index` has a `record_op`, that is called in the op's place.
@@ -31,11 +32,13 @@ def op(check: Callable[..., None] | None = None, **shapes: str) -> Callable[[Fun
         defaults = function.__defaults__ or ()
         places = [list(signature.parameters).index(argument) for argument in shapes]
         index = list(signature.parameters).index("index") if "index" in signature.parameters else 0
+        tuples = any("*" in declared for declared in shapes.values())
 
         @lru_cache(maxsize=1024)
         def choose(kernels: bool, *arrays: Any) -> Callable[..., Any]:
-            _check_arrays(name, shapes, arrays)
-            given = [array for array in arrays if array]
+            found = list(_spelt_out(name, shapes, arrays))
+            given = [array for _, _, array in found if array]
+            _check_arrays(name, found)
             for _, _, kind, _ in given:
                 if hasattr(kind, "record_op"):
                     return partial(kind.record_op, name)
@@ -56,6 +59,7 @@ def op(check: Callable[..., None] | None = None, **shapes: str) -> Callable[[Fun
             try:
                 arrays: list[Any] = [
                     None if (a := arguments[i]) is None
+                    else tuple(map(_describe, a)) if tuples and type(a) is tuple
                     else (a.shape, a.dtype, type(a), a.flags.c_contiguous)
                     for i in places
                 ]  # fmt: skip
@@ -74,11 +78,31 @@ def op(check: Callable[..., None] | None = None, **shapes: str) -> Callable[[Fun
     return decorate
 
 
-def _check_arrays(name: str, shapes: dict[str, str], arrays: tuple[Any, ...]) -> None:
+def _describe(x: Any) -> Any:
+    return None if x is None else (x.shape, x.dtype, type(x), x.flags.c_contiguous)
+
+
+def _spelt_out(
+    name: str, shapes: dict[str, str], arrays: tuple[Any, ...]
+) -> Iterator[tuple[str, str, Any]]:
+    """The name, declared shape and description of each array, with those of a tuple one by one."""
+    counts = set()
+    for (argument, declared), array in zip(shapes.items(), arrays, strict=True):
+        if "*" not in declared:
+            yield argument, declared, array
+            continue
+        is_tuple = array and not any(isinstance(part, bool) for part in array)
+        counts.add(len(array or ()))
+        require(is_tuple and len(counts) == 1, f"{name}: {argument} must be a tuple, one for each")
+        for i, item in enumerate(array):
+            yield f"{argument}[{i}]", declared.replace("*", str(i)), item
+
+
+def _check_arrays(name: str, arrays: list[tuple[str, str, Any]]) -> None:
     sizes: dict[str, Any] = {}
     devices: dict[bool, str] = {}  # the first argument on the host, and the first that is not
     first = None
-    for (argument, declared), array in zip(shapes.items(), arrays, strict=True):
+    for argument, declared, array in arrays:
         if array is None:
             if declared.endswith("?"):
                 continue

@@ -4,9 +4,13 @@ The rule for every backward op: the gradient of an input is returned, and the gr
 parameter is added to the array that is passed for it. None stands for a frozen one.
 """
 
+from typing import Any, TypeAlias
+
 from ..backend import Array
-from .activations import relu
-from .contract import op
+from .activations import gelu, relu
+from .contract import op, require
+
+Arrays: TypeAlias = tuple[Array, ...]
 
 
 @op(x="n i", weight="i o", bias="o?")
@@ -28,10 +32,38 @@ def linear_backward(
     return dy @ weight.T
 
 
-@op(x="n i", weight="i o", bias="o?")
-def linear_relu(x: Array, weight: Array, bias: Array | None) -> Array:
-    """y = relu(x W + b)"""
-    return relu(linear(x, weight, bias))
+@op(x="n i", weights="i o*", biases="o*?")
+def linears(x: Array, weights: Arrays, biases: Arrays) -> Arrays:
+    """y_j = x W_j + b_j: several maps of one input, such as attention's query, key and value"""
+    return tuple(linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True))
+
+
+@op(dys="n o*", x="n i", weights="i o*", dweights="i o*?", dbiases="o*?")
+def linears_backward(
+    dys: Arrays, x: Array, weights: Arrays, dweights: Arrays, dbiases: Arrays
+) -> Array:
+    """dx = sum_j dy_j W_j^T: x fed every map, so their gradients add."""
+    maps = zip(dys, weights, dweights, dbiases, strict=True)
+    dx, *others = (linear_backward(dy, x, *parameters) for dy, *parameters in maps)
+    for other in others:
+        dx += other
+    return dx
+
+
+def _check_activation(*arguments: Any) -> None:
+    require(arguments[-1] in ("relu", "gelu"), "the activation is relu or gelu")
+
+
+@op(_check_activation, x="n i", weight="i o", bias="o?")
+def linear_activation(
+    x: Array, weight: Array, bias: Array | None, activation: str
+) -> tuple[Array, Array]:
+    """y = activation(x W + b), and what the activation's backward op reads: y, or GELU's input"""
+    before = linear(x, weight, bias)
+    if activation == "gelu":
+        return gelu(before), before
+    y = relu(before)
+    return y, y
 
 
 @op(x="n d", table="v d")

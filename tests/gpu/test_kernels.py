@@ -86,7 +86,7 @@ def test_products_are_tf32_only_if_asked_and_able(card, shape, capability, preci
     x, w, b = (rng.standard_normal(size) for size in (shape[:2], shape[1:], shape[2]))
     dx, dw, db, turned = (card.asarray(a, np.float32) for a in (x, w, b, w.T))
     with use_precision(precision, dx):
-        relu = error(ops.linear_relu(dx, dw, db), np.maximum(x @ w + b, 0))
+        relu = error(ops.linear_activation(dx, dw, db, "relu")[0], np.maximum(x @ w + b, 0))
         worst = max(relu, error(ops.dot_rows(dx, turned), x @ w))
     assert 1e-5 < worst < 1e-3 if (capability, precision) == ("90", "tf32") else worst < 2e-6
     assert error(ops.linear(dx, dw, db), x @ w + b) < 2e-6  # outside training
@@ -97,7 +97,7 @@ def test_cupy_takes_the_products_that_cublaslt_refuses(card, call, monkeypatch):
     monkeypatch.setattr(strict_cublas, call, lambda *_: strict_cublas.NOT_SUPPORTED)
     monkeypatch.setattr(cublas, "_plan", cublas._plan.__wrapped__)
     monkeypatch.setattr(cases, "_AWKWARD", [1, 3, 7])
-    for name in ("linear_relu", "linear_backward", "dot_rows", "muon"):
+    for name in ("linear_activation", "linear_backward", "dot_rows", "muon"):
         check = run_check(f"{name} kernel", random.Random(0), "cuda")
         assert check.passed, str(check)
 

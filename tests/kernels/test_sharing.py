@@ -12,7 +12,7 @@ from minitrans.workers import Workers
 from minitrans_kernels.cpu import attention, blas, elementwise, jit, logits, product, sharing
 from tests.support.toys import choosers
 
-PRODUCTS = ["linear", "linear_backward", "dot_rows", "dot_rows_backward"]
+PRODUCTS = ["linear", "linear_backward", "linears_backward", "dot_rows", "dot_rows_backward"]
 OTHERS = [
     "attention",
     "attention_backward",
@@ -75,8 +75,8 @@ def test_products_that_skip_zeros(shape, zeros, threads):
     dweight = weight.copy()
     with Workers(threads) as workers, workers.team():
         np.testing.assert_array_equal(ops.linear(x, weight, dy[0]), x @ weight + dy[0])
-        dx = ops.linear_backward(dy, x, weight, dweight, None)
-        np.testing.assert_array_equal(dx, dy @ weight.T)
+        dx = ops.linears_backward((dy, dy), x, (weight, weight), (dweight, None), (None, None))
+        np.testing.assert_array_equal(dx, 2 * dy @ weight.T)
         np.testing.assert_array_equal(dweight, weight + x.T @ dy)
 
 

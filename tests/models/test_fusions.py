@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from numpy.testing import assert_allclose
 
-from minitrans import layers, ops
+from minitrans import ops
 from minitrans.layers import Run
 from minitrans.layers.fusable import FUSIONS
 from minitrans.models import fusions
@@ -21,7 +21,8 @@ MODELS = [
     {},
 ]
 WIDER_OPS = [
-    "add_dropout", "attention", "cross_entropy_with_gradient", "layer_norm_relu", "linear_relu",
+    "add_dropout", "attention", "cross_entropy_with_gradient", "layer_norm_relu",
+    "linear_activation", "linears",
 ]  # fmt: skip
 
 
@@ -58,8 +59,6 @@ def test_every_twin_equals_its_plain_function():
         batch = replace(batch, weights=d.choice([None, 0.5 * np.arange(len(batch.targets))]))
         with pytest.MonkeyPatch.context() as patch:
             patch.setitem(fusions.MOST_LOGITS, "numpy", most)
-            # The twins that use a GPU's streams run here too, with one work after another.
-            patch.setattr(layers.fusions, "_streams", lambda _: lambda works: [w() for w in works])
             for name in WIDER_OPS:
                 patch.setattr(ops, name, noted(getattr(ops, name), name, used))
             for function, twin in FUSIONS.items():

@@ -84,11 +84,15 @@ def relu(x: Array) -> Array:
     return _forward(RELU, x)
 
 
-def linear_relu(x: Array, weight: Array, bias: Array | None) -> Array:
-    y = linear(x, weight, bias)
-    flat = y.reshape(1, -1)
+def linear_activation(
+    x: Array, weight: Array, bias: Array | None, activation: str
+) -> tuple[Array, Array]:
+    before = linear(x, weight, bias)
+    if activation == "gelu":
+        return gelu(before), before
+    flat = before.reshape(1, -1)
     _activate(flat.size // VALUES, RELU, flat, flat)
-    return y
+    return before, before
 
 
 def relu_backward(dy: Array, y: Array) -> Array:

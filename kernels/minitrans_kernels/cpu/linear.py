@@ -4,7 +4,7 @@ import numpy as np
 
 from . import blas
 from .dots import AT_ONCE, FEW, dots, few_dots
-from .jit import INDEX, INT, NOTHING, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, kernel
+from .jit import BOOL, INDEX, INT, NOTHING, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, kernel
 from .product import product, product_part, worth
 from .sharing import shared_kernel, span
 from .simd import LANES, load, store
@@ -50,12 +50,12 @@ def _linear_into(a: Array, b: Array, c: Array, start: Array) -> None:
         _product(worth(len(a), b.size), a, b, c, start)
 
 
-@shared_kernel(ROWS, ROWS, ROWS, ROWS_OUT, ROWS_OUT, ROWS_OUT)
+@shared_kernel(ROWS, ROWS, ROWS, BOOL, ROWS_OUT, ROWS_OUT, ROWS_OUT)
 def _backward(
     part: int, parts: int, dy: Array, x: Array, weight: Array,
-    dx: Array, dweight: Array, dbias: Array,
+    add: bool, dx: Array, dweight: Array, dbias: Array,
 ) -> None:  # fmt: skip
-    _part(part, parts, dy, weight.T, dx, dx[:0])
+    _part(part, parts, dy, weight.T, dx, dx if add else dx[:0])
     if dy.shape[1] >= 32 * parts and suits(dy.T, len(dweight)):
         some = span(dy.shape[1], 16, part, parts)
         add_transposed_product(dy.T[some], x, dweight[:, some])
@@ -76,18 +76,37 @@ def linear(x: Array, weight: Array, bias: Array | None, y: Array = None) -> Arra
     return y
 
 
+def linears(x: Array, weights: Array, biases: Array) -> tuple[Array, ...]:
+    return tuple(linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True))
+
+
+def _backward_into(
+    dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array, dx: Array, add: bool
+) -> None:
+    dweight = NOTHING if dweight is None else dweight
+    dbias = NOTHING if dbias is None else dbias[None]
+    if blas.TAKES_LARGE and blas.suits(x, weight):
+        blas.product(dy, weight.T, dx, dx if add else NOTHING)
+        if len(dweight):
+            blas.product(x.T, dy, dweight, dweight)
+        dx = dweight = NOTHING  # that leaves the bias
+    _backward(worth(len(x), weight.size), dy, x, weight, add, dx, dweight, dbias)
+
+
 def linear_backward(
     dy: Array, x: Array, weight: Array, dweight: Array | None, dbias: Array | None
 ) -> Array:
     dx = np.empty_like(x)
-    grads = NOTHING if dweight is None else dweight, NOTHING if dbias is None else dbias[None]
-    if blas.TAKES_LARGE and blas.suits(x, weight):
-        blas.product(dy, weight.T, dx, NOTHING)
-        if dweight is not None:
-            blas.product(x.T, dy, dweight, dweight)
-        _backward(worth(len(x), weight.size), dy, x, weight, NOTHING, NOTHING, grads[1])  # the bias
-    else:
-        _backward(worth(len(x), weight.size), dy, x, weight, dx, *grads)
+    _backward_into(dy, x, weight, dweight, dbias, dx, False)
+    return dx
+
+
+def linears_backward(
+    dys: Array, x: Array, weights: Array, dweights: Array, dbiases: Array
+) -> Array:
+    dx = np.empty_like(x)
+    for i, dy in enumerate(dys):
+        _backward_into(dy, x, weights[i], dweights[i], dbiases[i], dx, i > 0)
     return dx
 
 

@@ -47,3 +47,9 @@ KERNEL rotate(const float* x, const float* cosines, const float* sines, float* y
         y[i] = x[i] * cosines[angle] + partner * sign * sines[angle];
     }
 }
+
+// c may be null.
+KERNEL add_up(const float* __restrict__ a, const float* __restrict__ b, const float* __restrict__ c,
+              float* __restrict__ y, int count) {
+    EACH_ELEMENT(i, count) y[i] = a[i] + b[i] + (c ? c[i] : 0.f);
+}

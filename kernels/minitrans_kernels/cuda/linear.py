@@ -1,12 +1,14 @@
 """Matrix products, and the convolution that is made of one."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from . import cublas
 from .device import Array, Work, cupy, empty, has_tf32, queue
-from .launch import blocks, launch
+from .elementwise import gelu
+from .launch import blocks, launch, launch_elements
 from .rows import gather_rows, gather_rows_backward
 from .sums import add_column_sums
 
@@ -50,13 +52,29 @@ def linear(x: Array, weight: Array, bias: Array) -> Array:
     return _product(x, weight, False, bias)
 
 
-def linear_relu(x: Array, weight: Array, bias: Array) -> Array:
-    return _product(x, weight, False, bias, relu=True)
+def linear_activation(x: Array, weight: Array, bias: Array, activation: str) -> tuple[Array, Array]:
+    saved = _product(x, weight, False, bias, activation == "relu")
+    return saved if activation == "relu" else gelu(saved), saved
 
 
 def linear_backward(dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array) -> Array:
     _add_gradients(dy, lambda: x, dweight, dbias)
     return _product(dy, weight, True)
+
+
+def linears(x: Array, weights: Any, biases: Any) -> tuple[Array, ...]:
+    maps = zip(weights, biases, strict=True)
+    return tuple(queue().together([partial(linear, x, weight, bias) for weight, bias in maps]))
+
+
+def linears_backward(dys: Any, x: Array, weights: Any, dweights: Any, dbiases: Any) -> Array:
+    maps = zip(dys, weights, dweights, dbiases, strict=True)
+    parts = queue().together([partial(linear_backward, dy, x, *rest) for dy, *rest in maps])
+    while len(parts) > 1:
+        dx = empty(*x.shape)
+        launch_elements("elementwise.add_up", *[*parts, None][:3], dx, dx.size)
+        parts = [dx, *parts[3:]]
+    return parts[0]
 
 
 def dot_rows(x: Array, table: Array) -> Array:

@@ -43,6 +43,16 @@ def _maybe(d: Draw, *shape: int) -> Array | None:
     return d.choice([d.normal(*shape), None])
 
 
+def _linears(d: Draw, n: int, i: int, backward: bool) -> list[Any]:
+    widths = [_size(d) for _ in range(d.size(1, 3))]
+    weights = tuple(d.normal(i, o) for o in widths)
+    biases = tuple(_maybe(d, o) for o in widths)
+    if not backward:
+        return [d.normal(n, i), weights, biases]
+    dys = tuple(d.normal(n, o) for o in widths)
+    return [dys, d.normal(n, i), weights, tuple(_maybe(d, i, o) for o in widths), biases]
+
+
 def _convolution(d: Draw, backward: bool) -> list[Any]:
     window, packing = d.window(), d.packing(shortest=0, longest=d.choice([9, 1500]))
     shape = window.kernel, _size(d), _size(d)
@@ -75,6 +85,9 @@ def arguments(name: str, d: Draw) -> list[Any]:
     table: dict[str, Callable[[], list[Any]]] = {
         "linear": lambda: [r(n, i), r(i, o), _maybe(d, o)],
         "linear_backward": lambda: [r(n, o), r(n, i), r(i, o), _maybe(d, i, o), _maybe(d, o)],
+        "linear_activation": lambda: [r(n, i), r(i, o), _maybe(d, o), d.choice(["relu", "gelu"])],
+        "linears": lambda: _linears(d, n, i, False),
+        "linears_backward": lambda: _linears(d, n, i, True),
         "dot_rows": lambda: [r(d.choice([n, d.size(1, 6)]), i), r(o, i)],
         "dot_rows_backward": lambda: [r(n, o), r(n, i), r(o, i), _maybe(d, o, i)],
         "gather_rows": lambda: [r(o, i), d.ids(n, o, -1)],
@@ -118,7 +131,6 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "adamw": lambda: [*r(3, n * i), r(n * i) ** 2, scale, 0.01, 0.1, 0.9, 0.98, 1e-8, d.size()],
     }
     table["rotate_backward"] = table["rotate"]
-    table["linear_relu"] = table["linear"]
     table["layer_norm_relu"] = table["layer_norm"]
     for activation in ("relu", "gelu", "silu", "tanh", "sigmoid"):
         table[activation] = lambda: [4 * r(n, i)]

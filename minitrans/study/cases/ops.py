@@ -48,6 +48,22 @@ def linear(d: Draw) -> Case:
     return _with_parameters(ops.linear, ops.linear_backward, inputs)
 
 
+def linears(d: Draw) -> Case:
+    def function(x: Array, *parameters: Array) -> Any:
+        weights, biases = parameters[:2], parameters[2:]
+
+        def backward(dy: Array) -> Any:
+            dys = dy[:, :first], dy[:, first:]
+            dweights, dbiases = tuple(_zeros(*weights)), tuple(_zeros(*biases))
+            return ops.linears_backward(dys, x, weights, dweights, dbiases), *dweights, *dbiases
+
+        return array_module(x).concatenate(ops.linears(x, weights, biases), axis=1), backward
+
+    i, first, second = d.size(), d.size(), d.size()
+    shapes = (d.size(), i), (i, first), (i, second), (first,), (second,)
+    return function, [d.normal(*shape) for shape in shapes]
+
+
 def dot_rows(d: Draw) -> Case:
     width = d.size()
     inputs = [d.normal(d.size(), width), d.normal(d.size(), width)]
@@ -270,7 +286,7 @@ OP_CASES: dict[str, Callable[[Draw], Case]] = {
     for case in (
         linear, dot_rows, gather_rows, dropout, rms_norm, layer_norm, power_norm, rotate,
         attention_scores, attention_mix, attention, convolve, cross_entropy, ctc, gru_step,
-        monotonic_step, layer_norm_relu, one_head, repeat_heads,
+        monotonic_step, linears, layer_norm_relu, one_head, repeat_heads,
         cross_entropy_with_gradient, sequence_mean, squared_error,
         alignments, scatter_log_sum_exp,
     )
