@@ -96,17 +96,21 @@ class PointerGenerator(Layer):
         memory, queries, size = run.require_memory(), run.packing_of(ids), self.size
         plain = run.cache is None and is_plain(self.attention, CrossAttention, run)
         plain = plain and is_plain(self.attention.pattern, Softmax, run)
-        pointer = (_FromScores if plain else _FromWeights)(self.attention)
+        pointer: Any = (_FromScores if plain else _FromWeights)(self.attention)
         h, body_backward = self.body(ids, pointer.during(run))  # (tokens, width)
-        pointing, pointing_backward = pointer.logs(queries, run)
-        copied, cells, copied_backward = _by_id(pointing, queries, memory)  # (cells,)
         logits, head_backward = self.head(h, run)
         switch, gate_backward = self.gate(h, run)  # (tokens, 1)
+        known = logits[:, :size].copy()
+        extended = max(size, int(memory.ids.max(initial=0)) + 1)
+        if run.cache is not None:
+            y = _decoded(known, switch, pointer.weights, queries, memory, extended)
+            return y, lambda _: run.require_grads()
 
         xp = array_module(h)
+        pointing, pointing_backward = pointer.logs(queries, run)
+        copied, cells, copied_backward = _by_id(pointing, queries, memory)  # (cells,)
         gates = log_sigmoid(xp.concatenate([switch, -switch], axis=1))  # log g and log(1 - g)
-        known = logits[:, :size].copy()
-        y = xp.full((len(h), max(size, int(memory.ids.max(initial=0)) + 1)), IMPOSSIBLE, h.dtype)
+        y = xp.full((len(h), extended), IMPOSSIBLE, h.dtype)
         y[:, :size] = known + (gates[:, 0] - ops.log_sum_exp(known))[:, None]
         t, v = map(xp.asarray, cells)  # where P has a second term
         writing, copying = xp.where(v < size, y[t, v], NEVER), gates[:, 1][t] + copied
@@ -126,6 +130,18 @@ class PointerGenerator(Layer):
             return body_backward(head_backward(dlogits) + gate_backward(dswitch))
 
         return y, backward
+
+
+def _decoded(
+    logits: Array, switch: Array, weights: Array, queries: Packing, memory: Memory, extended: int
+) -> Array:
+    """The same log P from probabilities, which is quicker. Decoding has no gradient to lose."""
+    rows, keys = queries.grid[:, :, None], memory.packing.grid[:, None, :]
+    cells = np.where(keys >= 0, rows * extended + memory.ids[keys], -1).ravel()
+    copied = ops.scatter_rows(weights.mean(axis=1).reshape(-1, 1), cells, len(logits) * extended)
+    p = ops.sigmoid(-switch) * copied.reshape(-1, extended)
+    p[:, : logits.shape[1]] += ops.sigmoid(switch) * ops.softmax(logits)
+    return array_module(p).log(array_module(p).where(p == 0, math.exp(IMPOSSIBLE), p))
 
 
 def _by_id(
@@ -191,7 +207,7 @@ class _FromScores:
 
 
 class _FromWeights(Watch):
-    """The same, with the heads as one, for decoding and for attention that is not plain."""
+    """The same, with the heads as one, for other attention and for one that is watched."""
 
     def logs(self, queries: Packing, run: Run) -> tuple[Array, Backward]:
         xp, keys = array_module(self.weights), run.require_memory().packing

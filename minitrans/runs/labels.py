@@ -42,7 +42,7 @@ def _made(pairs: Pairs, many: bool) -> bool:
     if made >= enough or not many or len(words) < enough:
         return made >= enough
     with np.errstate(invalid="ignore"):  # the lengths may not vary
-        return bool(np.corrcoef(words, rowvar=False)[0, 1] > 0.7)
+        return bool(np.min(np.corrcoef(words, rowvar=False)) > 0.7)
 
 
 def _made_from(text: str, target: str, many: bool) -> bool:

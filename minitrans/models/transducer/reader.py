@@ -167,6 +167,3 @@ class SourceReader(Layer):
             return xp.ascontiguousarray(dscores[:, :size])
 
         return scores, backward
-
-
-Reader = SourceReader
