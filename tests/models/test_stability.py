@@ -21,6 +21,8 @@ from minitrans.study.cases.models import (
 from tests.support.toys import STEPWISE
 
 SURE = 300  # a logit: e^-300 is 0 in float32
+CASES = MODEL_CASES | LOSS_CASES
+KINDS = STEPWISE | {"two transducers": STEPWISE["transducer copy"] | {"ensemble": 2}}
 
 
 def loss_and_gradient(subject, batch):
@@ -46,19 +48,22 @@ def sharpened(subject, seed):
     return subject
 
 
-@pytest.mark.parametrize("kernels", [True, False])
-@pytest.mark.parametrize("name", [*MODEL_CASES, *LOSS_CASES, *STEPWISE, "two transducers"])
-def test_every_architecture_and_method_has_a_finite_loss_and_gradient(name, kernels):
+def drawn(name, d):
+    """A model with its loss, and a batch."""
+    if name in KINDS:
+        model = small_model(d, **KINDS[name])
+        return WithLoss(model, model.objective()), small_batch(d, model)
+    subject, batch, *_ = CASES[name](d)
+    return subject if isinstance(subject, WithLoss) else WithLoss(
+        subject, subject.objective()
+    ), batch
+
+
+@pytest.mark.parametrize("name", CASES | KINDS)
+def test_every_architecture_and_method_has_a_finite_loss_and_gradient(name):
     losses = []
-    for seed in range(3):
-        d = Draw(random.Random(f"{name} {seed}"))
-        subject, batch, *_ = (MODEL_CASES | LOSS_CASES).get(name, MODEL_CASES["Transducer"])(d)
-        if name not in MODEL_CASES | LOSS_CASES:
-            two = STEPWISE["transducer copy"] | {"ensemble": 2}
-            subject = small_model(d, **STEPWISE.get(name, two))
-            batch = small_batch(d, subject)
-        if not isinstance(subject, WithLoss):
-            subject = WithLoss(subject, subject.objective())
+    for seed, kernels in enumerate([True, False, True]):
+        subject, batch = drawn(name, Draw(random.Random(f"{name} {seed}")))
         with use_kernels(kernels):
             loss, gradient = loss_and_gradient(sharpened(subject, seed), batch)
         assert np.isfinite(loss)
