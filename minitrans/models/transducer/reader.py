@@ -167,3 +167,6 @@ class SourceReader(Layer):
             return xp.ascontiguousarray(dscores[:, :size])
 
         return scores, backward
+
+
+Reader = SourceReader
