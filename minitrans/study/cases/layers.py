@@ -8,7 +8,7 @@ from ...layers import Layer, Memory
 from ...methods import copying, ensemble, lora, power_norm, wiring
 from ...models import bytenet, transformer
 from ...models.transducer.model import TokenDropout
-from ...models.transducer.reader import Reader
+from ...models.transducer.reader import SourceReader
 from ...packing import Packing
 from .draw import Draw
 
@@ -75,7 +75,7 @@ def _reader(d: Draw) -> Case:
     size, width, packing = d.size(5, 7), d.size(3, 5), d.packing()
     memory = d.memory(len(packing), width)
     memory.ids = d.ids(memory.packing.tokens, size)
-    layer = Reader(L.Embedding(size, width), width, d.size(2), size, copies=d.flag())
+    layer = SourceReader(L.Embedding(size, width), width, d.size(2), size, copies=d.flag())
     return layer, d.ids(packing.tokens, size), packing, memory
 
 
@@ -177,7 +177,7 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
         for kind in ("additive", "location", "monotonic")
     },
     "PointerGenerator": _pointer,
-    "Reader": _reader,
+    "SourceReader": _reader,
     "TokenDropout": _on_ids(lambda d, size: TokenDropout(L.Embedding(size, d.size()), 0.3)),
     "Concatenated": _on_ids(
         lambda d, size: ensemble.Concatenated([L.Embedding(size, 3) for _ in range(2)])
