@@ -51,6 +51,6 @@ def differing(found: Array, wanted: Array, tensors: Tensors, tolerance: float) -
     least = 0.01 * math.hypot(*norms.values())
     for name, span in tensors.spans.items():
         error = np.linalg.norm(to_host(found[span] - wanted[span]))
-        if not error <= tolerance * max(norms[name], least):
+        if not error <= tolerance * max(float(norms[name]), least):
             return name
     return None
