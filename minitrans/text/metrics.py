@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,20 +17,6 @@ from .corpus import HAN, UNSPACED, script_share
 
 RESAMPLES = 1000
 BLEU_TOKENIZERS = ("13a", "zh", "intl", "char", "none")
-
-
-@dataclass(frozen=True)
-class Assessment:
-    """BLEU and chrF run from 0 to 100; the others are percentages. Each has a 95% interval."""
-
-    bleu: float
-    bleu_signature: str
-    chrf: float
-    sequence_error: float
-    token_error: float
-    accuracy: float | None  # for labels, as is the next
-    macro_f1: float | None
-    intervals: dict[str, tuple[float, float]]
 
 
 class Confusion(NamedTuple):
@@ -50,80 +36,101 @@ def bleu_tokenizer_for(references: Sequence[str]) -> str:
     return "13a" if han + others <= 0.3 else "char" if others > 0.05 else "zh"
 
 
-def assess(
-    hypotheses: Sequence[str],
-    references: Sequence[Sequence[str]],
-    *,
-    tokens: Literal["chars", "words"],
-    labels: bool = False,
-    bleu_tokenizer: str | None = None,
-) -> Assessment:
-    """Score each hypothesis against all of its references, `references[i]`.
+class Comparison:
+    """Each output against all of its references, `references[i]`.
 
-    The error rates count in units of `tokens`. BLEU's tokeniser suits the references' script
-    unless it is named. Intervals come from resampling the lines (Koehn 2004).
+    Errors are counted in `tokens`. BLEU and chrF run from 0 to 100; the others are percentages.
     """
-    outputs, answers = _cleaned(hypotheses, references)
-    bleu = _bleu(answers, bleu_tokenizer)
-    measures = {
-        "bleu": _sacrebleu_measure(bleu, outputs, answers),
-        "chrf": measure("chrf", outputs, answers, tokens=tokens),
-        **_error_measures(outputs, answers, tokens),
-    }
-    signature = str(bleu.get_signature())
-    values: dict[str, Any] = {"accuracy": None, "macro_f1": None, "bleu_signature": signature}
-    values |= {name: one.value() for name, one in measures.items()}
-    intervals = {name: _interval(_resampled(one)) for name, one in measures.items()}
-    if labels:
-        low, high = intervals["sequence_error"]
-        macro_f1 = _macro_f1(outputs, answers)
-        values["accuracy"] = 100 - values["sequence_error"]
-        values["macro_f1"] = macro_f1(np.ones(len(outputs)))
-        intervals["accuracy"] = 100 - high, 100 - low
-        intervals["macro_f1"] = _interval(map(macro_f1, _draws(len(outputs))))
-    return Assessment(**values, intervals=intervals)
 
+    def __init__(
+        self, outputs: Sequence[str], references: Sequence[Sequence[str]], tokens: str
+    ) -> None:
+        self.outputs = list(map(_clean, outputs))
+        self.references = [list(map(_clean, group)) for group in references]
+        self.tokens = tokens  # "chars" or "words"
 
-def ratio_interval(numerators: ArrayLike, denominators: ArrayLike) -> tuple[float, float]:
-    """The 95% bootstrap interval of a ratio of sums over lines, such as nats a token."""
-    return _interval(_resampled(ratio_measure(numerators, denominators)))
+    def measure(self, name: str) -> Measure:
+        """One of bleu, chrf, sequence_error and token_error, without the work of the others."""
+        if name == "chrf":
+            from sacrebleu.metrics.chrf import CHRF
 
+            return self._by_sacrebleu(CHRF())
+        return self._by_sacrebleu(self._bleu(None)) if name == "bleu" else self._errors()[name]
 
-def measure(
-    name: str,
-    hypotheses: Sequence[str],
-    references: Sequence[Sequence[str]],
-    *,
-    tokens: Literal["chars", "words"],
-) -> Measure:
-    """One of the four scores, without the work of the others."""
-    outputs, answers = _cleaned(hypotheses, references)
-    if name == "bleu":
-        return _sacrebleu_measure(_bleu(answers, None), outputs, answers)
-    if name == "chrf":
-        from sacrebleu.metrics.chrf import CHRF
+    def scores(self, labels: bool = False, bleu_tokenizer: str | None = None) -> dict[str, Any]:
+        """Every score by name, BLEU's signature, and the `intervals` of the scores.
 
-        return _sacrebleu_measure(CHRF(), outputs, answers)
-    return _error_measures(outputs, answers, tokens)[name]
+        BLEU's tokeniser suits the references' script unless it is named.
+        """
+        bleu = self._bleu(bleu_tokenizer)
+        measures = {"bleu": self._by_sacrebleu(bleu), "chrf": self.measure("chrf")} | self._errors()
+        scores = {name: measure.value() for name, measure in measures.items()}
+        intervals = {name: interval(measure) for name, measure in measures.items()}
+        if labels:
+            low, high = intervals["sequence_error"]
+            macro_f1 = _macro_f1(self.outputs, self.references)
+            scores["accuracy"] = 100 - scores["sequence_error"]
+            scores["macro_f1"] = macro_f1(np.ones(len(self.outputs)))
+            intervals["accuracy"] = 100 - high, 100 - low
+            intervals["macro_f1"] = _bootstrap(macro_f1, len(self.outputs))
+        return {**scores, "bleu_signature": str(bleu.get_signature()), "intervals": intervals}
 
+    def confusions(self, labels: bool = False) -> list[Confusion]:
+        """The ten commonest edits from the closest references to the outputs."""
+        from rapidfuzz.distance import Levenshtein
 
-def confusions(
-    hypotheses: Sequence[str],
-    references: Sequence[Sequence[str]],
-    *,
-    tokens: Literal["chars", "words", "labels"],
-) -> list[Confusion]:
-    """The ten commonest edits from the closest references to the outputs."""
-    from rapidfuzz.distance import Levenshtein
+        counts: Counter[tuple[str, str]] = Counter()
+        for _, right, written in self._closest("labels" if labels else self.tokens):
+            for edit in Levenshtein.editops(right, written):
+                wanted = "" if edit.tag == "insert" else right[edit.src_pos]
+                found = "" if edit.tag == "delete" else written[edit.dest_pos]
+                counts[wanted, found] += 1
+        return [Confusion(*pair, count) for pair, count in counts.most_common(10)]
 
-    counts: Counter[tuple[str, str]] = Counter()
-    for output, group in zip(*_cleaned(hypotheses, references), strict=True):
-        written, (_, right) = _units(output, tokens), _closest(output, group, tokens)
-        for edit in Levenshtein.editops(right, written):
-            wanted = "" if edit.tag == "insert" else right[edit.src_pos]
-            found = "" if edit.tag == "delete" else written[edit.dest_pos]
-            counts[wanted, found] += 1
-    return [Confusion(*pair, count) for pair, count in counts.most_common(10)]
+    def _bleu(self, tokenizer: str | None) -> Any:
+        from sacrebleu.metrics.bleu import BLEU
+
+        if tokenizer not in (None, *BLEU_TOKENIZERS):
+            raise InputError(
+                f"unknown BLEU tokeniser {tokenizer!r}; choose one of {', '.join(BLEU_TOKENIZERS)}"
+            )
+        tokenizer = tokenizer or bleu_tokenizer_for([group[0] for group in self.references])
+        split = BLEU(tokenize=tokenizer).tokenizer
+        # Where no reference has four tokens, 4-grams would give a perfect output 0.
+        short = all(len(split(text).split()) < 4 for group in self.references for text in group)
+        return BLEU(tokenize=tokenizer, force=True, effective_order=short)
+
+    def _by_sacrebleu(self, metric: Any) -> Measure:
+        """sacreBLEU's own bootstrap takes a corpus score apart with these two methods."""
+        streams = list(zip_longest(*self.references))  # all first ones, all second ones or None ...
+        counts = metric._extract_corpus_statistics(self.outputs, streams)
+
+        def of_sums(sums: NDArray[np.float64]) -> float:
+            found = metric._compute_score_from_stats(sums.astype(int).tolist()).score
+            return min(float(found), 100.0)  # rounding takes a perfect score just past 100
+
+        return Measure(np.array(counts, float), of_sums)
+
+    def _errors(self) -> dict[str, Measure]:
+        """Outputs that match no reference, and edits per token of the closest references."""
+        closest = list(self._closest(self.tokens))
+        edits = np.array([distance for distance, _, _ in closest])
+        return {
+            "sequence_error": ratio_measure(100 * (edits > 0), np.ones(len(edits))),
+            "token_error": ratio_measure(100 * edits, [len(right) for _, right, _ in closest]),
+        }
+
+    def _closest(self, tokens: str) -> Iterator[tuple[int, Sequence[str], Sequence[str]]]:
+        """Each line's fewest edits, the longest reference that takes so few, and its output."""
+        from rapidfuzz.distance import Levenshtein
+
+        def units(text: str) -> Sequence[str]:
+            return text.split() if tokens == "words" else [text] if tokens == "labels" else text
+
+        for written, group in zip(map(units, self.outputs), self.references, strict=True):
+            choices = ((Levenshtein.distance(written, right), right) for right in map(units, group))
+            edits, right = min(choices, key=lambda choice: (choice[0], -len(choice[1])))
+            yield edits, right, written
 
 
 def group_references(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
@@ -134,70 +141,24 @@ def group_references(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
     return groups
 
 
-def bits_per_char(total_nats: float, characters: int) -> float:
-    """A summed loss in a unit that does not depend on the tokeniser."""
-    if characters <= 0:
-        raise InputError("there are no characters to score")
-    return total_nats / math.log(2) / characters
+def interval(measure: Measure) -> tuple[float, float]:
+    return _bootstrap(lambda draw: measure.of_sums(draw @ measure.counts), len(measure.counts))
 
 
-def _cleaned(
-    hypotheses: Sequence[str], references: Sequence[Sequence[str]]
-) -> tuple[list[str], list[list[str]]]:
-    def clean(text: str) -> str:
-        return unicodedata.normalize("NFC", text).strip()
+def _bootstrap(score: Callable[[NDArray[Any]], float], lines: int) -> tuple[float, float]:
+    """The middle 95% of a score over resamples of the lines, the same every time (Koehn 2004).
 
-    return list(map(clean, hypotheses)), [list(map(clean, group)) for group in references]
-
-
-def _bleu(answers: list[list[str]], tokenizer: str | None) -> Any:
-    from sacrebleu.metrics.bleu import BLEU
-
-    if tokenizer not in (None, *BLEU_TOKENIZERS):
-        raise InputError(
-            f"unknown BLEU tokeniser {tokenizer!r}; choose one of {', '.join(BLEU_TOKENIZERS)}"
-        )
-    tokenizer = tokenizer or bleu_tokenizer_for([group[0] for group in answers])
-    split = BLEU(tokenize=tokenizer).tokenizer
-    # Where no reference has four tokens, 4-grams would give a perfect output 0.
-    short = all(len(split(answer).split()) < 4 for group in answers for answer in group)
-    return BLEU(tokenize=tokenizer, force=True, effective_order=short)
+    `score` is given how often each line is drawn.
+    """
+    rng = np.random.default_rng(0)
+    drawn = (rng.integers(lines, size=lines) for _ in range(RESAMPLES))
+    draws = (np.bincount(numbers, minlength=lines).astype(float) for numbers in drawn)
+    low, high = np.percentile(list(map(score, draws)), [2.5, 97.5])
+    return float(low), float(high)
 
 
-def _error_measures(
-    outputs: list[str], answers: list[list[str]], tokens: str
-) -> dict[str, Measure]:
-    """Outputs that match no reference, and edits per token of the closest references."""
-    closest = [_closest(*line, tokens) for line in zip(outputs, answers, strict=True)]
-    edits = np.array([distance for distance, _ in closest])
-    return {
-        "sequence_error": ratio_measure(100 * (edits > 0), np.ones(len(edits))),
-        "token_error": ratio_measure(100 * edits, [len(answer) for _, answer in closest]),
-    }
-
-
-def _sacrebleu_measure(metric: Any, outputs: list[str], answers: list[list[str]]) -> Measure:
-    """sacreBLEU's own bootstrap takes a corpus score apart with these two methods."""
-    streams = list(zip_longest(*answers))  # all first references, all second ones or None, ...
-
-    def of_sums(sums: NDArray[np.float64]) -> float:
-        found = metric._compute_score_from_stats(sums.astype(int).tolist()).score
-        return min(float(found), 100.0)  # rounding takes a perfect score just past 100
-
-    return Measure(np.array(metric._extract_corpus_statistics(outputs, streams), float), of_sums)
-
-
-def _units(text: str, tokens: str) -> Sequence[str]:
-    return text.split() if tokens == "words" else [text] if tokens == "labels" else text
-
-
-def _closest(output: str, answers: list[str], tokens: str) -> tuple[int, Sequence[str]]:
-    """The fewest edits to a reference, and the longest reference that takes so few."""
-    from rapidfuzz.distance import Levenshtein
-
-    written, choices = _units(output, tokens), [_units(answer, tokens) for answer in answers]
-    distances = ((Levenshtein.distance(written, choice), choice) for choice in choices)
-    return min(distances, key=lambda found: (found[0], -len(found[1])))
+def _clean(text: str) -> str:
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def _macro_f1(outputs: list[str], answers: list[list[str]]) -> Callable[[NDArray[Any]], float]:
@@ -215,17 +176,41 @@ def _macro_f1(outputs: list[str], answers: list[list[str]]) -> Callable[[NDArray
     return weighted
 
 
-def _draws(lines: int) -> Iterator[NDArray[np.float64]]:
-    """For each resample, how often each line is drawn. They are the same every time."""
-    rng = np.random.default_rng(0)
-    for _ in range(RESAMPLES):
-        yield np.bincount(rng.integers(lines, size=lines), minlength=lines).astype(float)
+@dataclass(frozen=True)
+class Assessment:
+    """BLEU and chrF run from 0 to 100; the others are percentages. Each has a 95% interval."""
+
+    bleu: float
+    bleu_signature: str
+    chrf: float
+    sequence_error: float
+    token_error: float
+    accuracy: float | None  # for labels, as is the next
+    macro_f1: float | None
+    intervals: dict[str, tuple[float, float]]
 
 
-def _resampled(measure: Measure) -> Iterator[float]:
-    return (measure.of_sums(draw @ measure.counts) for draw in _draws(len(measure.counts)))
+def assess(
+    outputs: Any, references: Any, *, tokens: str, labels: bool, bleu_tokenizer: str | None
+) -> Assessment:
+    scores = Comparison(outputs, references, tokens).scores(labels, bleu_tokenizer)
+    return Assessment(**{"accuracy": None, "macro_f1": None, **scores})
 
 
-def _interval(values: Iterable[float]) -> tuple[float, float]:
-    low, high = np.percentile(list(values), [2.5, 97.5])
-    return float(low), float(high)
+def ratio_interval(numerators: ArrayLike, denominators: ArrayLike) -> tuple[float, float]:
+    return interval(ratio_measure(numerators, denominators))
+
+
+def measure(name: str, outputs: Any, references: Any, *, tokens: str) -> Measure:
+    return Comparison(outputs, references, tokens).measure(name)
+
+
+def confusions(outputs: Any, references: Any, *, tokens: str) -> list[Confusion]:
+    return Comparison(outputs, references, tokens).confusions()
+
+
+def bits_per_char(total_nats: float, characters: int) -> float:
+    """A summed loss in a unit that does not depend on the tokeniser."""
+    if characters <= 0:
+        raise InputError("there are no characters to score")
+    return total_nats / math.log(2) / characters

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError
 from .escaping import escaped
@@ -22,12 +23,7 @@ _UNCHANGED = re.compile(r"0|[1-9][0-9]{0,10}")
 _BREAKS = re.compile(r"[\t\r\n]+")
 
 
-def write_tsv(
-    path: str | Path,
-    header: Sequence[str],
-    rows: Iterable[Sequence[str | float | None]],
-    escape: bool = False,
-) -> None:
+def write_rows(path: str | Path, rows: Iterable[Sequence[Any]], escape: bool = False) -> None:
     """Numbers stay numbers. The byte-order mark tells a spreadsheet that the file is UTF-8.
 
     Line breaks and tabs become spaces, unless `escape` writes them as in a Python string.
@@ -35,16 +31,19 @@ def write_tsv(
     try:
         with open(path, "w", encoding="utf-8-sig", errors="replace", newline="") as file:
             writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-            writer.writerow(map(_as_text, header))
             for row in rows:
                 writer.writerow(_as_text(c, escape) if isinstance(c, str) else c for c in row)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _as_text(text: str, escape: bool = False) -> str:
+def _as_text(text: str, escape: bool) -> str:
     """On one line, and after an apostrophe if a spreadsheet would otherwise change it."""
     text = escaped(text).replace("\t", r"\t") if escape else _BREAKS.sub(" ", text)
     bare = text.strip()
     is_value = _VALUE.fullmatch(bare) and not _UNCHANGED.fullmatch(bare)
     return f"'{text}" if is_value or _FORMULA.match(bare) else text
+
+
+def write_tsv(path: str | Path, header: list[str], rows: list[Any], escape: bool) -> None:
+    write_rows(path, [header, *rows], escape)

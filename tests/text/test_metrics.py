@@ -1,21 +1,19 @@
 import csv
 import math
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 
 from minitrans.errors import InputError
 from minitrans.text import metrics
-from minitrans.text.metrics import (
-    assess,
-    bits_per_char,
-    bleu_tokenizer_for,
-    confusions,
-    group_references,
-    measure,
-    ratio_interval,
-)
-from minitrans.text.spreadsheet import write_tsv
+from minitrans.text.metrics import Comparison, bleu_tokenizer_for, group_references, interval
+from minitrans.text.spreadsheet import write_rows
+from minitrans.training.measure import ratio_measure
+
+
+def assess(outputs, references, tokens, **options):
+    return SimpleNamespace(**Comparison(outputs, references, tokens).scores(**options))
 
 
 def score(*arguments, **options):
@@ -74,10 +72,6 @@ def test_references_are_grouped_by_source_in_order():
     assert list(groups.items()) == [("b", ["1", "3"]), ("a", ["2"])]
 
 
-def test_a_fair_coin_costs_one_bit():
-    assert bits_per_char(10 * math.log(2), 10) == pytest.approx(1)
-
-
 @pytest.mark.parametrize(
     "text",
     ["แมวนอนบนเสื่อ", "ខ្ញុំទៅផ្សារ", "ຂ້ອຍໄປຕະຫຼາດ", "ကျွန်တော်သွားမယ်", "ねこがすきです", "猫が好きです"],
@@ -98,7 +92,7 @@ def test_labels_have_accuracy_and_macro_f1():
     found = assess(list("aaabc"), [[label] for label in "aabbb"], tokens="words", labels=True)
     assert found.accuracy == pytest.approx(60)
     assert found.macro_f1 == pytest.approx(100 * (4 / 5 + 2 / 4 + 0) / 3)
-    assert assess(["a"], [["a"]], tokens="words").accuracy is None
+    assert "accuracy" not in Comparison(["a"], [["a"]], "words").scores()
 
 
 def test_an_interval_is_two_standard_errors_each_way():
@@ -106,24 +100,29 @@ def test_an_interval_is_two_standard_errors_each_way():
     found = assess(outputs, references, tokens="words", labels=True)
     assert found.intervals["sequence_error"] == pytest.approx((20 - 3.92, 20 + 3.92), abs=0.5)
     for name in ["bleu", "chrf", "sequence_error", "token_error"]:
-        assert measure(name, outputs, references, tokens="words").value() == getattr(found, name)
+        assert Comparison(outputs, references, "words").measure(name).value() == getattr(
+            found, name
+        )
     assert len(found.intervals) == 6
     for name, (low, high) in found.intervals.items():
         assert low < getattr(found, name) < high
-    assert ratio_interval([0] * 320 + [200] * 80, [2] * 400) == found.intervals["sequence_error"]
+    ratio = ratio_measure([0] * 320 + [200] * 80, [2] * 400)
+    assert interval(ratio) == found.intervals["sequence_error"]
 
 
 def test_confusions_come_commonest_first():
     outputs, references = ["k e t", "b e t s", "a"], [["k a t"], ["x", "b a t"], ["a n"]]
     expected = [("a", "e", 2), ("", "s", 1), ("n", "", 1)]
-    assert confusions(outputs, references, tokens="words") == expected
-    assert confusions(["no way"], [["yes"]], tokens="labels") == [("yes", "no way", 1)]
+    assert Comparison(outputs, references, "words").confusions() == expected
+    labelled = Comparison(["no way"], [["yes"]], "words")
+    assert labelled.confusions(labels=True) == [("yes", "no way", 1)]
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     changed = ["=1+1", " +a", "-ing", "@a", "007", "1-2", "3 May", "1e5", "5%", "TRUE", "'tis"]
     kept = ["a=b", "12", "3 cats", 'say "é"', '"open', "tea"]
-    write_tsv(tmp_path / "a.tsv", ["text", "score"], [[t, -1.5] for t in [*changed, *kept, "a\tb"]])
+    rows = [[text, -1.5] for text in [*changed, *kept, "a\tb"]]
+    write_rows(tmp_path / "a.tsv", [["text", "score"], *rows])
     with open(tmp_path / "a.tsv", encoding="utf-8-sig", newline="") as file:
         texts, scores = zip(*csv.reader(file, delimiter="\t"), strict=True)
     assert list(texts) == ["text", *(f"'{text}" for text in changed), *kept, "a b"]
