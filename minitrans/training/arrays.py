@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,27 @@ from ..ops.contract import require
 from ..packing import Batch, Packing, Sequences
 
 IGNORED = -100  # the class that has no loss, as in PyTorch
+
+
+class EvenPacking(Packing):
+    """Sequences of one length. Step after step has the same one, and reuses its indexes."""
+
+    def take(self, x: Any, sequences: Ids) -> tuple[Any, Packing]:
+        rows = x.reshape(len(self), self.longest, *x.shape[1:])[sequences]
+        return rows.reshape(-1, *x.shape[1:]), even_packing(len(sequences), self.longest)
+
+    def shard(self, x: Any, first: int, stop: int) -> tuple[Any, Packing]:
+        length = self.longest
+        return x[first * length : stop * length], even_packing(stop - first, length, first)
+
+    def __reduce__(self) -> Any:
+        return even_packing, (len(self), self.longest, len(self.before))
+
+
+@lru_cache(maxsize=64)
+def even_packing(count: int, length: int, first: int = 0) -> Packing:
+    """`count` sequences, from number `first` of their batch on."""
+    return EvenPacking(np.full(count, length), before=np.broadcast_to(length, first))
 
 
 @dataclass(frozen=True)
@@ -111,7 +132,7 @@ def numbers(values: Any, name: str) -> tuple[Any, Packing]:
         else:
             array = np.asarray(values)
             array = array.astype(float) if array.dtype == object else array  # as from a DataFrame
-            packing = Packing(np.ones(len(array), np.int64))
+            packing = EvenPacking(np.ones(len(array), np.int64))
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} is no array, or list of arrays, of numbers: {error}") from None
     require(array.dtype.kind in "biuf", f"{name} holds {array.dtype}, but must hold numbers")
@@ -137,7 +158,8 @@ def inputs(model: Layer, x: Any, name: str = "x") -> tuple[Any, Packing]:
     for example in np.flatnonzero(packing.lengths == 0):
         raise InputError(f"{name}[{example}] is empty")
     require(array.size, f"{name} has shape {array.shape}, and so holds no numbers")
-    as_tokens = packing if ragged or array.ndim == 1 else Packing([array.shape[1]] * len(array))
+    flat = ragged or array.ndim == 1
+    as_tokens = packing if flat else EvenPacking(np.full(len(array), array.shape[1]))
     if is_whole(array) and array.ndim <= (1 if ragged else 2) and _takes_ids(model, array.ravel()):
         return array.ravel().astype(np.int64), as_tokens
     array = finite(array, packing, model.weights.flat.dtype, name)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .attention_short import SHORT, attend_short, short_backward
 from .jit import (
     BOOL,
     INDEX,
@@ -66,6 +67,9 @@ def _attend_tile(
     q: Array, k: Array, v: Array, causal: bool, y: Array, logs: Array, p: Array
 ) -> None:
     """One head of a tile of queries. `logs` is one column, or has no rows."""
+    if len(q) <= SHORT and 0 < len(k) <= SHORT:
+        attend_short(q, k, v, causal, y, logs)
+        return
     scale, found = np.float32(1 / np.sqrt(q.shape[1])), _per_query(2, TILE)
     _against(k, q, p)
     for j in range(0, len(q), LANES):
@@ -96,6 +100,9 @@ def _tile_backward(
     dq: Array, dk: Array, dv: Array, p: Array, ds: Array,
 ) -> None:  # fmt: skip
     """A = e^(S - logs) and dS = A (dA - <dy, y>), for one head of a tile of queries."""
+    if len(q) <= SHORT and 0 < len(k) <= SHORT:
+        short_backward(dy, y, logs, q, k, v, causal, dq, dk, dv)
+        return
     scale, given = np.float32(1 / np.sqrt(q.shape[1])), _per_query(2, TILE)
     for j in range(0, TILE, LANES):
         store(given, 0, j, 0.0)
