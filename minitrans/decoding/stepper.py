@@ -1,9 +1,8 @@
 """A model, run a token at a time."""
 
-from collections.abc import Callable
-from typing import Any
+import numpy as np
 
-from ..backend import Array, Ids
+from ..backend import Array, Ids, kernels_for, kernels_on
 from ..compiler.compiled import Compiled, compiled
 from ..layers import Backward, Layer, Run
 from ..models import Model
@@ -33,7 +32,8 @@ class _Decoder(Layer):
 class Stepper(Feeder):
     """Runs any model's layers, which keep the past in a cache.
 
-    With `noise`, a key, dropout stays on. `known` and `fuse` are as in `Steps`.
+    With `noise`, a key, dropout stays on. Given the model's `programs`, each block that can be
+    recorded takes one call.
     """
 
     def __init__(
@@ -42,15 +42,14 @@ class Stepper(Feeder):
         source: Sequences | None = None,
         window: int | None = None,
         noise: int | None = None,
-        known: Compiled | None = None,
-        fuse: Callable[[Any], Any] | None = None,
+        programs: Compiled | None = None,
     ) -> None:
         super().__init__(window)
         self.noise = noise
-        self.fuse = fuse
+        self.fuse = programs is not None
         self.memory, _ = model.encode(source, self._run())
         self.decoder = _Decoder(model)
-        self.known = known or compiled(model)
+        self.known = programs or compiled(model)
         self._restart()
 
     def _run(self) -> Run:
@@ -60,13 +59,31 @@ class Stepper(Feeder):
         return Run(training=True, key=self.noise)
 
     def _restart(self) -> None:
-        whole = self.decoder.own_forward  # it runs the encoder too
-        self.cache = Steps(self.decoder, self.memory, self._run, self.known, self.fuse, whole)
+        self.cache = Steps(self.decoder, self.memory, self.known, self.fuse)
+        self.cache.root_is_whole = self.decoder.own_forward  # it runs the encoder too
 
     def _advance(self, tokens: Ids) -> Array:
-        logits, count = self.cache.feed(tokens), tokens.shape[1]
+        logits, count = self.cache.feed(tokens, self._run()), tokens.shape[1]
         return logits if count == 1 else logits[count - 1 :: count].copy()
 
     def select(self, rows: Ids) -> None:
         super().select(rows)
         self.cache.select(rows)
+
+
+def stepper_for(
+    model: Model, source: Sequences | None, window: int | None = None, noise: int | None = None
+) -> Feeder:
+    """The quickest: one call a token, if the CPU kernels apply and the model can be recorded."""
+    flat = model.weights.flat if hasattr(model, "weights") else None
+    on_cpu = isinstance(flat, np.ndarray) and flat.dtype == np.float32
+    fits = bool(source) == (model.encoder is not None)  # otherwise the layers say what is wrong
+    if not (fits and on_cpu and noise is None and kernels_on.get() and kernels_for(np)):
+        return Stepper(model, source, window, noise)
+    from .fused import FusedStepper  # this loads Numba
+
+    known = compiled(model)
+    if program := known.program(model):
+        source = model.unfold(source) if source and not source.unfolded else source
+        return FusedStepper(program, source, window)
+    return Stepper(model, source, window, programs=known)

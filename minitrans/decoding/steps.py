@@ -1,7 +1,7 @@
 """Any causal layer, run on a few new tokens at a time, by the rule in `compiler/plan.py`."""
 
 import copy
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -17,8 +17,7 @@ from ..packing import Packing
 class Steps(Cache):
     """A cache that gives each layer the newest tokens or, if it needs that, the whole prefix.
 
-    `run()` makes each step's `Run`. With `fuse`, which turns a program into a `FusedLayer`, each
-    block that can be recorded takes one call. With `whole`, `layer` itself gets the prefix.
+    With `fuse`, each block that can be recorded takes one call.
     """
 
     packing: Packing  # of the newest tokens
@@ -27,31 +26,28 @@ class Steps(Cache):
         self,
         layer: Layer,
         memory: Memory | None = None,
-        run: Callable[[], Run] = Run,
         known: Compiled | None = None,
-        fuse: Callable[[Any], Any] | None = None,
-        whole: bool = False,
+        fuse: bool = False,
     ) -> None:
         super().__init__()
         self.layer = layer
         self.memory = copy.copy(memory)
         self.source_tokens = memory.packing.extent if memory else 0
-        self.new_run = run
         self.known = known or Compiled(layer)
         self.fuse = fuse
-        self.root_is_whole = whole
+        self.root_is_whole = False  # whether `layer` itself gets the prefix
         self.position = 0
         self.whole: set[Layer] = set()
         self.diverted: set[Layer] = set()  # those that may not run as themselves
         self.fused: dict[Hashable, Any] = {}  # by layer, and by the number of its call in a step
 
-    def feed(self, x: Any) -> Array:
+    def feed(self, x: Any, run: Run | None = None) -> Array:
         """(sequences, count, ...) new inputs -> (sequences * count, ...) their outputs"""
         sequences, count = x.shape[:2]
         rows = x.reshape(sequences * count, *x.shape[2:])
         if self.position == 0 and not self.root_is_whole:
             self._follow_plan(rows)
-        run = self.new_run()
+        run = run or Run()
         run.packing = self.packing = Packing([count] * sequences, first_position=self.position)
         run.memory = self.memory
         run.cache = self
@@ -91,7 +87,9 @@ class Steps(Cache):
         key = self.numbered(("fused", layer), self.packing)
         if self.fuse and self.packing.first_position == 0 and x.ndim == 2 and x.dtype == np.float32:
             if program := self.known.program(layer, x, needed=layer in self.whole):
-                self.fused[key] = self.fuse(program)
+                from .fused import FusedLayer  # this loads Numba
+
+                self.fused[key] = FusedLayer(program)
             elif layer not in self.whole:
                 self.diverted.discard(layer)
         return self.fused.get(key)

@@ -6,6 +6,8 @@ from ..backend import Array, Ids, array_module, to_host
 from ..ops.loss import log_sum_exp
 from .feeder import Feeder
 
+LABEL_BEAM = 8  # where only the best label is wanted, as in validation
+
 
 def along_tree(
     stepper: Feeder, tokens: Ids, labels: list[tuple[int, ...]], beam: int | None = None

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from minitrans import InputError, Sequences, use_kernels
 from minitrans.compiler import halves
 from minitrans.decoding import Stepper, fused
-from minitrans.decoding.choose import stepper_for
 from minitrans.decoding.fused import FusedStepper
+from minitrans.decoding.stepper import stepper_for
 from minitrans.layers import Linear, ReLU, Tanh
 from minitrans.models import ModelConfig, Vocabulary, build_model
 from minitrans.workers import Workers

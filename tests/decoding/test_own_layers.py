@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 
 from minitrans import Batch, Sequences, ops, use_kernels
 from minitrans.decoding import Rules, Search, Stepper, decode
-from minitrans.decoding.choose import stepper_for
 from minitrans.decoding.fused import FusedStepper
+from minitrans.decoding.stepper import stepper_for
 from minitrans.decoding.steps import Steps
 from minitrans.layers import (
     GRU,
