@@ -67,8 +67,9 @@ def test_attention_on_tensor_cores(card, width, precision, kind):
     layout = queries, keys, 2, kind in ("causal", "cached")
 
     def both_passes(dy, *qkv):
-        kept = ops.attention_with_totals(*qkv, *layout)
-        return *kept, *ops.attention_with_totals_backward(dy, *kept, *qkv, *layout)
+        logsumexp = dy[:, :2].copy()  # (queries, heads), on the same device
+        y = ops.attention(*qkv, *layout, logsumexp)
+        return y, logsumexp, *ops.attention_backward(dy, *qkv, *layout, y, logsumexp)
 
     moved = [card.asarray(x, np.float32) for x in (dy, *qkv)]
     with use_precision(precision, moved[0]):
