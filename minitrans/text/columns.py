@@ -1,18 +1,23 @@
-"""Which columns of a table are the source and the target."""
+"""Which columns of a table are the source and the target, and the text in them."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from statistics import mode
 from typing import Any, Literal, TypeAlias
 
-from ..errors import InputError
+from ..errors import InputError, notice
+from .fields import SEPARATOR
 from .header import HEADER_DEPTH, NUMBER, SOURCE_NAMES, TARGET_NAMES, find_header, fold, holds
-from .objects import Table, is_row
+from .objects import Row, Table, is_row
 from .reading import Reading
 
 Columns: TypeAlias = str | int | Sequence[str | int | Sequence[str | int]]
 Need = Literal["pairs", "sources", "text"]
 ROLES = {"pairs": ["source", "target"], "sources": ["source"], "text": ["text"]}
+MOST_LOPSIDED = 0.01  # the share of pairs that may lack a side
+LINE_BREAK = re.compile(r"\r*\n[\r\n]*")
 
 
 class Layout:
@@ -57,6 +62,62 @@ class Layout:
             raw=False,
             header=like.header if header is None else header,
         )
+
+    def read(self) -> list[Any]:
+        """Each row's pair, source or text, or None if the row is blank or left out."""
+        of_pairs, columns = self.need == "pairs", self.columns
+        rows = self._with_both_sides() if of_pairs else self.rows
+        self._refuse_ragged(rows)
+        if self.doubt:
+            notice(self.doubt)
+        values: Iterable[Any]
+        if of_pairs:
+            sources, targets = self._side(rows, columns[:-1]), self._side(rows, columns[-1:])
+            values = zip(sources, targets, strict=True)
+        else:
+            values = (text if text.strip() else None for text in self._side(rows, columns))
+        by_line = dict(zip((row.line for row in rows), values, strict=True))
+        first = self.header.line if self.header else 0
+        blank = [line for line in self.table.blank_lines if line > first]
+        return list(map(by_line.get, sorted([row.line for row in self.rows] + blank)))
+
+    def _side(self, rows: list[Row], columns: list[int]) -> list[str]:
+        """One column as strings, or several as strings in which only their borders are tabs."""
+        if len(columns) == 1:
+            texts = [row.cell(columns[0]) for row in rows]
+        else:
+            cells = ([row.cell(i).replace(SEPARATOR, " ") for i in columns] for row in rows)
+            texts = list(map(SEPARATOR.join, cells))
+        if self.need == "text":
+            return texts
+        if self.reading.revision == 1:
+            return list(map(one_line, texts))
+        return [text.replace("\r\n", "\n") for text in texts]
+
+    def _with_both_sides(self) -> list[Row]:
+        """Of a source's columns, only the first must be filled."""
+        source, target = self.columns[0], self.columns[-1]
+        whole = [row for row in self.rows if row.cell(source) and row.cell(target)]
+        if lopsided := len(self.rows) - len(whole):
+            row = next(row for row in self.rows if not (row.cell(source) and row.cell(target)))
+            side, column = ("target", target) if row.cell(source) else ("source", source)
+            fault = f"{self.table.place(row)}: no {side} in column {column + 1}"
+            leave_out(fault, lopsided, len(self.rows), "check the separator and --columns")
+        return whole
+
+    def _refuse_ragged(self, rows: list[Row]) -> None:
+        """A stray or missing separator moves text into the wrong column, so it is an error."""
+        width = len((self.header or rows[0]).cells)
+        if all(len(row.cells) == width for row in rows):
+            return
+        width = self.header.width if self.header else mode(row.width for row in rows)
+        fewest = width if self.need == "pairs" else max(self.columns) + 1  # answers may be missing
+        if ragged := [row for row in rows if row.width > width or len(row.cells) < fewest]:
+            raise InputError(
+                f"{self.table.place(ragged[0])}: {len(ragged[0].cells)} columns where {width} are "
+                f"expected ({len(ragged):,} of {len(rows):,} rows differ); "
+                "look for a missing separator, or one inside the text"
+            )
 
     def _index(self, column: str) -> int:
         if not column.isdecimal():
@@ -130,6 +191,18 @@ class Layout:
         first = self.header or self.rows[0]
         fix = f"choose with --columns, by name or number{hint}"
         return InputError(f"{self.table.place(first)}: {cause} ({first.shown}); {fix}")
+
+
+def one_line(cell: str) -> str:
+    return LINE_BREAK.sub(" ", cell) if "\n" in cell else cell
+
+
+def leave_out(fault: str, count: int, rows: int, check: str) -> None:
+    """A few rows may lack a side. More are a sign that the data is being misread."""
+    counts = f"{count:,} of {rows:,} rows lack a side"
+    if count > MOST_LOPSIDED * rows:
+        raise InputError(f"{fault} ({counts}); complete or delete them, or {check}")
+    notice(f"{fault} ({counts}, and are left out)")
 
 
 def holds_pairs(table: Table, columns: Columns | None) -> bool:

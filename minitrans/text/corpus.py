@@ -20,25 +20,21 @@ UNSPACED = re.compile(
 )
 
 
-def chunks(text: str) -> Iterator[str]:
-    """Cut a long text after line breaks or, where it has none, before spaces."""
-    start = 0
-    while len(text) - start > CHUNK:
-        limit = start + CHUNK
-        end = text.rfind("\n", start, limit) + 1 or text.rfind(" ", start + 1, limit)
-        end = end if end > 0 else limit
-        yield text[start:end]
-        start = end
-    yield text[start:]
+def chunks(text: str | Iterable[str]) -> Iterator[str]:
+    """Cut a long text after line breaks or, where it has none, before spaces.
 
-
-def chunks_of_blocks(blocks: Iterable[str]) -> Iterator[str]:
-    """The chunks of the text that the blocks make up, which is never held whole."""
-    rest = ""
-    for block in blocks:
-        *whole, rest = chunks(rest + block)
-        yield from whole
-    yield rest
+    One that comes in blocks is cut at the same places, and never held whole.
+    """
+    held, start = "", 0
+    for block in [text] if isinstance(text, str) else text:
+        held, start = held[start:] + block, 0
+        while len(held) - start > CHUNK:
+            limit = start + CHUNK
+            end = held.rfind("\n", start, limit) + 1 or held.rfind(" ", start + 1, limit)
+            end = end if end > 0 else limit
+            yield held[start:end]
+            start = end
+    yield held[start:]
 
 
 def sample(texts: Iterable[str], characters: int = 16_000_000) -> Iterator[str]:

@@ -1,33 +1,26 @@
 """The one way in for data: files and Python objects as pairs, items, sources or running text."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from ..errors import InputError, notice
-from .columns import Columns, Layout, Need, holds_pairs
+from .columns import Columns, Layout, Need, holds_pairs, leave_out, one_line
 from .fields import SEPARATOR
 from .inputs import Input, Text, are_aligned, find_inputs
 from .lines import as_if_read, lines_of_blocks, split_lines
 from .objects import Table, cell_text, is_labelled, is_row, object_table
-from .picking import (
-    Cells,
-    Pairs,
-    aligned_pairs,
-    are_value_labels,
-    label_spelling,
-    one_line,
-    pick,
-    text_of,
-)
 from .reading import Reading, Rows
 
 # A path, "-", a folder or several of these; text; a DataFrame, array or dict; an iterable of rows.
 Data: TypeAlias = str | os.PathLike[str] | Iterable[Any]
+Pairs: TypeAlias = list[tuple[str, str] | None]  # None for a row that is blank or left out
 GROUP = 4096  # rows of a table that are translated together
+VALUE = re.compile(r"(?i)true|false|-?[0-9]+(?:\.[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -37,7 +30,7 @@ class Reader:
     columns: Columns | None = None
     encoding: str | None = None
     header: bool | None = None
-    like: Reading | None = None
+    like: Reading = field(default_factory=Reading)
 
     def pairs(self, data: Data) -> Rows[tuple[str, str]]:
         """Sources and targets, from tables joined in order or from two aligned files."""
@@ -49,7 +42,7 @@ class Reader:
         for one in self.inputs(data, is_text=True):
             if self._is_table(one):
                 rows, reading = self._pick(one.table, "text", reading)
-                items += [one_line(cells[0]) if cells else "" for cells in rows]
+                items += [one_line(row or "") for row in rows]
             else:
                 items += split_lines(one.text)[bool(self.header) :]
         if not (found := Rows[str]((item.strip() or None for item in items), reading)):
@@ -83,7 +76,7 @@ class Reader:
             data = list(items) if is_row(items) else [items]
             if not any(map(is_row, data)):
                 return next(self._checked_for_columns([list(map(cell_text, data))]))
-        return self._sources(object_table(data))
+        return self._sources(object_table(data, "the data"))
 
     def stream(self, path: str | os.PathLike[str]) -> Iterator[list[str]]:
         """Groups of sources to translate: plain lines as they arrive, or a table's sources."""
@@ -97,42 +90,33 @@ class Reader:
                 yield from self._checked_for_columns(groups)
 
     def inputs(self, data: Data, is_text: bool = False) -> list[Input]:
-        found = find_inputs(data, self.encoding, self._reading, is_text)
-        return [replace(one, revision=self._reading.revision) for one in found]
+        found = find_inputs(data, self.encoding, self.like, is_text)
+        return [replace(one, revision=self.like.revision) for one in found]
 
     @property
     def _reading(self) -> Reading:
-        like = self.like or Reading()
-        return replace(like, encoding=self.encoding or like.encoding)
+        return replace(self.like, encoding=self.encoding or self.like.encoding)
 
     def _is_table(self, one: Input) -> bool:
         return one.is_table or self.columns is not None
 
-    def _pick(self, table: Table, need: Need, like: Reading) -> tuple[list[Cells], Reading]:
-        return pick(Layout(table, need, self.columns, self.header, like))
+    def _pick(self, table: Table, need: Need, like: Reading) -> tuple[list[Any], Reading]:
+        layout = Layout(table, need, self.columns, self.header, like)
+        return layout.read(), layout.reading
 
     def _pairs(self, inputs: list[Input]) -> Rows[tuple[str, str]]:
         if len(inputs) == 2 and are_aligned(*inputs):
-            pairs, reading, more = aligned_pairs(*inputs), self._reading.plain(), []
+            pairs, reading, more = _aligned_pairs(*inputs), self._reading.plain(), []
         else:
-            (pairs, reading), more = self._table_pairs(inputs[0], self._reading), inputs[1:]
+            (pairs, reading), more = self._pick(inputs[0].table, "pairs", self._reading), inputs[1:]
         if reading.respelled is None:
-            reading = replace(reading, respelled=are_value_labels(pairs))
+            reading = replace(reading, respelled=_are_value_labels(pairs))
         others = replace(self, columns=None) if reading.names else self  # by the first's names
         for one in more:
-            pairs += others._table_pairs(one, reading)[0]
+            pairs += others._pick(one.table, "pairs", reading)[0]
         if reading.respelled:
             pairs = [pair and (pair[0], label_spelling(pair[1])) for pair in pairs]
         return Rows(pairs, reading)
-
-    def _table_pairs(self, one: Input, like: Reading) -> tuple[Pairs, Reading]:
-        rows, reading = self._pick(one.table, "pairs", like)
-        revision = like.revision
-        pairs = [
-            (text_of(cells[:-1], revision), text_of(cells[-1:], revision)) if cells else None
-            for cells in rows
-        ]
-        return pairs, reading
 
     def _text(self, inputs: list[Input], raw: bool) -> Text:
         texts, reading = [], self._reading
@@ -144,12 +128,12 @@ class Reader:
                 texts.append(Input(value=as_if_read("".join(lines))))
             else:
                 rows, reading = self._pick(one.table, "text", reading)
-                texts.append(Input(value="".join(f"{cells[0]}\n" for cells in rows if cells)))
+                texts.append(Input(value="".join(f"{row}\n" for row in rows if row)))
         return Text(texts, replace(reading, raw=raw))
 
     def _sources(self, table: Table) -> list[str]:
         rows, _ = self._pick(table, "sources", self._reading)
-        return [text_of(cells, self._reading.revision) if cells else "" for cells in rows]
+        return [row or "" for row in rows]
 
     def _checked_for_columns(self, groups: Iterable[list[str]]) -> Iterator[list[str]]:
         """Say, once, if a line lacks some of the columns that the run's sources have."""
@@ -171,3 +155,33 @@ def load_pairs(
 ) -> Rows[tuple[str, str]]:
     """Sources and targets, as `train` reads them."""
     return Reader(columns, encoding, header, Reading(respelled=None)).pairs(data)
+
+
+def label_spelling(target: str) -> str:
+    """One spelling for what formats write differently: `true` is `True`, and `1.0` is `1`."""
+    return target.capitalize().removesuffix(".0") if VALUE.fullmatch(target) else target
+
+
+def _are_value_labels(pairs: Pairs) -> bool:
+    """Whether the targets are a few numbers or truth values, none of them in two spellings."""
+    if not all(VALUE.fullmatch(pair[1]) for pair in pairs if pair):
+        return False
+    targets = {pair[1] for pair in pairs if pair}
+    return len(set(map(label_spelling, targets))) == len(targets) <= max(20, len(pairs) // 4)
+
+
+def _aligned_pairs(source: Input, target: Input) -> Pairs:
+    """Line by line. Blank lines at the end do not count, as they could hide a missing line."""
+    sides = [list(map(str.strip, split_lines(side.text))) for side in (source, target)]
+    counts = [side.text.rstrip().count("\n") + 1 for side in (source, target)]
+    if counts[0] != counts[1]:
+        raise InputError(
+            f"{source.name} has {counts[0]:,} lines but {target.name} has {counts[1]:,}; "
+            "aligned files need one line each for every pair"
+        )
+    pairs = list(zip(sides[0], sides[1], strict=False))
+    if lopsided := [line for line, pair in enumerate(pairs, 1) if any(pair) and not all(pair)]:
+        blank, other = (target, source) if pairs[lopsided[0] - 1][0] else (source, target)
+        fault = f"{blank.name}, line {lopsided[0]}: blank, but not in {other.name}"
+        leave_out(fault, len(lopsided), len(pairs), "check that the files are aligned")
+    return [pair if all(pair) else None for pair in pairs]

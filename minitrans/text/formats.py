@@ -31,7 +31,7 @@ def dictionary_table(name: str, text: str) -> Table:
     for number, entry in _entries(text):
         word, *phonemes = entry.split() or [""]
         rows.append(Row(number, [re.sub(r"(?<=.)\(\d+\)$", "", word), " ".join(phonemes)]))
-    return Table.of(name, rows, "dictionary")
+    return Table(name, rows, "dictionary")
 
 
 def _entries(text: str) -> Iterator[tuple[int, str]]:
@@ -52,7 +52,7 @@ def _fasttext_table(name: str, text: str) -> Table:
     for number, line in enumerate(split_lines(text), 1):
         labels = " ".join(FASTTEXT_LABEL.findall(line))
         rows.append(Row(number, [FASTTEXT_LABEL.sub("", line), labels]))
-    return Table.of(name, rows, "keyed")
+    return Table(name, rows, "keyed")
 
 
 FORMATS = {FASTTEXT_LINE: _fasttext_table, WEIGHTED_ENTRY: _weighted_dictionary_table}

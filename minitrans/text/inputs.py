@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, require_extra
-from .corpus import chunks_of_blocks
+from .corpus import chunks
 from .formats import DICTIONARY_SUFFIXES, find_format
 from .lines import STANDARD_INPUT, as_if_read, failing_to_read, name_of, read_blocks
 from .objects import Table, cell_text, is_labelled, is_row, object_table
@@ -100,7 +100,7 @@ class Text:
             raise InputError(f"{inputs[0].name} is empty")
 
     def __iter__(self) -> Iterator[str]:
-        return chunks_of_blocks(self._blocks())
+        return chunks(self._blocks())
 
     def _blocks(self) -> Iterator[str]:
         """Each input starts on a new line."""

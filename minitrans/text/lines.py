@@ -68,7 +68,7 @@ def split_lines(text: str) -> list[str]:
 
 def as_if_read(text: str) -> str:
     """Text in memory, as it would come from a file."""
-    return "".join(with_lf_ends(iter([text.removeprefix("\ufeff")])))
+    return "".join(with_lf_ends(iter([text])))
 
 
 def lines_of_blocks(blocks: Iterable[str]) -> Iterator[list[str]]:
@@ -101,17 +101,13 @@ def _decoder(encoding: str) -> Any:
 
 def _decoded(file: BinaryIO | io.BufferedIOBase, name: str, encoding: str) -> Iterator[str]:
     """The file's text, block by block, without waiting for a block to fill."""
-    decoder, read = _decoder(encoding), getattr(file, "read1", file.read)
+    decoder, read, line = _decoder(encoding), getattr(file, "read1", file.read), 1
     fix = "name its encoding with --encoding, such as utf-16, cp1252 or gb18030"
-    line, first_block, at_start, at_end = 1, True, True, False
-    while not at_end:
-        block = read(BLOCK_BYTES)
-        at_end = not block
+    for number, block in enumerate(chain(iter(lambda: read(BLOCK_BYTES), b""), [b""])):
         # The decoder would hold back a typed first line that is shorter than a byte-order mark.
-        typed = first_block and block[-1:] == b"\n" and len(block) < 3 and encoding == "utf-8"
-        first_block = False
+        typed = number == 0 and block[-1:] == b"\n" and len(block) < 3 and encoding == "utf-8"
         try:
-            text = decoder.decode(block, at_end or typed)
+            text = decoder.decode(block, final=typed or not block)
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object[: error.start].count(b"\n")
@@ -120,13 +116,11 @@ def _decoded(file: BinaryIO | io.BufferedIOBase, name: str, encoding: str) -> It
             line += text.count("\n", 0, text.index("\0"))
             raise InputError(f"{name}, line {line}: a NUL, so not {encoding} text; {fix}")
         line += text.count("\n")
-        if text:
-            yield text.removeprefix("\ufeff") if at_start else text
-            at_start = False
+        yield text
 
 
 def with_lf_ends(blocks: Iterator[str]) -> Iterator[str]:
-    """The same text with every line end written as LF."""
+    """The same text with every line end written as LF, and without a byte-order mark."""
     head = ""
     for block in blocks:
         head += block
@@ -134,7 +128,7 @@ def with_lf_ends(blocks: Iterator[str]) -> Iterator[str]:
             break
     cr_ends_lines = "\n" not in head[:LOOKAHEAD] and "\r" in head[:LOOKAHEAD].removesuffix("\r")
     held = ""  # a CR at the end of a block may be the first half of a CRLF
-    for block in chain([head], blocks):
+    for block in chain([head.removeprefix("\ufeff")], blocks):
         text = (held + block).replace("\r\n", "\n")
         held = "\r" if text.endswith("\r") else ""
         text = text.removesuffix("\r")

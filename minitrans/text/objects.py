@@ -4,7 +4,7 @@ import datetime
 import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sized
-from itertools import islice, zip_longest
+from itertools import count, islice, zip_longest
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -42,27 +42,23 @@ class Row(NamedTuple):
         return self.cells[column] if column < len(self.cells) else ""
 
 
-class Table(NamedTuple):
-    name: str
-    rows: list[Row]  # those that are not blank
-    blank_lines: list[int]
-    form: Form
-    unit: str  # what `Row.line` counts
+class Table:
+    """Its `rows` are those that are not blank. `unit` is what `Row.line` counts."""
 
-    @classmethod
-    def of(
-        cls, name: str, rows: Iterable[Row], form: Form = "table", unit: str = "line"
-    ) -> "Table":
-        table = cls(name, [], [], form, unit)
+    def __init__(
+        self, name: str, rows: Iterable[Row], form: Form = "table", unit: str = "line"
+    ) -> None:
+        self.name, self.form, self.unit = name, form, unit
+        self.rows: list[Row] = []
+        self.blank_lines: list[int] = []
         for row in rows:
             row.cells[:] = map(str.strip, row.cells)
             if any(row.cells):
-                table.rows.append(row)
+                self.rows.append(row)
             else:
-                table.blank_lines.append(row.line)
-        if not table.rows:
+                self.blank_lines.append(row.line)
+        if not self.rows:
             raise InputError(f"{name} holds no pairs or other text")
-        return table
 
     def place(self, row: Row) -> str:
         return f"{self.name}, {self.unit} {row.line}" if row.line else self.name
@@ -104,22 +100,27 @@ def is_numeric(data: Any) -> bool:
     return is_array and len(data) > 0 and all(map(is_numeric, islice(data, 10)))
 
 
-def object_table(data: Any, name: str = "the data", text: ToText = cell_text) -> Table:
-    """A DataFrame, an array, a dict, or an iterable of tuples, of dicts or of single values."""
+def object_table(
+    data: Any, name: str, text: ToText = cell_text, form: Form = "tuples", unit: str = "row"
+) -> Table:
+    """A DataFrame, an array, a dict, or an iterable of tuples, of dicts or of single values.
+
+    Records, conversations among them, make a keyed table, and other rows one of `form`.
+    """
     if not is_row(data) and not is_labelled(data):
         raise InputError(f"{name} must be a path, a table or a list, not {type(data).__name__}")
-    return value_table(name, list(_rows(data, name)), text, "tuples", "row")
-
-
-def value_table(name: str, values: list[Any], text: ToText, form: Form, unit: str) -> Table:
-    """A row for each value: records, conversations among them, or else rows without names."""
+    values = list(_rows(data, name))
     if any(as_pair(value) is not value for value in values[:20]):
         values = list(map(as_pair, values))
     if any(isinstance(value, Mapping) for value in values[:20]) or dict in map(type, values):
-        return _record_table(name, values, text, unit)
-    cells = (list(map(text, value)) if is_row(value) else [text(value)] for value in values)
-    rows = (_whole(name, unit, Row(*numbered)) for numbered in enumerate(cells, 1))
-    return Table.of(name, rows, form, unit)
+        table = Table(name, _record_rows(name, values, text, unit), "keyed", unit)
+    else:
+        cells = (list(map(text, value)) if is_row(value) else [text(value)] for value in values)
+        table = Table(name, map(Row, count(1), cells), form, unit)
+    for row in table.rows:
+        if SURROGATE.search("".join(row.cells)):
+            raise InputError(f"{table.place(row)}: holds half of a character")
+    return table
 
 
 def _rows(data: Any, name: str) -> Any:
@@ -132,11 +133,11 @@ def _rows(data: Any, name: str) -> Any:
         return rows if numbered else (dict(zip(names, row, strict=True)) for row in rows)
     for method in ("to_pylist", "to_dicts"):  # Arrow, Polars
         if hasattr(type(data), method):
-            return list(getattr(data, method)())
+            return getattr(data, method)()
     if isinstance(data, np.ndarray) and data.dtype.names:
         return (dict(zip(data.dtype.names, row, strict=True)) for row in data.tolist())
     if not isinstance(data, Mapping):
-        return iter(data)
+        return data
     if not all(map(is_row, data.values())):
         return data.items()
     if all(isinstance(column, Mapping) for column in data.values()):  # as `DataFrame.to_dict` does
@@ -145,7 +146,7 @@ def _rows(data: Any, name: str) -> Any:
     return (dict(zip(data, row, strict=True)) for row in zip_longest(*data.values()))
 
 
-def _record_table(name: str, records: list[Any], text: ToText, unit: str) -> Table:
+def _record_rows(name: str, records: list[Any], text: ToText, unit: str) -> list[Row]:
     """A row of all keys, in order of appearance, then a row for each record. None is blank."""
     keys: dict[str, Any] = {}
     rows = []
@@ -157,10 +158,10 @@ def _record_table(name: str, records: list[Any], text: ToText, unit: str) -> Tab
             raise InputError(f"{name}, {unit} {number}: no text under the keys {list(keys)}")
         if len(keys) < MOST_COLUMNS:
             keys |= values
-        rows.append(_whole(name, unit, Row(number, [text(values.get(key)) for key in keys])))
+        rows.append(Row(number, [text(values.get(key)) for key in keys]))
     for row in rows:
         row.cells.extend([""] * (len(keys) - len(row.cells)))
-    return Table.of(name, [Row(0, list(keys)), *rows], "keyed", unit)
+    return [Row(0, list(keys)), *rows]
 
 
 def _flat(record: Mapping[Any, Any]) -> dict[str, Any]:
@@ -174,9 +175,3 @@ def _flat(record: Mapping[Any, Any]) -> dict[str, Any]:
             taken = key in values or (key in record and key != outer_key)
             values[f"{outer_key}.{key}" if taken else str(key)] = value
     return values
-
-
-def _whole(name: str, unit: str, row: Row) -> Row:
-    if SURROGATE.search("".join(row.cells)):
-        raise InputError(f"{name}, {unit} {row.line}: holds half of a character")
-    return row

@@ -15,7 +15,7 @@ from ..errors import InputError
 from .conversations import as_pair
 from .formats import DICTIONARY_SUFFIXES, dictionary_table, find_format, is_dictionary
 from .lines import split_lines
-from .objects import Row, Table, ToText, cell_text, object_table, value_table
+from .objects import Row, Table, ToText, cell_text, object_table
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SAMPLE_ROWS = 200  # rows that decide a file's format
@@ -35,11 +35,11 @@ def text_table(name: str, text: str, suffix: str, revision: int) -> Table:
     if suffix in JSON_SUFFIXES or (suffix not in (".csv", ".tsv") and _is_json(sample)):
         return _json_table(name, text, partial(_json_text, lists=revision > 1))
     if suffix == ".csv":
-        return Table.of(name, _csv_rows(name, text, _delimiter(name, text)))
+        return Table(name, _csv_rows(name, text, _delimiter(name, text)))
     if suffix != ".tsv" and revision > 1 and (read := find_format(sample)):
         return read(name, text)
     if suffix == ".tsv" or has_tabs(sample):
-        return Table.of(name, _tsv_rows(name, text, revision))
+        return Table(name, _tsv_rows(name, text, revision))
     if suffix in DICTIONARY_SUFFIXES or is_dictionary(text):
         return dictionary_table(name, text)
     if not suffix:  # a pipe has no name to say that it is CSV
@@ -109,8 +109,7 @@ def _delimiter(name: str, text: str) -> str:
             for row in _csv_rows(name, head, delimiter):
                 widths[len(row.cells)] += len(row.cells) > 1
         agreeing[delimiter] = max(widths.values(), default=0)
-    most = max(agreeing.values())
-    if most == 0:
+    if not any(agreeing.values()):
         return ","
     if agreeing[","] == agreeing[";"] > agreeing["\t"]:
         raise InputError(
@@ -126,7 +125,7 @@ def _json_table(name: str, text: str, to_text: ToText) -> Table:
     if len(lines) > 1 and _parses(lines[0]):
         numbered = enumerate(split_lines(text), 1)
         values = [_parsed(name, line, n) if line.strip() else None for n, line in numbered]
-        return value_table(name, values, to_text, "table", "line")
+        return object_table(values, name, to_text, "table", "line")
     whole = _parsed(name, text, 1)
     if as_pair(whole) is not whole:  # one conversation
         whole = [whole]
@@ -139,8 +138,7 @@ def _json_table(name: str, text: str, to_text: ToText) -> Table:
             whole = arrays[0]  # as in {"version": 1, "data": [...]}
         elif not of_columns and len(lines) == 1 and len(whole) <= MOST_KEYS:
             whole = [whole]
-    table = object_table(whole, name, to_text)
-    return table._replace(form="table") if table.form == "tuples" else table
+    return object_table(whole, name, to_text, "table")
 
 
 def _parses(line: str) -> bool:

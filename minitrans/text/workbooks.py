@@ -39,7 +39,7 @@ def workbook_table(name: str, file: BinaryIO, suffix: str, revision: int) -> Tab
         notice(f"{name} has {len(sheets)} sheets, and only the longest, {sheet.name!r}, is read")
     if sheet.formatted:
         notice(f"{name}: cells such as {sheet.formatted[0]} give their values, not their formats")
-    return Table.of(name, _rows(name, sheet), unit="row")
+    return Table(name, _rows(name, sheet), unit="row")
 
 
 def _rows(name: str, sheet: Sheet) -> Iterator[Row]:

@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minitrans.errors import InputError
-from minitrans.text.data import load_pairs
-from minitrans.text.picking import label_spelling
+from minitrans.text.data import label_spelling, load_pairs
 
 PAIRS = [("Yes, now.", "Ja, jetzt."), ("A door.", "Eine Tür.")]
 TSV = "Yes, now.\tJa, jetzt.\nA door.\tEine Tür.\n"
