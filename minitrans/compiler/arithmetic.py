@@ -72,14 +72,10 @@ def _full_like(x: Symbol, number: Any, dtype: Any = None) -> Symbol:
 
 
 def _clip(x: Any, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    for bound, keep in [
-        (low, np.maximum),
-        (min, np.maximum),
-        (high, np.minimum),
-        (max, np.minimum),
-    ]:
-        x = x if bound is None else keep(x, bound)
-    return x
+    low = min if low is None else low
+    high = max if high is None else high
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
 
 
 def _of_truths(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -131,35 +127,28 @@ def _matmul(x: Any, weight: Any) -> Any:
 # Moving the features about
 
 
-def _moved(function: Callable[..., Any], axis_at: int, default: Any = None) -> Callable[..., Any]:
-    """`function` has its axis at this place among the arguments after the array."""
-
-    def rule(x: Symbol, *arguments: Any, **named: Any) -> Any:
-        axis = arguments[axis_at] if len(arguments) > axis_at else named.get("axis", default)
-        _feature_axes(x, axis, function.__name__)
-        moved = function(x.layout, *arguments, **named)
-        return list(map(x.arranged, moved)) if isinstance(moved, list) else x.arranged(moved)
-
-    return rule
+def _moved(function: Callable[..., Any], x: Symbol, *rest: Any, **named: Any) -> Any:
+    """`function` is done to the layout, whose two rows show whether it keeps the tokens apart."""
+    moved = function(x.layout, *rest, **named)
+    return list(map(x.arranged, moved)) if isinstance(moved, list) else x.arranged(moved)
 
 
-def _joined(function: Callable[..., Any]) -> Callable[..., Any]:
-    def rule(parts: Any, *arguments: Any, **named: Any) -> Symbol:
-        like = _first_symbol(parts)
-        alike = (
-            isinstance(x, Symbol) and (x.rows, x.dtype) == (like.rows, like.dtype) for x in parts
-        )
-        expect(all(alike), "joining arrays of different kinds")
-        starts = np.cumsum([0, *(math.prod(x.shape[1:]) for x in parts)]).tolist()
-        layouts = [layout_of(x.shape[1:], first) for x, first in zip(parts, starts, strict=False)]
-        both = like.call("concatenate", parts, [starts[-1]])
-        return both.arranged(function(layouts, *arguments, **named))
-
-    return rule
+def _by_axis(function: Callable[..., Any], x: Symbol, *rest: Any, **named: Any) -> Any:
+    """A function that takes an `axis`, which must be one of the features'."""
+    arguments = signature(function).bind(x, *rest, **named)
+    arguments.apply_defaults()
+    _feature_axes(x, arguments.arguments["axis"], f"np.{function.__name__}")
+    return (_moved if function in _MOVING else _opaque)(function, x, *rest, **named)
 
 
-def _turned(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, *arguments, **named: x.arranged(function(x.layout, *arguments, **named))
+def _joined(function: Callable[..., Any], parts: Any, *rest: Any, **named: Any) -> Symbol:
+    like = _first_symbol(parts)
+    alike = (isinstance(x, Symbol) and (x.rows, x.dtype) == (like.rows, like.dtype) for x in parts)
+    expect(all(alike), "joining arrays of different kinds")
+    starts = np.cumsum([0, *(math.prod(x.shape[1:]) for x in parts)]).tolist()
+    layouts = [layout_of(x.shape[1:], first) for x, first in zip(parts, starts, strict=False)]
+    both = like.call("concatenate", parts, [starts[-1]])
+    return both.arranged(function(layouts, *rest, **named))
 
 
 def _opaque(function: Callable[..., Any], *arguments: Any, **named: Any) -> Symbol:
@@ -170,13 +159,6 @@ def _opaque(function: Callable[..., Any], *arguments: Any, **named: Any) -> Symb
         y = function(*map(_sample, arguments), **named)
     expect(len(y) == 1 and y.ndim <= symbols[0].ndim, "broadcasting one token against another")
     return symbols[0].opaque(f"np.{function.__name__}", arguments, y)
-
-
-def _along_features(function: Callable[..., Any], x: Symbol, *rest: Any, **named: Any) -> Symbol:
-    axis = signature(function).bind(x, *rest, **named).arguments.get("axis")
-    sorts = function in (np.sort, np.argsort)  # these take the last axis unless they are told
-    _feature_axes(x, -1 if sorts and not rest and not named else axis, f"np.{function.__name__}")
-    return _opaque(function, x, *rest, **named)
 
 
 def _einsum(subscripts: str, *operands: Any, **named: Any) -> Symbol:
@@ -196,16 +178,16 @@ def _sample(x: Any) -> Any:
     return np.ones((1, *x.shape[1:]), x.dtype) if isinstance(x, Symbol) else _on_host(x)
 
 
-_BY_AXIS = np.argmax, np.argmin, np.sort, np.argsort, np.cumsum, np.prod, np.take_along_axis
+_MOVING = np.repeat, np.roll, np.take, np.split, np.array_split
+_OPAQUE = np.argmax, np.argmin, np.sort, np.argsort, np.cumsum, np.prod, np.take_along_axis
+_TURNING = np.swapaxes, np.moveaxis, np.expand_dims, np.squeeze, np.flip
 
-RULES: dict[Any, Callable[..., Any]] = {f: partial(_along_features, f) for f in _BY_AXIS}
+RULES: dict[Any, Callable[..., Any]] = {f: partial(_by_axis, f) for f in _MOVING + _OPAQUE}
 RULES |= {getattr(np, name): partial(_elementwise, name) for name in ELEMENTWISE}
-RULES |= {function: _moved(function, 1) for function in (np.repeat, np.roll, np.take)}
-RULES |= {function: _moved(function, 1, 0) for function in (np.split, np.array_split)}
-RULES |= {function: _joined(function) for function in (np.concatenate, np.stack, np.hstack)}
-RULES |= {f: _turned(f) for f in (np.swapaxes, np.moveaxis, np.expand_dims, np.squeeze, np.flip)}
+RULES |= {f: partial(_joined, f) for f in (np.concatenate, np.stack, np.hstack)}
+RULES |= {f: partial(_moved, f) for f in _TURNING}
 RULES |= {
-    np.transpose: _turned(lambda x, *axes: x.transpose(*axes)),
+    np.transpose: partial(_moved, np.ndarray.transpose),  # the method takes its axes either way
     np.reshape: Symbol.reshape,
     np.copy: Symbol.copy,
     np.shape: lambda x: x.shape,

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from minitrans_kernels.cpu.program_halves import halve, halves_shape
 from minitrans_kernels.cpu.program_steps import ACTIVATIONS, STEP, Arena, Function, Opcode
 
-from ..backend import Array
-from .halves import Halves
+from ..backend import Array, aligned_empty
+from ..limits import MAX_THREADS
 from .lowering import lower
 from .record import ELEMENTWISE, Call, Record, Value, expect
 from .tables import PositionTables
@@ -66,7 +67,6 @@ class Program:
             self.decoder.add(Opcode.COPY, out, self._buffer(output))
         self.encoder.finish()
         self.decoder.finish()
-        self.halves = Halves(self.decoder.array, self.decoder.matrices)
 
     def _emit(self, call: Call, y: Buffer) -> None:
         """Add the steps that write the call's result to y."""
@@ -152,8 +152,10 @@ class Listing:
     def __init__(self) -> None:
         self.array = np.zeros(0, STEP)
         self.columns = 0
-        self.largest = 0  # the weights of any one product
-        self.matrices: dict[int, Array] = {}  # of the products, by the number of the step
+        self.weights = 0  # of all the products
+        self.largest = 0  # of any one
+        self._matrices: dict[int, Array] = {}  # of the products, by the number of the step
+        self._halves: dict[int, Array] = {}  # their copies in bfloat16
         self._written: list[tuple[dict[str, Buffer], dict[str, Any]]] = []
 
     def add(self, opcode: Opcode, y: Buffer, *inputs: Buffer, **fields: Any) -> None:
@@ -161,8 +163,9 @@ class Listing:
         for buffer in buffers.values():
             buffer.last_use = len(self._written)
         if opcode in (Opcode.LINEAR, Opcode.DOT_ROWS):
-            self.matrices[len(self._written)] = inputs[1].constant
-            self.largest = max(self.largest, inputs[1].constant.size)
+            matrix = self._matrices[len(self._written)] = inputs[1].constant
+            self.weights += matrix.size
+            self.largest = max(self.largest, matrix.size)
         self._written.append((buffers, fields | {"opcode": opcode}))
 
     def finish(self) -> None:
@@ -183,3 +186,23 @@ class Listing:
                 self.array[name][i] = b.arena, b.column, len(b.constant), b.width
             for name, field in fields.items():
                 self.array[name][i] = field
+
+    def halved(self) -> Array:
+        """Steps that read each matrix of bfloat16 numbers from a copy with two bytes for each.
+
+        Weights may be edited in place, so this checks them all.
+        """
+        steps = self.array.copy()
+        for i, matrix in self._matrices.items():
+            if (matrix.ravel()[:64].view(np.uint32) << 16).any():
+                continue
+            in_panels = steps["opcode"][i] == Opcode.LINEAR
+            if i not in self._halves:
+                zeros = aligned_empty(halves_shape(len(matrix), matrix.shape[1], in_panels))
+                zeros.fill(0)
+                self._halves.setdefault(i, zeros)  # another thread may have been first
+            copy, failed = self._halves[i], np.zeros((1, 1), np.int64)
+            halve(MAX_THREADS, matrix, in_panels, copy, failed)
+            if not failed.any():
+                steps["halves"][i] = Arena.FIXED, copy.ctypes.data, *copy.shape
+        return steps

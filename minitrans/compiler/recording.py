@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
+from traceback import walk_tb
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -73,12 +74,10 @@ def _record(
 
 def _place(error: Exception) -> str:
     """The innermost `forward` that the error came through."""
-    place, trace = "", error.__traceback__
-    while trace:
-        code = trace.tb_frame.f_code
-        if code.co_name == "forward":
-            place = f", in {code.co_qualname} ({code.co_filename}, line {trace.tb_lineno})"
-        trace = trace.tb_next
+    place = ""
+    for frame, line in walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "forward":
+            place = f", in {frame.f_code.co_qualname} ({frame.f_code.co_filename}, line {line})"
     return place
 
 

@@ -3,9 +3,8 @@
 import numpy as np
 
 from ..backend import Ids
-from .extending import best_extensions
 from .feeder import Feeder
-from .search import Hypothesis, Repeats, Rules
+from .search import Hypothesis, Repeats, Rules, best_extensions
 
 
 def beam_search(stepper: Feeder, start: Ids, rules: Rules) -> list[list[Hypothesis]]:

@@ -14,6 +14,7 @@ from ..packing import Packing, Sequences
 from .feeder import Feeder
 
 GRAIN = 1 << 17  # multiply-adds that repay a thread which is spinning already
+LEAST_HALVED_WEIGHTS = 1 << 22  # fewer stay in the processor's cache
 _ALONE = np.zeros((1, 1), np.int64)  # the board of a team of one
 _NO_LOGITS = np.empty((0, 0), np.float32)
 _NO_ROWS: Ids = np.empty((0, 0), np.int64)
@@ -30,7 +31,7 @@ class FusedStepper(Feeder):
         super().__init__(window, 2**62 if program.reach == np.inf else 512)
         self.program = program
         self.steps = program.decoder.array
-        self.may_halve = program.halves.large
+        self.may_halve = program.decoder.weights >= LEAST_HALVED_WEIGHTS
         self.rows = len(source) if source else None
         self.spans = _NO_ROWS  # (rows, 2) where each one's source lies
         self.longest = 0  # of the sources
@@ -88,7 +89,7 @@ class FusedStepper(Feeder):
         if self.position + count > self.most_positions:
             Packing([self.position + count]).positions_below(self.most_positions)
         if self.may_halve and self.position and tokens.size <= MOST_HALVED_ROWS:
-            self.steps = program.halves.steps()  # it takes as long as a token or two
+            self.steps = program.decoder.halved()  # it takes as long as a token or two
             self.may_halve = False
         ids = np.ascontiguousarray(tokens, np.int64).ravel()
         logits = np.empty((self.outputs, program.logits), np.float32)

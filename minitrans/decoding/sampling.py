@@ -8,9 +8,8 @@ from ..backend import Array, Ids, array_module, to_host
 from ..ops.activations import softmax
 from ..ops.dropout import mix_keys
 from ..ops.loss import log_sum_exp, pick, top_k
-from .extending import best_extensions
 from .feeder import Feeder
-from .search import Hypothesis, Repeats, Rules, Search
+from .search import Hypothesis, Repeats, Rules, Search, best_extensions
 
 
 def truncate(probabilities: Array, top_p: float) -> Array:

@@ -1,20 +1,23 @@
-"""The options of decoding, and the rules that they put on each step's logits."""
+"""The options of decoding, and the next tokens that they allow at each step."""
 
 import math
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..backend import Array, Ids, array_module
+from ..backend import Array, Ids, array_module, kernels_for, kernels_on, to_host
 from ..config import Config, Count, Range, Weight
 from ..errors import InputError
 from ..limits import MAX_BEAM
+from ..ops.loss import log_sum_exp, top_k
 
 Beam = Annotated[int, Range(1, MAX_BEAM)]
+_NO_TOTALS = np.empty(0, np.float32)
+_NO_BANS: Ids = np.empty(0, np.int64)
 
 
 class Search(Config):
@@ -140,3 +143,45 @@ class Repeats:
         before = written[:, earlier[:, None] + np.arange(1 - n, 0)]  # (rows, earlier, n - 1)
         rows, which = (before == latest[:, None]).all(axis=2).nonzero()
         return rows, written[rows, earlier[which]]
+
+
+def best_extensions(
+    logits: Array,
+    totals: Array,
+    count: int,
+    rules: Rules,
+    live: Ids,
+    written: Ids,
+    repeats: Repeats,
+) -> tuple[Array, Ids, Ids]:
+    """Each live sentence's `count` best extensions that the rules allow, best first.
+
+    `totals` are the log-probabilities of its rows so far: (sentences, width). Returns those of the
+    extensions, the rows that they extend, and their tokens, each (sentences, count).
+    """
+    sentences, width = totals.shape
+    count = min(count, width * logits.shape[1])
+    plain = type(logits) is not np.ndarray or logits.dtype != np.float32
+    kernel = None if plain or not (kernels_on.get() and logits.flags.carray) else _kernel()
+    log_totals, banned = _NO_TOTALS, rules.bans(written.shape[1])
+    if kernel is None or banned is None:
+        log_totals, banned = log_sum_exp(logits), _NO_BANS
+        rules.apply(logits, live.repeat(width), written, repeats)
+    if kernel is not None:
+        return kernel(logits, log_totals, banned, totals, count)  # type: ignore[no-any-return]
+
+    k = min(count, logits.shape[1])
+    values, ids = top_k(logits, k)  # (sentences * width, k)
+    extended = totals.reshape(-1, 1) + to_host(values - log_totals[:, None])
+    order = (-extended).reshape(sentences, -1).argsort(kind="stable")[:, :count]
+    order = order + np.arange(0, extended.size, width * k)[:, None]
+    return extended.take(order), order // k, to_host(ids).take(order)
+
+
+@cache
+def _kernel() -> Any:
+    if not kernels_for(np):
+        return None
+    from minitrans_kernels.cpu.program import best_extensions
+
+    return best_extensions

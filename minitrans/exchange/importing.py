@@ -22,7 +22,7 @@ from .families.llama import LLAMA
 
 _FILES = ["*.json", "model*.safetensors", "merges.txt", "chat_template.jinja"]
 _NOT_WEIGHTS = ".attn.bias", ".attn.masked_bias", ".inv_freq"  # constants that old files hold
-_HEAD, _EMBEDDINGS = "lm_head.weight", ("wte.weight", "embed_tokens.weight")
+_HEAD = "lm_head.weight"
 
 Stored = dict[str, tuple[Path, str]]  # each tensor's file and its name there, by its short name
 
@@ -52,9 +52,9 @@ def read_checkpoint(family: Family, name: str | Path) -> tuple[Settings, Codec, 
     try:
         source = Path(name) if Path(name).is_dir() else _download(family, str(name))
         config = read_json(source / "config.json")
-        settings = _settings(family, config)
+        settings = read_settings(family, config)
         stored = _stored(family, source)
-        if _has_own_head(stored):
+        if _has_own_head(family, stored):
             settings = settings.changed(tie_embeddings=False)
         codec = Codec(read_tokenizer(source, config))
         model = model_for(settings, codec)
@@ -69,7 +69,7 @@ def read_checkpoint(family: Family, name: str | Path) -> tuple[Settings, Codec, 
     return settings, codec, model
 
 
-def _settings(family: Family, config: Mapping[str, Any]) -> Settings:
+def read_settings(family: Family, config: Mapping[str, Any]) -> Settings:
     return Settings.from_flat({"task": "lm", "target_tokens": "imported"} | family.read(config))
 
 
@@ -81,7 +81,7 @@ def _download(family: Family, name: str) -> Path:
     except Exception as error:  # the hub's client raises its own errors and those of its transport
         raise InputError(f"it is no folder, and the hub says: {str(error).strip()}") from None
     vocabulary = Vocabulary(config["vocab_size"])
-    build_model(_settings(family, config).model, vocabulary).parameter_count()
+    build_model(read_settings(family, config).model, vocabulary).parameter_count()
     return Path(hub.snapshot_download(name, allow_patterns=_FILES, ignore_patterns="*/*"))
 
 
@@ -101,14 +101,14 @@ def _tensor(path: Path, key: str) -> Array:
         return file.get_tensor(key)
 
 
-def _has_own_head(stored: Stored) -> bool:
+def _has_own_head(family: Family, stored: Stored) -> bool:
     """As in transformers, a head that is not the embedding is kept, whatever config.json says."""
-    both = [place for name, place in stored.items() if name in (_HEAD, *_EMBEDDINGS)]
-    return len(both) == 2 and not np.array_equal(_tensor(*both[0]), _tensor(*both[1]))
+    head, table = stored.get(_HEAD), stored.get(f"{family.modules['embed']}.weight")
+    return bool(head and table and not np.array_equal(_tensor(*head), _tensor(*table)))
 
 
 def _read_weights(family: Family, stored: Stored, model: Model) -> None:
-    wanted = family.tensors(model.config)
+    wanted = family.tensors(model)
     for name, (path, key) in stored.items():
         if name.endswith(_NOT_WEIGHTS) or (name == _HEAD and name not in wanted):
             continue

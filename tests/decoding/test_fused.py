@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from numpy.testing import assert_allclose
 
 from minitrans import InputError, Sequences, use_kernels
-from minitrans.compiler import halves
 from minitrans.decoding import Stepper, fused
 from minitrans.decoding.fused import FusedStepper
 from minitrans.decoding.stepper import stepper_for
@@ -174,7 +173,7 @@ def test_a_team_of_threads_changes_nothing(rows, monkeypatch):
 
 @pytest.mark.parametrize("width", [6, 40, 136])
 def test_bfloat16_copies_equal_the_layers_even_after_an_edit(width, monkeypatch):
-    monkeypatch.setattr(halves, "LEAST_WEIGHTS", 0)
+    monkeypatch.setattr(fused, "LEAST_HALVED_WEIGHTS", 0)
     model = build(False, symbols=37, width=width, heads=1, layers=1)
     model.weights.flat.view(np.uint32)[:] &= 0xFFFF0000
     up = model.decoder.blocks[0].feed_forward.branch.up.weight.value

@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from minitrans import Batch, Sequences, use_kernels
 from minitrans.decoding import Rules, Search, decode
 from minitrans.decoding.beam import beam_search
-from minitrans.decoding.extending import best_extensions
 from minitrans.decoding.sampling import sample, truncate
-from minitrans.decoding.search import Repeats
+from minitrans.decoding.search import Repeats, best_extensions
 from minitrans.decoding.slots import remask_counts
 from tests.support.toys import draws, random_model
 

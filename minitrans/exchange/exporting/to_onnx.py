@@ -30,7 +30,7 @@ from .settings import language_model_settings, write_json
 _COPIED = {
     ".": "backend config errors limits packing special",
     "ops": "activations contract dropout loss",
-    "decoding": "extending feeder sampling search slots tree",
+    "decoding": "feeder sampling search slots tree",
     "text": "bpe codec conversations corpus escaping fields imported lines marks reading "
     "style tokenizers unknown vocabulary",
     "runs": "pieces",

@@ -15,7 +15,7 @@ from ...runs.trained import Trained
 from ..families.family import Family
 from ..families.gpt2 import GPT2
 from ..families.llama import LLAMA, STARCODER2
-from ..importing import read_checkpoint
+from ..importing import read_checkpoint, read_settings
 from .checking import compare, made_up_ids, made_up_lines, whole_pass
 from .settings import language_model_settings, write_json
 from .tokenizer_files import write_tokenizer
@@ -27,18 +27,16 @@ _INSTEAD = "use --to onnx"
 
 def write_checkpoint(trained: Trained, folder: Path) -> None:
     model, c = trained.model, trained.settings.model
-    require(
-        model.encoder is None, f"it has task=translate, and only a language model fits: {_INSTEAD}"
-    )
+    if model.encoder is not None:
+        raise InputError(f"it has task=translate, and only a language model fits: {_INSTEAD}")
     require(c.arch == "transformer", f"it has arch={c.arch}, and only transformer fits: {_INSTEAD}")
     family = _family(c)
     as_built = build_model(c, model.vocabulary).parameters().keys() == model.weights.keys()
     require(as_built, f"its layers are no longer those that its settings build: {_INSTEAD}")
     config = family.config(_spelt_out(trained)) | {"vocab_size": model.vocabulary.target}
-    fields = {name: v for name, v in family.read(config).items() if name in ModelConfig.names()}
-    plain = build_model(ModelConfig(**fields), model.vocabulary)
+    plain = build_model(read_settings(family, config).model, model.vocabulary)
     weights, tensors = _folded(model, plain), {}
-    for name, source in family.tensors(plain.config).items():
+    for name, source in family.tensors(plain).items():
         stored = name if name == "lm_head.weight" else family.prefix + name
         tensors[stored] = np.ascontiguousarray(source.join(weights))
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
@@ -108,10 +106,8 @@ def _folded(model: Model, plain: Model) -> dict[str, Array]:
         if weight is None:  # a bias or a table of positions that the model does without
             weight = np.zeros(parameter.shape, np.float32)
         elif weight.shape != parameter.shape:  # keys or values that a group of heads shares
-            shared = ops.repeat_heads(
-                np.atleast_2d(weight), c.width // c.heads, c.heads // c.kv_heads
-            )
-            weight = shared.reshape(parameter.shape)
+            by_head = weight.reshape(*weight.shape[:-1], c.kv_heads, -1)
+            weight = by_head.repeat(c.heads // c.kv_heads, axis=-2).reshape(parameter.shape)
         folded[name] = weight
     return folded
 

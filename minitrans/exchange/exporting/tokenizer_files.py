@@ -46,11 +46,10 @@ def write_tokenizer(trained: Trained, folder: Path) -> None:
         "clean_up_tokenization_spaces": False,
         "model_input_names": ["input_ids", "attention_mask"],
     }
+    if template:
+        options["chat_template"] = template
     model.save(str(folder / "tokenizer.json"))
-    write_json(
-        folder / "tokenizer_config.json",
-        options | ({"chat_template": template} if template else {}),
-    )
+    write_json(folder / "tokenizer_config.json", options)
 
 
 def _converted(ours: Tokenizer) -> Any:
@@ -106,12 +105,9 @@ def _normalizers(ours: Tokenizer) -> list[Any]:
         for letter in filter(str.islower, map(chr, range(0x20000))):
             if unicodedata.normalize("NFD", letter.upper())[0] in known:
                 steps.append(normalizers.Replace(letter, letter.upper()))
-    forms: dict[str, list[Any]] = {
-        "nfc": [normalizers.NFC()],
-        "nfd": [normalizers.NFD()],
-        "none": [],
-    }
-    return steps + forms[ours.style.normalize]
+    if ours.style.normalize != "none":
+        steps.append(normalizers.NFC() if ours.style.normalize == "nfc" else normalizers.NFD())
+    return steps
 
 
 def _merges(pieces: list[str], ids: dict[str, int]) -> Iterable[tuple[str, str]]:

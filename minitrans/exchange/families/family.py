@@ -1,21 +1,23 @@
-"""How a checkpoint of transformers' maps on to our Transformer, and back."""
+"""How a checkpoint of transformers' maps on to our Transformer: tables that are read both ways."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...backend import Array
 from ...errors import InputError
-from ...models.transformer import TransformerSettings
+from ...limits import MAX_CONTEXT
+from ...models import Model
 
 
 class Source(NamedTuple):
     """One of their tensors is these of ours side by side, perhaps transposed."""
 
     names: list[str]
-    transposed: bool = False
+    transposed: bool
 
     def join(self, ours: Mapping[str, Array]) -> Array:
         """Their tensor. `ours` may be weights or gradients."""
@@ -27,21 +29,60 @@ class Source(NamedTuple):
         return dict(zip(self.names, parts, strict=True))
 
 
+class Field(NamedTuple):
+    """One of config.json's, and what its absence means."""
+
+    name: str
+    default: Any = MISSING
+
+
 @dataclass(frozen=True)
 class Family:
+    """Of a list of values, the first is the usual one."""
+
     title: str
+    architecture: str  # the class in transformers
     prefix: str  # of the names of all its tensors but the head's, in most files
-    assumed: Mapping[str, list[Any]]  # fields of config.json and the values that we implement
-    settings: Callable[[Mapping[str, Any]], dict[str, Any]]  # ours, from config.json
-    tensors: Callable[[TransformerSettings], dict[str, Source]]
-    needs: Mapping[str, list[Any]]  # our settings, and the values that it can hold
-    config: Callable[[TransformerSettings], dict[str, Any]]  # the way back: no size may be None
+    assumed: dict[str, list[Any]]  # fields of config.json, and the values that we implement
+    needs: dict[str, list[Any]]  # our settings, and the values that it can hold
+    activation: str  # the field that names it
+    fields: dict[str, Field]  # by the setting of ours that has the same value
+    written: dict[str, str]  # fields that are only written, and the setting that each repeats
+    modules: dict[str, str]  # theirs, by the path of ours. {} is a block's number
+    transposed: bool  # its linear maps are (outputs, inputs)
 
     def read(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        """Our settings. A field that is absent counts as the first value that we implement."""
+        """Our settings, from config.json."""
         for name, allowed in self.assumed.items():
             refuse_unless(name, config.get(name, allowed[0]), allowed)
-        return self.settings(config)
+        ours = {setting: held[0] for setting, held in self.needs.items()}
+        for setting, (name, default) in self.fields.items():
+            ours[setting] = config[name] if default is MISSING else config.get(name, default)
+        if config.get(self.activation) == "relu":
+            ours["activation"] = "relu"
+        ours["context"] = min(ours["max_positions"], MAX_CONTEXT)
+        if ours["positions"] != "learned":
+            del ours["max_positions"]
+        return ours | {"scale_embeddings": False}
+
+    def config(self, c: Any) -> dict[str, Any]:
+        """The way back. No size may be None."""
+        config = {"model_type": self.assumed["model_type"][0], "architectures": [self.architecture]}
+        config |= {field.name: getattr(c, setting) for setting, field in self.fields.items()}
+        config |= {name: getattr(c, setting) for name, setting in self.written.items()}
+        activation = "relu" if c.activation == "relu" else self.assumed[self.activation][0]
+        return config | {self.activation: activation}
+
+    def tensors(self, model: Model) -> dict[str, Source]:
+        """Theirs, by name. Where several modules of ours are one of theirs, they lie in order."""
+        found: dict[str, Source] = {}
+        for name in model.parameters():
+            path, kind = name.removeprefix("decoder.").replace(".linear.", ".").rsplit(".", 1)
+            module = self.modules[re.sub(r"\d+", "{}", path)].format(*re.findall(r"\d+", path))
+            theirs = f"{module}.bias" if kind == "bias" else f"{module}.weight"
+            transposed = self.transposed and kind == "weight"
+            found.setdefault(theirs, Source([], transposed)).names.append(name)
+        return found
 
 
 def refuse_unless(name: str, value: Any, allowed: list[Any]) -> None:
