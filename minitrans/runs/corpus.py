@@ -138,10 +138,10 @@ class RawLines(Raw):
             count = split.twentieth(fewest=5 * ENOUGH_TO_RANK)
             count = count and max(count, ENOUGH_TO_RANK)
         examples = codec.lines(items)
-        lengths = examples.lines.packing.lengths - 1
+        lengths = examples.longer_side - 1
         train, valid, note = split.parts(count, lengths, settings.text.max_length)
         notes, spelling = [f"First item: {items[0][:200]!r}", note], 0.0
-        if has_unknown(codec, examples.lines.ids):
+        if has_unknown(codec, examples.target.ids):
             unknown = [codec.unknown_targets(items[i] for i in part) for part in (train, valid)]
             notes += unknown_notes(*unknown)
             spelling = float(unknown[1].nats.sum())

@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from ..catalog import config_for
 from ..config import OWN
@@ -25,14 +26,6 @@ class Usage:
     inherited_ids: tuple[int, ...] = ()  # how many target and source ids the starting run had
 
 
-@dataclass(frozen=True)
-class Manifest:
-    settings: Settings
-    data: str  # a hash of the training and validation text
-    tokenizers: dict[str, int]  # the CRC-32 of each file; with a source of its own, there are two
-    usage: Usage
-
-
 class RunFolder(Store):
     def create(
         self,
@@ -46,12 +39,18 @@ class RunFolder(Store):
         if codec.source is not None and codec.source is not codec.target:
             files["source.tokenizer"] = codec.source.to_bytes()
         checksums = {name: zlib.crc32(content) for name, content in files.items()}
-        self.begin(model, asdict(Manifest(settings, data, checksums, usage or Usage())), files)
+        self.begin(model, _manifest(settings, data, checksums, usage or Usage()), files)
 
-    def has_own_model(self) -> bool:
-        return str(self.saved_settings().get("arch")).startswith(OWN)
+    def update(self, settings: Settings, usage: Usage) -> None:
+        with self.saved() as saved:
+            manifest = _manifest(settings, saved["data"], saved["tokenizers"], usage)
+        self.save_manifest(manifest)
 
-    def manifest(self, model: type[Model] | None = None) -> Manifest:
+    def if_own(self, model: type[Model] | None) -> type[Model] | None:
+        """The user's class if the run was made with one, and None if it is of an architecture."""
+        return model if str(self.saved_settings().get("arch")).startswith(OWN) else None
+
+    def read(self, model: type[Model] | None = None) -> tuple[Settings, Codec, Usage]:
         """`model` is the user's class. The folder holds its name, and never imports it."""
         flat = self.saved_settings()
         if "batch_size" in flat and "arch" not in flat:
@@ -78,24 +77,25 @@ class RunFolder(Store):
             inherited = tuple(map(int, usage.get("inherited_ids", ())))
             labels = tuple(map(str, usage["labels"]))
             usage = Usage(reading, labels, bool(usage["prompted"]), inherited)
-            return Manifest(settings, saved["data"], dict(saved["tokenizers"]), usage)
+            checksums = dict(saved["tokenizers"])
+        return settings, self._codec(settings, checksums), usage
 
-    def codec(self, manifest: Manifest) -> Codec:
+    def _codec(self, settings: Settings, checksums: dict[str, int]) -> Codec:
         def read(name: str, kind: str) -> Tokenizer:
             path = self.path / name
-            if not path.is_file() or zlib.crc32(path.read_bytes()) != manifest.tokenizers.get(name):
+            if not path.is_file() or zlib.crc32(path.read_bytes()) != checksums.get(name):
                 raise InputError(f"{path} is missing, damaged or from another run")
-            data = path.read_bytes()
-            return (
-                load_tokenizer(kind, data)
-                if kind in OWN_KINDS
-                else ImportedTokenizer.from_bytes(data)
-            )
+            if kind in OWN_KINDS:
+                return load_tokenizer(kind, path.read_bytes())
+            return ImportedTokenizer.from_bytes(path.read_bytes())
 
-        text = manifest.settings.text
+        text = settings.text
         target = read("target.tokenizer", text.target_tokens)
-        if "source.tokenizer" in manifest.tokenizers:
+        if "source.tokenizer" in checksums:
             return Codec(target, read("source.tokenizer", text.source_tokens))
-        return Codec(
-            target, target if text.task == "translate" else None, manifest.settings.model.copy
-        )
+        return Codec(target, target if text.task == "translate" else None, settings.model.copy)
+
+
+def _manifest(settings: Settings, data: str, files: dict[str, int], usage: Usage) -> dict[str, Any]:
+    """`data` is a hash of the training and validation text; `files` has each tokeniser's CRC-32."""
+    return {"settings": asdict(settings), "data": data, "tokenizers": files, "usage": asdict(usage)}

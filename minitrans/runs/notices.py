@@ -1,7 +1,6 @@
 """What the user must hear of: text that a model does not know, and outputs that were cut."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ..errors import notice
 from ..text.codec import Codec
@@ -13,38 +12,20 @@ def unknown_in_sources(codec: Codec, sources: Sequence[str]) -> Unknown:
     return codec.unknown_sources([] if codec.copy and codec.in_words else sources)
 
 
+def unknown_in_pairs(codec: Codec, pairs: Sequence[tuple[str, str]]) -> tuple[Unknown, Unknown]:
+    """In the sources and in the targets."""
+    sources, targets = [source for source, _ in pairs], [target.strip() for _, target in pairs]
+    return unknown_in_sources(codec, sources), codec.unknown_targets(targets, sources)
+
+
 def report(unknown: Unknown, where: str) -> Unknown:
     if unknown:
         notice(unknown.message(where))
     return unknown
 
 
-def report_capped(count: int, remedy: str = "--set max_length=TOKENS") -> None:
+def report_capped(count: int, remedy: str = "--set max_length=TOKENS") -> int:
     if count:
         outputs = "1 output was" if count == 1 else f"{count:,} outputs were"
         notice(f"{outputs} cut at the length cap; {remedy} raises it")
-
-
-class Tally:
-    """For input that streams: each is reported when it first comes, and in all if more follows."""
-
-    def __init__(self) -> None:
-        self.unknown = Unknown.of([])
-        self.capped = 0
-        self.told_unknown = 0
-        self.told_capped = 0
-
-    def add(self, unknown: Unknown, capped: int) -> None:
-        self.unknown = replace(self.unknown + unknown, nats=unknown.nats[:0])  # it must not grow
-        self.capped += capped
-        if not self.told_unknown:
-            self.told_unknown = report(self.unknown, "the input").count
-        if not self.told_capped:
-            report_capped(self.capped)
-            self.told_capped = self.capped
-
-    def finish(self) -> None:
-        if self.unknown.count > self.told_unknown:
-            report(self.unknown, "in all, the input")
-        if self.capped > self.told_capped:
-            report_capped(self.capped)
+    return count

@@ -17,7 +17,7 @@ from ..packing import Sequences
 from ..text.codec import Codec
 from ..text.rewards import Reward
 from ..text.tokenizers import Tokenizer
-from ..training.batching import Examples, PairExamples
+from ..training.batching import Examples, SequenceExamples
 from .settings import Settings
 
 
@@ -50,12 +50,12 @@ def choose_objective(
         )
     if settings.model.ensemble > 1:
         objective = EachMember(objective)
-    if c.stems and isinstance(examples, PairExamples):
-        objective = MadeUpStems.fitted(objective, examples.source, examples.target, c.stems)
-    if settings.model.copy and c.hide_words and isinstance(examples, PairExamples):
-        objective = HideWords(
-            objective, common_words(examples.source, codec.target.size), c.hide_words
-        )
+    if isinstance(examples, SequenceExamples) and examples.source is not None:
+        if c.stems:
+            objective = MadeUpStems.fitted(objective, examples.source, examples.target, c.stems)
+        if settings.model.copy and c.hide_words:
+            common = common_words(examples.source, codec.target.size)
+            objective = HideWords(objective, common, c.hide_words)
     return objective
 
 

@@ -6,25 +6,22 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
 from ..backend import Ids, to_host
 from ..ops.contract import require
+from ..packing import Sequences
 from ..text.codec import Codec
 from ..text.conversations import turns
 from ..text.corpus import alphabet
 from ..text.fitting import fit_codec, grow_codec, suggest_copy_kind, suggest_kind
 from ..text.reading import Rows
-from ..text.unknown import Unknown
-from ..training.batching import PairExamples
 from .corpus import Corpus, Raw, Split, fingerprint, has_unknown, unknown_notes
-from .labels import composed, find_labels, labels_note
-from .notices import unknown_in_sources
-from .prompts import PromptExamples, for_answers, prompt_examples
+from .labels import Pairs, composed, find_labels, labels_note
+from .notices import unknown_in_pairs
+from .prompts import for_answers
+from .scoring import pair_examples
 from .settings import Settings
 from .trained import Trained
 
-Pairs = list[tuple[str, str]]
 FEWEST_TO_SPLIT = 300  # distinct sources
 _SHORTEST_ANSWER_CAP = 64  # tokens
 
@@ -82,24 +79,14 @@ class RawPairs(Raw):
     def encode(self, codec: Codec, settings: Settings, given: Mapping[str, Any]) -> Corpus:
         learnt = self._learnt(settings)
         pairs = learnt + self.valid
-        examples: PairExamples | PromptExamples
-        if codec.source is None:
-            examples = prompt_examples(codec, pairs)
-            ids = [examples.texts.ids]
-            n = examples.prompt_lengths
-            m = examples.texts.packing.lengths - n
-            lengths = n + m - 1
-        else:
-            examples = PairExamples(*codec.pairs(pairs), codec.target.start)
-            ids = [examples.source.ids, examples.target.ids]
-            n, m = examples.source.packing.lengths, examples.target.packing.lengths
-            lengths = np.maximum(n, m) - 1
+        examples = pair_examples(codec, pairs)
         hold_out, most = settings.train.hold_out, settings.text.max_length
-        train, valid, note = self.split.parts(hold_out, lengths, most)
-        fitted = {"cap_ratio": 0.0, "cap_extra": max(2 * int(m[train].max()), _SHORTEST_ANSWER_CAP)}
-        if isinstance(examples, PairExamples):
-            shape, roomy = _fit_model(_taken(examples, train), settings, given)
-            fitted = _fit_cap(n[train], m[train]) | shape
+        train, valid, note = self.split.parts(hold_out, examples.longer_side - 1, most)
+        if examples.source is None:
+            longest = int((examples.target.packing.lengths - examples.prompt_lengths)[train].max())
+            fitted = {"cap_ratio": 0.0, "cap_extra": max(2 * longest, _SHORTEST_ANSWER_CAP)}
+        else:
+            fitted, roomy = _fit_lengths(examples.take(train).sides, settings, given)
             if not roomy.all():
                 valid = train[roomy] if valid is train else valid
                 train = train[roomy]
@@ -113,14 +100,14 @@ class RawPairs(Raw):
                 "which can mislead the choice of the best weights"
             )
         valid_pairs, spelling = [pairs[i] for i in valid], 0.0
-        if has_unknown(codec, *ids):
-            in_training = _unknown(codec, [pairs[i] for i in train])
-            in_valid = _unknown(codec, valid_pairs)
+        if has_unknown(codec, *(side.ids for side in examples.sides)):
+            in_training = unknown_in_pairs(codec, [pairs[i] for i in train])
+            in_valid = unknown_in_pairs(codec, valid_pairs)
             notes += unknown_notes(in_training[0] + in_training[1], in_valid[0] + in_valid[1])
             spelling = float(in_valid[1].nats.sum())
         labels = find_labels(learnt, settings.text.labels)
         notes += labels_note(labels, settings.text.labels)
-        parts = _taken(examples, train), _taken(examples, valid)
+        parts = examples.take(train), examples.take(valid)
         return Corpus(*parts, notes, fitted, valid_pairs, labels, spelling)
 
     def _shared_sources(self) -> int:
@@ -134,29 +121,17 @@ def _sides(pairs: Sequence[tuple[str, str]]) -> tuple[list[str], list[str]]:
     return [source for source, _ in pairs], [target for _, target in pairs]
 
 
-def _unknown(codec: Codec, pairs: Pairs) -> tuple[Unknown, Unknown]:
-    """In the sources and in the targets."""
-    sources, targets = _sides(pairs)
-    return unknown_in_sources(codec, sources), codec.unknown_targets(targets, sources)
-
-
-def _taken(examples: Any, chosen: Ids) -> Any:
-    if isinstance(examples, PromptExamples):
-        return examples.take(chosen)
-    return PairExamples(examples.source.take(chosen), examples.target.take(chosen), examples.start)
-
-
-def _fit_model(
-    examples: PairExamples, settings: Settings, given: Mapping[str, Any]
+def _fit_lengths(
+    sides: list[Sequences], settings: Settings, given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], Ids]:
-    """The settings that an architecture takes from the lengths, and which pairs it can write."""
-    kind, sides = settings.model.architecture, (examples.source, examples.target)
+    """The settings that follow from the pairs' lengths, and which pairs the model can write.
+
+    Every training target is within the cap on translations.
+    """
+    n, m = (side.packing.lengths for side in sides)
+    ratio = round(1.5 * float(m.sum() / n.sum()), 2)
+    cap = {"cap_ratio": ratio, "cap_extra": max(0, math.ceil((m - ratio * n).max())) + 5}
+    kind = settings.model.architecture
     fitted = kind.fit(settings.model, *sides)
     shape = {name: value for name, value in fitted.items() if name not in given}
-    return fitted, kind.holds(settings.model.changed(**shape), *sides)
-
-
-def _fit_cap(n: Ids, m: Ids) -> dict[str, Any]:
-    """A cap on translations that every training target is within."""
-    ratio = round(1.5 * float(m.sum() / n.sum()), 2)
-    return {"cap_ratio": ratio, "cap_extra": max(0, math.ceil((m - ratio * n).max())) + 5}
+    return cap | fitted, kind.holds(settings.model.changed(**shape), *sides)

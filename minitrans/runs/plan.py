@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..catalog import config_for
+from ..config import refuse_changes
 from ..errors import InputError
 from ..ops.contract import require
 from ..text.codec import Codec
-from ..text.columns import Columns
 from ..text.data import Data, Reader
 from ..text.inputs import Text
 from ..text.objects import is_numeric, is_row
@@ -38,14 +38,12 @@ class Dataset:
 
     data: Data
     valid: Data | None
-    columns: Columns | None
-    encoding: str | None
-    header: bool | None
+    reader: Reader
     teacher: Trained | None
 
     def read(self, task: str | None, like: Reading, raw: bool = False) -> Raw:
         """Without a task, a table of pairs is pairs and anything else is running text."""
-        reader = Reader(self.columns, self.encoding, self.header, like)
+        reader = replace(self.reader, like=like)
         found: Any
         if task is None:
             found = reader.text_or_pairs(self.data)
@@ -107,7 +105,7 @@ def plan_new(
 def _refuse_arrays(dataset: Dataset, task: str | None) -> None:
     """A list of numbers, or of pairs of them, may be meant as text. No other array is."""
     data: Any = dataset.data
-    if dataset.columns is None and is_numeric(data):
+    if dataset.reader.columns is None and is_numeric(data):
         first = next(iter(data)) if is_row(data) else data
         is_pair = is_row(first) and len(first) == 2 and not any(map(is_row, first))
         require(
@@ -184,11 +182,12 @@ def _continued(corpus: Corpus, targets: set[str], start: Trained, asked: Setting
 
 def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) -> Plan:
     """Only the length of the run may change."""
-    manifest = folder.manifest(given.get("model") if folder.has_own_model() else None)
-    usage, settings = manifest.usage, manifest.settings
+    settings, codec, usage = folder.read(folder.if_own(given.get("model")))
     task = "translate" if usage.prompted else settings.text.task
     raw = dataset.read(task, usage.reading or Reading(revision=1), raw=usage.reading is None)
-    if manifest.data != raw.fingerprint:
+    with folder.saved() as manifest:
+        is_same = manifest["data"] == raw.fingerprint
+    if not is_same:
         fix = "use another --out"
         if usage.reading is None and task == "translate":
             fix = f"give the --columns and --header or --no-header that it read by, or {fix}"
@@ -201,13 +200,12 @@ def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) 
     if saved["reward"] not in NAMED and "reward" not in given:  # a folder never names code to run
         raise InputError(f"give reward={saved['reward']} again to go on with this run")
     refuse_nonsense(settings, given, usage.prompted)
-    codec = folder.codec(manifest)
     corpus = replace(raw.encode(codec, settings, saved), labels=usage.labels)
     usage = replace(usage, reading=usage.reading or raw.reading)
     return Plan(settings, codec, corpus, raw.fingerprint, usage, resumes=True)
 
 
 def _refuse_changes(saved: Mapping[str, Any], given: Mapping[str, Any], where: str) -> None:
-    for name, value in given.items():
-        if saved.get(name, value) != value and (saved[name], value) != ("bare_words", "words"):
-            raise InputError(f"{where} has {name}={saved[name]}, which cannot change to {value}")
+    """With `copy`, the words that the user asks for were saved as bare words."""
+    same = {name for name in given if (saved.get(name), given[name]) == ("bare_words", "words")}
+    refuse_changes({name: saved[name] for name in saved.keys() - same}, given, where)

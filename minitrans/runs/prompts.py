@@ -1,42 +1,24 @@
 """Pairs for a language model: it reads the source as a prompt, and learns the answer alone."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ..backend import Ids
-from ..packing import Batch, Sequences
+from ..backend import Array, Ids
+from ..decoding.decode import decode
+from ..decoding.stepper import stepper_for
+from ..decoding.tree import along_tree
+from ..ops.contract import require
+from ..packing import Sequences
 from ..text.codec import Codec
 from ..text.conversations import messages_of
 from ..text.imported import ImportedTokenizer
-from ..training.batching import Examples
-
-
-@dataclass(frozen=True)
-class PromptExamples(Examples):
-    """Texts whose first `prompt_lengths` tokens are read, and whose others are predicted."""
-
-    texts: Sequences
-    prompt_lengths: Ids  # (texts,) at least 1
-
-    @property
-    def tokens(self) -> int:
-        """Prompts count too, as they cost as much."""
-        return self.texts.packing.tokens - len(self.texts)
-
-    def take(self, chosen: Ids) -> "PromptExamples":
-        return PromptExamples(self.texts.take(chosen), self.prompt_lengths[chosen])
-
-    def order(self, rng: np.random.Generator | None) -> tuple[Ids, Ids]:
-        chosen = rng.permutation(len(self.texts)) if rng else np.arange(len(self.texts))
-        return chosen, self.texts.packing.lengths[chosen] - 1
-
-    def batch(self, chosen: Ids) -> Batch:
-        batch = Batch.of_text(self.texts.take(chosen))
-        packing = batch.inputs.packing
-        in_answer = packing.places + 1 >= self.prompt_lengths[chosen][packing.owners]
-        return replace(batch, weights=in_answer.astype(float))
+from ..training.batching import SequenceExamples
+from .generating import Generator, checked_cap
+from .pieces import Pieces
+from .translating import Prefixes, Translation, Translator, line_limit
 
 
 def for_answers(codec: Codec, sources: Sequence[str] = ()) -> Codec:
@@ -58,7 +40,7 @@ def prompt_for(codec: Codec, source: str) -> Ids:
     return tokenizer.encode(f"{text}\n") if chat is None else chat
 
 
-def prompt_examples(codec: Codec, pairs: Sequence[tuple[str, str]]) -> PromptExamples:
+def prompt_examples(codec: Codec, pairs: Sequence[tuple[str, str]]) -> SequenceExamples:
     tokenizer, texts, prompt_lengths = codec.target, [], []
     for source, target in pairs:
         prompt = prompt_for(codec, source).tolist()
@@ -68,4 +50,58 @@ def prompt_examples(codec: Codec, pairs: Sequence[tuple[str, str]]) -> PromptExa
             answer = [*tokenizer.encode(target.strip()), tokenizer.end]
         texts.append(np.array(prompt + answer))
         prompt_lengths.append(len(prompt))
-    return PromptExamples(Sequences.of(texts), np.array(prompt_lengths, np.int64))
+    return SequenceExamples(None, Sequences.of(texts), prompt_lengths=np.array(prompt_lengths, int))
+
+
+@dataclass(frozen=True)
+class Answerer(Translator):
+    """A language model's `Translator`: each source is a prompt, and its output the answer."""
+
+    multiline: bool = True  # whether an answer keeps its line breaks
+
+    @property
+    def limit(self) -> int:
+        return line_limit(self.model)
+
+    @property
+    def _generator(self) -> Generator:
+        return Generator(self.model, self.codec.target)
+
+    @property
+    def _cap(self) -> int:
+        asked = self.search.max_length
+        return checked_cap(self.text.cap_extra if asked is None else asked, self.search)
+
+    def _encoded(self, lines: Sequence[str], prefixes: Prefixes) -> tuple[Sequences, Ids]:
+        require(prefixes is None, "a language model takes no prefix: use generate, with a prompt")
+        prompts = Sequences.of(prompt_for(self.codec, x) if x.strip() else [] for x in lines)
+        return prompts, prompts.packing.lengths
+
+    def _batches(self, wanted: Ids, lengths: Ids, threads: int) -> list[Ids]:
+        if self.labels:  # a prompt at a time, as every label has its own copy of it
+            return [wanted]
+        batches, most = [], min(-(-len(wanted) // threads), self.batch_size)
+        for length in np.unique(lengths).tolist():  # the sequences of a batch advance together
+            alike = wanted[lengths == length]
+            batches += self._generator.batches(alike, length + self._cap, self.search, most)
+        return batches
+
+    def _written(
+        self, prompts: Sequences, lines: list[str], prefixes: Prefixes, keys: list[int]
+    ) -> Iterable[list[Translation]]:
+        rules = self._generator.rules(self.search, self._cap, len(prompts))
+        start = prompts.ids.reshape(len(prompts), -1)
+        for best in decode(self.model, None, start, rules, keys, self._generator.context):
+            yield [Translation(self._text(h.ids), h.score, h.ids, h.capped) for h in best]
+
+    def _text(self, ids: list[int]) -> str:
+        text = Pieces(self.codec.target, []).finish(ids).strip()
+        return text if self.multiline else " ".join(filter(None, text.splitlines()))
+
+    def _label_scores(self, prompts: Sequences, lines: list[str]) -> Iterable[tuple[Array, Any]]:
+        for prompt, line in zip(prompts.tolist(), lines, strict=True):
+            texts = prompt_examples(self.codec, [(line, label) for label in self.labels]).target
+            answers = [tuple(ids[len(prompt) :]) for ids in texts.tolist()]
+            stepper = stepper_for(self.model, None)
+            (log_p,) = along_tree(stepper, np.array([prompt]), answers, self.label_beam)
+            yield log_p - np.logaddexp.reduce(log_p), [list(ids[:-1]) for ids in answers]

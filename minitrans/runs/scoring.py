@@ -1,23 +1,35 @@
 """How likely a model finds given text. Unknown text counts as spelt out, never as predicted."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ..backend import Array
+from ..errors import InputError
 from ..models import ARCHITECTURES, Model
 from ..packing import Sequences
 from ..text.codec import Codec
+from ..text.inputs import Text
 from ..text.unknown import Unknown
-from ..training.batching import Examples, PairExamples
+from ..training.batching import Examples, SequenceExamples, TextExamples
 from ..training.measure import objective_losses
 from ..workers import Workers, shard_cuts
-from .notices import report, unknown_in_sources
-from .prompts import PromptExamples, prompt_examples
+from .notices import report, unknown_in_pairs
+from .prompts import prompt_examples
 from .translating import line_limit, too_long
 
 Pairs = Sequence[tuple[str, str]]
 _GROUPS = 64
+
+
+class Losses(NamedTuple):
+    nats: Array  # (examples,)
+    tokens: Array  # (examples,)
+    characters: int  # of all the scored text
+    unknown: Unknown
 
 
 def has_own_objective(model: Model) -> bool:
@@ -25,81 +37,88 @@ def has_own_objective(model: Model) -> bool:
     return type(model).objective not in {kind.objective for kind in ARCHITECTURES.values()}
 
 
-def example_losses(
-    model: Model,
-    examples: Examples,
-    workers: Workers,
-    most: int | None = None,
-    by_objective: bool = False,
-) -> Array:
-    """(2, examples): each example's nats and tokens. `most` tokens are an even sample of them.
-
-    With `by_objective`, the model's own objective, if it has one, gives the loss. That is one sum
-    for a batch, so a sample is then scored in groups, and anything else an example at a time.
-    """
-    chosen, lengths = examples.order(None)
-    if most is not None and examples.tokens > most:
-        sample = np.linspace(0, len(chosen) - 1, max(1, len(chosen) * most // examples.tokens))
-        chosen, lengths = chosen[sample.astype(int)], lengths[sample.astype(int)]
-    if by_objective and has_own_objective(model):
-        groups = np.array_split(chosen, min(len(chosen), _GROUPS) if most else len(chosen))
-        return objective_losses(model, model.objective(), examples.batch, groups, workers)
-
-    def measure(cut: tuple[int, int]) -> Array:
-        batch = examples.batch(chosen[cut[0] : cut[1]])
-        tokens = np.bincount(batch.inputs.packing.owners, batch.weights, len(batch))
-        return np.stack([model.negative_log_likelihood(batch), tokens])
-
-    found = workers.map(measure, shard_cuts(lengths, workers.threads, 1024))
-    return np.concatenate([np.zeros((2, 0)), *found], axis=1)
-
-
-def pair_examples(model: Model, codec: Codec, pairs: Pairs) -> Examples:
-    """Pairs to score, none left out and none cut."""
-    examples: Examples
+def pair_examples(codec: Codec, pairs: Pairs) -> SequenceExamples:
     if codec.source is None:
-        examples = prompt_examples(codec, pairs)
-        lengths = examples.texts.packing.lengths - 1
-    else:
-        examples = PairExamples(*codec.pairs(pairs), codec.target.start)
-        lengths = np.maximum(examples.source.packing.lengths, examples.target.packing.lengths) - 1
+        return prompt_examples(codec, pairs)
+    return SequenceExamples(*codec.pairs(pairs), codec.target.start)
+
+
+def refuse_long(model: Model, examples: SequenceExamples, noun: str) -> None:
+    lengths = examples.longer_side - 1
     for i in np.flatnonzero(lengths > line_limit(model)):
-        raise too_long(f"pair {i + 1}", lengths[i], line_limit(model))
-    return examples
+        raise too_long(f"{noun} {i + 1}", lengths[i], line_limit(model))
 
 
-def pair_losses(
-    model: Model, codec: Codec, pairs: Pairs, workers: Workers, by_objective: bool = False
-) -> tuple[Array, Array, Unknown]:
-    """Each pair's nats and tokens, and what is unknown in the targets."""
-    examples = pair_examples(model, codec, pairs)
-    nats, tokens = example_losses(model, examples, workers, by_objective=by_objective)
-    sources, targets = [source for source, _ in pairs], [target.strip() for _, target in pairs]
-    report(unknown_in_sources(codec, sources), "the source text")
-    unknown = report(codec.unknown_targets(targets, sources), "the target text")
-    return nats + unknown.nats, tokens, unknown
+@dataclass(frozen=True)
+class Scorer:
+    """With `by_objective`, the model's own objective, if it has one, gives the loss."""
+
+    model: Model
+    codec: Codec
+    workers: Workers
+    by_objective: bool = True
+
+    def losses(self, examples: Examples, most: int | None = None) -> Array:
+        """(2, examples): each example's nats and tokens. `most` tokens are an even sample of them.
+
+        An objective gives one sum for a batch, so it scores a sample in groups, and anything else
+        an example at a time.
+        """
+        model, workers = self.model, self.workers
+        chosen, lengths = examples.order(None)
+        if most is not None and examples.tokens > most:
+            sample = np.linspace(0, len(chosen) - 1, max(1, len(chosen) * most // examples.tokens))
+            chosen, lengths = chosen[sample.astype(int)], lengths[sample.astype(int)]
+        if self.by_objective and has_own_objective(model):
+            groups = np.array_split(chosen, min(len(chosen), _GROUPS) if most else len(chosen))
+            return objective_losses(model, model.objective(), examples.batch, groups, workers)
+
+        def measure(cut: tuple[int, int]) -> Array:
+            batch = examples.batch(chosen[cut[0] : cut[1]])
+            tokens = np.bincount(batch.inputs.packing.owners, batch.weights, len(batch))
+            return np.stack([model.negative_log_likelihood(batch), tokens])
+
+        found = workers.map(measure, shard_cuts(lengths, workers.threads, 1024))
+        return np.concatenate([np.zeros((2, 0)), *found], axis=1)
+
+    def pairs(self, pairs: Pairs) -> Losses:
+        """None is left out, and none is cut."""
+        examples = pair_examples(self.codec, pairs)
+        refuse_long(self.model, examples, "pair")
+        nats, tokens = self.losses(examples)
+        in_sources, unknown = unknown_in_pairs(self.codec, pairs)
+        report(in_sources, "the source text")
+        report(unknown, "the target text")
+        characters = _characters(target for _, target in pairs) + len(pairs)  # and their ends
+        return Losses(nats + unknown.nats, tokens, characters, unknown)
+
+    def lines(self, lines: Sequence[str], window: int | None) -> Losses:
+        """Each from its start to its end. A long one is read a window at a time."""
+        examples, most = self.codec.lines(lines), window or line_limit(self.model) + 1
+        if window is None:
+            refuse_long(self.model, examples, "line")
+        windows, owners = [], []
+        for number, ids in enumerate(examples.target.tolist()):
+            ids = [examples.start, *ids]
+            for first in range(0, len(ids) - 1, most):
+                windows.append(ids[first : first + most + 1])
+                owners.append(number)
+        pieces = SequenceExamples(None, Sequences.of(windows), prompt_lengths=np.ones_like(owners))
+        nats, tokens = (np.bincount(owners, row) for row in self.losses(pieces))
+        unknown = report(self.codec.unknown_targets(lines), "the text")
+        return Losses(nats + unknown.nats, tokens, _characters(lines) + len(lines), unknown)
+
+    def text(self, text: Text, context: int) -> Losses:
+        """Every token but the first is predicted once, in windows that do not overlap."""
+        ids = self.codec.target.encode_long(text)
+        if len(ids) < 2:
+            raise InputError("the text needs at least two tokens to be scored")
+        nats, tokens = self.losses(TextExamples(ids, context))
+        unknown = report(self.codec.unknown_targets(text), "the text")
+        nats += unknown.nats.sum() * tokens / tokens.sum()
+        characters = _characters(text) - len(self.codec.target.decode(ids[:1]))
+        return Losses(nats, tokens, max(characters, 1), unknown)
 
 
-def line_losses(
-    model: Model,
-    codec: Codec,
-    lines: Sequence[str],
-    window: int | None,
-    workers: Workers,
-    by_objective: bool = False,
-) -> tuple[Array, Array, Unknown]:
-    """The same for lines, each from its start to its end. A long one is read a window at a time."""
-    examples, most = codec.lines(lines), window or line_limit(model) + 1
-    windows, owners = [], []
-    for number, ids in enumerate(examples.lines.tolist()):
-        if window is None and len(ids) > most:
-            raise too_long(f"line {number + 1}", len(ids) - 1, most - 1)
-        ids = [examples.start, *ids]
-        for first in range(0, len(ids) - 1, most):
-            windows.append(ids[first : first + most + 1])
-            owners.append(number)
-    pieces = PromptExamples(Sequences.of(windows), np.ones(len(windows), np.int64))
-    losses = example_losses(model, pieces, workers, by_objective=by_objective)
-    nats, tokens = (np.bincount(owners, row) for row in losses)
-    unknown = report(codec.unknown_targets(lines), "the text")
-    return nats + unknown.nats, tokens, unknown
+def _characters(texts: Iterable[str]) -> int:
+    return sum(len(unicodedata.normalize("NFC", text)) for text in texts)

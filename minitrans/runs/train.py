@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from ..catalog import config_for
 from ..errors import InputError, notice
 from ..models import Model
 from ..ops.contract import require
-from ..text.data import Data
+from ..text.data import Data, Reader
 from ..text.rewards import Reward, find_reward
 from ..training.checkpoint import Checkpoint
 from ..training.loop import Loop, Step
@@ -78,9 +78,8 @@ def train(
         if not resumes:
             folder.refuse_if_taken()
         if teacher is not None and not isinstance(teacher, Trained):
-            own = model if RunFolder(teacher).has_own_model() else None
-            teacher = load(teacher, device, threads, model=own)
-        dataset = Dataset(data, valid, columns, encoding, header, teacher)
+            teacher = load(teacher, device, threads, model=RunFolder(teacher).if_own(model))
+        dataset = Dataset(data, valid, Reader(columns, encoding, header), teacher)
         cores = workers.threads * world.size if world else thread_count(threads)
         if world and device == "cuda" and not resumes:  # the other ranks are on their cards already
             given["trains_on"] = "cuda"
@@ -126,7 +125,7 @@ def _start(init: str | Path | Trained | None, model: type[Model] | None) -> Trai
     """The run to start from. Its weights stay in their file, unless adapters must be merged."""
     if init is None or isinstance(init, Trained):
         return init
-    start = without_weights(init, model if RunFolder(init).has_own_model() else None)
+    start = without_weights(init, RunFolder(init).if_own(model))
     own = start.settings.model.own
     return load(init, model=own) if start.settings.train.lora else start
 
@@ -152,8 +151,7 @@ def _carry_out(
         checkpoint = Checkpoint(folder, trainer.optimizer)
         if plan.resumes:
             checkpoint.restore(model.weights)
-            manifest = folder.manifest(settings.model.own)
-            folder.save_manifest(asdict(replace(manifest, settings=settings, usage=plan.usage)))
+            folder.update(settings, plan.usage)
         else:
             folder.create(settings, codec, model, plan.fingerprint, plan.usage)
         for line in [*corpus.notes, _summary(plan, model, checkpoint.state.step)]:
@@ -161,7 +159,8 @@ def _carry_out(
         if world:
             world.bcast((model.copy(device="cpu"), config, objective))
         stream = partial(corpus.train.stream, config.batch_tokens * config.accumulate, config.seed)
-        validate = Validator(model, codec, settings, corpus, workers, reward)
+        run = Trained(model, codec, settings, folder, usage=plan.usage)
+        validate = Validator(run, corpus, workers, reward)
         Loop(trainer, stream, validate, checkpoint, reporter, callback).run()
 
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from ..backend import aligned_empty, load_device
 from ..catalog import config_for
+from ..decoding import Search
 from ..errors import InputError
 from ..methods.lora import add_lora, merge_lora
-from ..models import Model, Vocabulary, build_model
+from ..models import NAT, Model, Vocabulary, build_model
 from ..ops.contract import require
 from ..packing import Batch, Sequences
 from ..text.codec import Codec
@@ -23,18 +24,20 @@ from ..text.data import Data, Reader
 from ..text.overwriting import check_output
 from ..text.reading import Reading
 from ..text.tokenizers import OWN_KINDS
+from ..text.unknown import Unknown
 from ..training.store import MODEL
 from ..workers import Workers
-from . import evaluation, scoring
+from .evaluation import Evaluation, evaluate_losses, evaluate_pairs
 from .folder import RunFolder, Usage
-from .generating import Generator, Stop
-from .notices import Tally, report, report_capped, unknown_in_sources
+from .generating import Continuation, Generator, Stop
+from .notices import report, report_capped, unknown_in_sources
 from .own import refuse_if_unlike
-from .prompts import for_answers
+from .prompts import Answerer, for_answers
+from .scoring import Scorer, pair_examples, refuse_long
 from .settings import Settings
-from .translating import Translation, accepted
-from .writing import Answerer, Writer, writer_for
+from .translating import Translation, Translator, accepted
 
+DEFAULT_BEAM = 4
 MAX_TOKENS = 200  # that `generate` writes unless it is told otherwise
 
 
@@ -47,9 +50,8 @@ def model_for(settings: Settings, codec: Codec) -> Model:
 
 def without_weights(run: str | Path, model: type[Model] | None = None) -> "Trained":
     folder = RunFolder(run)
-    manifest = folder.manifest(model)
-    settings, codec = manifest.settings, folder.codec(manifest)
-    return Trained(model_for(settings, codec), codec, settings, folder, usage=manifest.usage)
+    settings, codec, usage = folder.read(model)
+    return Trained(model_for(settings, codec), codec, settings, folder, usage=usage)
 
 
 def load(
@@ -161,18 +163,25 @@ class Trained:
         Unknown text and outputs that were cut are reported when they first come, and at the end
         in all, if there were more.
         """
-        writer, first_line = self._writer(**options), 1
-        tally = Tally()
+        writer, first_line = self.writer(**options), 1
+        unknown, capped = Unknown.of([]), 0
+        told_unknown = told_capped = 0
         for lines in groups:
             prefixes = [prefix] * len(lines) if isinstance(prefix, str) else prefix
             prefixes = None if prefixes is None else list(prefixes)
             with self._workers() as workers:
                 results = writer(lines, workers, prefixes, first_line)
             first_line += len(lines)
-            capped = sum(best[0].capped for best in results if isinstance(best, list))
-            tally.add(unknown_in_sources(self.codec, lines), capped)
+            unknown += unknown_in_sources(self.codec, lines)
+            unknown = replace(unknown, nats=np.zeros(0))  # it must not grow
+            capped += sum(best[0].capped for best in results if isinstance(best, list))
+            told_unknown = told_unknown or report(unknown, "the input").count
+            told_capped = told_capped or report_capped(capped)
             yield results
-        tally.finish()
+        if unknown.count > told_unknown:
+            report(unknown, "in all, the input")
+        if capped > told_capped:
+            report_capped(capped)
 
     @overload
     def generate(
@@ -193,25 +202,25 @@ class Trained:
 
         A temperature of 0 is greedy.
         """
-        generator, prompt = self._generator(prompt)
-        count = 1 if samples is None else samples
+        continuation = self._continuation(prompt, max_tokens, stop=stop, **options)
+        count, lines = 1 if samples is None else samples, continuation.generator.lines
         with self._workers() as workers:
-            if count == 1 and not generator.lines:
-                texts = ["".join(generator.stream(prompt, max_tokens, workers, stop, **options))]
+            if count == 1 and not lines:
+                texts = ["".join(continuation.stream(workers))]
             else:
-                found = generator.samples(prompt, count, max_tokens, workers, stop, **options)
+                found = continuation.samples(count, workers)
                 texts = [sample.text for sample in found]
-                if generator.lines:
-                    report_capped(sum(s.capped for s in found), "--max-tokens")
+                if lines:
+                    report_capped(sum(sample.capped for sample in found), "--max-tokens")
         return texts[0] if samples is None else texts
 
     def generating(
-        self, prompt: str = "", max_tokens: int = MAX_TOKENS, *, stop: Stop = None, **options: Any
+        self, prompt: str = "", max_tokens: int = MAX_TOKENS, *, sample: int = 0, **options: Any
     ) -> Iterator[str]:
         """The text of `generate`, in pieces as it is written. `sample=i` gives sample i."""
-        generator, prompt = self._generator(prompt)
+        continuation = self._continuation(prompt, max_tokens, **options)
         with self._workers() as workers:
-            yield from generator.stream(prompt, max_tokens, workers, stop, **options)
+            yield from continuation.stream(workers, sample)
 
     # Judging
 
@@ -229,15 +238,14 @@ class Trained:
         """
         reader = self.reader(columns, encoding, header)
         with self._workers() as workers:
+            scorer = Scorer(self.model, self.codec, workers, by_objective=False)
             if self.translates:
                 rows: Any = reader.pairs(data)
-                nats, *_ = scoring.pair_losses(self.model, self.codec, turns(rows), workers)
-                counts = [len(turns([row])) for row in rows]
-                nats = np.bincount(np.repeat(np.arange(len(rows)), counts), nats)
+                owners = np.repeat(np.arange(len(rows)), [len(turns([row])) for row in rows])
+                nats = np.bincount(owners, scorer.pairs(turns(rows)).nats)
             else:
                 rows = reader.items(data)
-                window = self._window
-                nats, *_ = scoring.line_losses(self.model, self.codec, rows, window, workers)
+                nats = scorer.lines(rows, self._window).nats
         scores: list[float] = rows.spread((-nats).tolist(), math.nan)
         return scores
 
@@ -251,29 +259,29 @@ class Trained:
         header: bool | None = None,
         predictions: str | Path | None = None,
         **options: Any,
-    ) -> evaluation.Evaluation:
+    ) -> Evaluation:
         """The loss and, for pairs, the outputs' scores. `predictions` is a file for the outputs."""
         check_output(predictions, "table of predictions", data)
         reader = self.reader(columns, encoding, header)
-        model, codec, text = self.model, self.codec, self.settings.text
         with self._workers() as workers:
             if self.translates:
-                writer, pairs = self._writer(**options), turns(reader.pairs(data))
-                return evaluation.evaluate_pairs(
-                    writer, pairs, workers, bleu_tokenizer, predictions, self.multiline
-                )
+                writer, pairs = self.writer(**options), turns(reader.pairs(data))
+                escape = self.multiline
+                return evaluate_pairs(writer, pairs, workers, bleu_tokenizer, predictions, escape)
             require(predictions is None, "predictions need a model of pairs: use score for lines")
+            scorer, text = Scorer(self.model, self.codec, workers), self.settings.text
             if text.task == "lines":
-                lines = reader.items(data)
-                return evaluation.evaluate_lines(model, codec, lines, self._window, workers)
-            return evaluation.evaluate_text(model, codec, reader.text(data), text.context, workers)
+                return evaluate_losses(scorer.lines(reader.items(data), self._window))
+            return evaluate_losses(scorer.text(reader.text(data), text.context))
 
     def batch(self, examples: Sequence[tuple[str, str]] | Sequence[str]) -> Batch:
         """Pairs, or a language model's texts, as the model reads them."""
         items: Any = examples
         are_texts = all(isinstance(item, str) for item in items)
         if self.codec.source is not None or (self.usage.prompted and not are_texts):
-            return scoring.pair_examples(self.model, self.codec, items).batch(np.arange(len(items)))
+            pairs = pair_examples(self.codec, items)
+            refuse_long(self.model, pairs, "pair")
+            return pairs.batch(np.arange(len(items)))
         require(are_texts and not isinstance(items, str), "give a list of texts")
         if self.settings.text.task == "lines":
             return self.codec.lines(items).batch(np.arange(len(items)))
@@ -301,12 +309,20 @@ class Trained:
         text = self.settings.text
         return text.context if text.task == "lm" and self.model.windowed else None
 
-    def _writer(self, **options: Any) -> Writer:
-        codec, text = self.codec, self.settings.text
+    def writer(self, batch_size: int = Translator.batch_size, **options: Any) -> Translator:
+        """What turns sources into outputs."""
+        model, codec, text = self.model, self.codec, self.settings.text
+        options = Search.typed(options)
+        one_answer = isinstance(model, NAT) and not model.config.predicts_length
+        greedy = options.get("temperature") or one_answer or codec.source is None
+        beam = max(1 if greedy else DEFAULT_BEAM, options.get("n_best", 1))
+        search = Search.read({"beam": beam} | options)
+        if codec.source is not None:
+            return Translator(model, codec, text, search, batch_size, self.labels)
         if not self.translates:
             codec, text = self._chat_codec, text.changed(cap_extra=MAX_TOKENS)
-        writer = writer_for(self.model, codec, text, self.labels, **options)
-        return replace(writer, multiline=self.multiline) if isinstance(writer, Answerer) else writer
+        multiline = self.multiline
+        return Answerer(model, codec, text, search, batch_size, self.labels, multiline=multiline)
 
     @cached_property
     def _chat_codec(self) -> Codec:
@@ -315,13 +331,18 @@ class Trained:
             raise InputError("this run is a language model: it generates, and does not translate")
         return for_answers(self.codec)
 
-    def _generator(self, prompt: str) -> tuple[Generator, str]:
-        """And the prompt as the model will read it."""
+    def generator(self) -> Generator:
         if self.codec.source is not None:
             raise InputError(
                 "this run is a translation model: it translates, and does not generate"
             )
-        report(self.codec.unknown_sources([prompt]), "the prompt")
         lines = self.settings.text.task == "lines"
-        generator = Generator(self.model, self.codec.target, self._window, lines)
-        return generator, self.codec.cased(prompt)
+        return Generator(self.model, self.codec.target, self._window, lines)
+
+    def _generator(self, _: str) -> tuple[Generator]:
+        return (self.generator(),)
+
+    def _continuation(self, prompt: str, max_tokens: int, **options: Any) -> Continuation:
+        generator = self.generator()
+        report(self.codec.unknown_sources([prompt]), "the prompt")
+        return Continuation(generator, self.codec.cased(prompt), max_tokens, **options)

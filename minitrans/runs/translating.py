@@ -1,15 +1,14 @@
 """From sentences to translations: limits, batches and threads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Ids
-from ..decoding.decode import decode
-from ..decoding.labels import label_log_probabilities
+from ..backend import Array, Ids
+from ..decoding.decode import decode, label_log_probabilities
 from ..decoding.sampling import draw
 from ..decoding.search import Rules, Search
 from ..errors import InputError
@@ -22,6 +21,7 @@ from ..text.config import TextConfig
 from ..workers import Workers, even_cuts
 
 _BATCH_TOKENS = 32_768  # source tokens times the beam width; this bounds the cache
+Prefixes = Sequence[str] | None  # for each line, the text that its output must start with
 
 
 class Translation(NamedTuple):
@@ -45,7 +45,7 @@ class Translator:
     text: TextConfig
     search: Search
     batch_size: int = 128
-    labels: Sequence[str] | None = None
+    labels: Sequence[str] = ()
     label_beam: int | None = None  # to find the best label sooner, without its true probability
 
     @property
@@ -65,7 +65,7 @@ class Translator:
         self,
         lines: Sequence[str],
         workers: Workers,
-        prefixes: Sequence[str] | None = None,
+        prefixes: Prefixes = None,
         first_line: int = 1,
     ) -> list[list[Translation] | InputError]:
         """For each line its `n_best` translations or, if it is too long, the error that says so."""
@@ -73,82 +73,84 @@ class Translator:
             raise InputError("the batch size must be at least 1")
         if prefixes is not None and len(prefixes) != len(lines):
             raise InputError(f"there are {len(prefixes)} prefixes for {len(lines)} sentences")
-        source = self.codec.sources(lines)
-        lengths = source.packing.lengths - 1
-        forced = None
-        if prefixes is not None:
-            if unknown := self.codec.unknown_targets(prefixes, lines):
-                shown = " ".join(map(repr, list(unknown.units)[:10]))
-                raise InputError(f"the prefix holds {shown}, which this model cannot write")
-            forced = self.codec.pairs(list(zip(lines, prefixes, strict=True)))[1]
-        results: list[list[Translation] | InputError] = [[] for _ in lines]
-        for i in np.flatnonzero(lengths == 0):
-            results[i] = [Translation("", 0.0, [])]
+        inputs, lengths = self._encoded(lines, prefixes)
+        results: list[list[Translation] | InputError] = [[Translation("", 0.0, [])] for _ in lines]
         for i in np.flatnonzero(lengths > self.limit):
             results[i] = too_long(f"line {first_line + i}", lengths[i], self.limit)
 
         def translate(chosen: Ids) -> None:
             numbers, random = chosen.tolist(), self.search.temperature or self.search.noise
             keys = [mix_keys(self.search.seed, first_line + i) for i in numbers if random]
-            if self.labels:
-                starts = [prefixes[i] if prefixes is not None else "" for i in numbers]
-                ranked = self._labelled(self.labels, source.take(chosen), starts, keys)
-                for i, best_labels in zip(numbers, ranked, strict=True):
-                    results[i] = best_labels
-                return
-            rules = self._rules(lengths[chosen] + 1, forced and forced.take(chosen))
-            start = np.full((len(chosen), 1), self.codec.target.start)
-            found = decode(self.model, source.take(chosen), start, rules, keys)
+            starts = prefixes and [prefixes[i] for i in numbers]
+            write = self._labelled if self.labels else self._written
+            found = write(inputs.take(chosen), [lines[i] for i in numbers], starts, keys)
             for i, best in zip(numbers, found, strict=True):
-                results[i] = [
-                    Translation(self.codec.text(h.ids, lines[i]), h.score, h.ids, h.capped)
-                    for h in best
-                ]
+                results[i] = best
 
         wanted = np.flatnonzero((lengths > 0) & (lengths <= self.limit))
         wanted = wanted[np.argsort(lengths[wanted], kind="stable")]  # alike ones end together
-        workers.map(translate, self._batches(wanted, lengths[wanted] + 1, workers.threads))
+        workers.map(translate, self._batches(wanted, lengths[wanted], workers.threads))
         return results
 
-    def _labelled(
-        self, labels: Sequence[str], source: Sequences, prefixes: list[str], keys: list[int]
-    ) -> list[list[Translation]]:
-        """Each sentence's `n_best` labels, of those that start with its prefix."""
-        tokenizer, search = self.codec.target, self.search
-        spelt = [tokenizer.encode(label.strip()).tolist() for label in labels]
-        ends = tokenizer.start, tokenizer.end
-        log_p = label_log_probabilities(self.model, source, spelt, *ends, self.label_beam)
-        found = []
-        for i, prefix in enumerate(prefixes):
-            allowed = np.flatnonzero([label.startswith(prefix) for label in labels])
-            if not len(allowed):
-                raise InputError(f"no label starts with the prefix {prefix!r}")
-            best = np.argsort(-log_p[i, allowed], kind="stable")[: search.n_best]
-            if search.temperature:
-                best = draw(log_p[i, allowed][None], search, [(keys[i] + 0.5) / 2**32])[1][0]
-            found.append(
-                [Translation(labels[j], log_p[i, j].item(), spelt[j]) for j in allowed[best]]
-            )
-        return found
+    def best(self, lines: Sequence[str], workers: Workers) -> list[Translation]:
+        return [best[0] for best in accepted(self(lines, workers))]
+
+    def _encoded(self, lines: Sequence[str], prefixes: Prefixes) -> tuple[Sequences, Ids]:
+        """What the model reads, and the lengths that the limit is for. A blank line has 0."""
+        if prefixes and (unknown := self.codec.unknown_targets(prefixes, lines)):
+            shown = " ".join(map(repr, list(unknown.units)[:10]))
+            raise InputError(f"the prefix holds {shown}, which this model cannot write")
+        source = self.codec.sources(lines)
+        return source, source.packing.lengths - 1
 
     def _batches(self, wanted: Ids, lengths: Ids, threads: int) -> list[Ids]:
         size = 1 if self.search.noise else self.batch_size  # dropout's mask follows the row
         width = (self.label_beam or len(self.labels)) if self.labels else self.search.beam
-        shares = np.maximum(lengths * width / _BATCH_TOKENS, 1 / size)
+        shares = np.maximum((lengths + 1) * width / _BATCH_TOKENS, 1 / size)
         count = threads * int(np.ceil(shares.sum() / threads - 1e-9))
         cuts = even_cuts(shares, count) if size > 1 else [(i, i + 1) for i in range(len(wanted))]
         return [wanted[first:stop] for first, stop in cuts]
 
-    def _rules(self, lengths: Ids, forced: Sequences | None) -> Rules:
-        tokenizer, caps, prefixes = self.codec.target, self.caps(lengths), None
-        if forced is not None:
-            counts, grid = forced.packing.lengths - 1, forced.packing.grid
-            prefixes = np.where(np.arange(grid.shape[1]) < counts[:, None], forced.ids[grid], -1)
+    def _written(
+        self, source: Sequences, lines: list[str], prefixes: Prefixes, keys: list[int]
+    ) -> Iterable[list[Translation]]:
+        """Each line's `n_best` outputs."""
+        tokenizer, caps, forced = self.codec.target, self.caps(source.packing.lengths), None
+        if prefixes:
+            _, begun = self.codec.pairs(list(zip(lines, prefixes, strict=True)))
+            counts, grid = begun.packing.lengths - 1, begun.packing.grid
+            forced = np.where(np.arange(grid.shape[1]) < counts[:, None], begun.ids[grid], -1)
             if self.search.max_length is None:
                 caps = np.minimum(caps + counts, self.caps(np.array([2**31])))
             if (counts > caps).any():
                 raise InputError(f"a prefix of {counts.max()} tokens is past the maximum length")
-        return Rules(self.search, tokenizer.end, np.array(tokenizer.unwritable), caps, prefixes)
+        rules = Rules(self.search, tokenizer.end, np.array(tokenizer.unwritable), caps, forced)
+        start = np.full((len(lines), 1), tokenizer.start)
+        found, text = decode(self.model, source, start, rules, keys), self.codec.text
+        for line, best in zip(lines, found, strict=True):
+            yield [Translation(text(h.ids, line), h.score, h.ids, h.capped) for h in best]
+
+    def _labelled(
+        self, inputs: Sequences, lines: list[str], prefixes: Prefixes, keys: list[int]
+    ) -> Iterable[list[Translation]]:
+        """Each line's `n_best` labels, of those that start with its prefix."""
+        for i, (log_p, spelt) in enumerate(self._label_scores(inputs, lines)):
+            prefix = prefixes[i] if prefixes else ""
+            allowed = np.flatnonzero([label.startswith(prefix) for label in self.labels])
+            if not len(allowed):
+                raise InputError(f"no label starts with the prefix {prefix!r}")
+            best = np.argsort(-log_p[allowed], kind="stable")[: self.search.n_best]
+            if self.search.temperature:
+                best = draw(log_p[allowed][None], self.search, [(keys[i] + 0.5) / 2**32])[1][0]
+            yield [Translation(self.labels[j], log_p[j].item(), spelt[j]) for j in allowed[best]]
+
+    def _label_scores(self, source: Sequences, lines: list[str]) -> Iterable[tuple[Array, Any]]:
+        """For each line, the (labels,) log-probabilities among the labels, and the labels' ids."""
+        tokenizer = self.codec.target
+        spelt = [tokenizer.encode(label.strip()).tolist() for label in self.labels]
+        ends = tokenizer.start, tokenizer.end
+        log_p = label_log_probabilities(self.model, source, spelt, *ends, self.label_beam)
+        return [(row, spelt) for row in log_p]
 
 
 def accepted(results: list[list[Translation] | InputError]) -> list[list[Translation]]:

@@ -1,10 +1,10 @@
 """What a run measures on its validation data, and by which measure it chooses its weights."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from ..decoding.labels import LABEL_BEAM
-from ..models import Model
+from ..decoding.tree import LABEL_BEAM
 from ..text import metrics
 from ..text.codec import Codec
 from ..text.rewards import NAMED, Reward
@@ -14,9 +14,9 @@ from ..training.measure import ENOUGH_TO_RANK, Criterion, Measure, Validated, ra
 from ..workers import Workers
 from .corpus import ENOUGH_TOKENS_TO_RANK, Corpus
 from .evaluation import error_unit
-from .scoring import example_losses
+from .scoring import Scorer
 from .settings import Settings
-from .writing import best_outputs, writer_for
+from .trained import Trained
 
 _DECODING_COST = 4  # to write a token and judge it takes about as long as to score this many
 _CLOSED_VOCABULARY = 300  # words, such as phonemes or tags
@@ -45,35 +45,30 @@ def suited_metric(settings: Settings, corpus: Corpus, codec: Codec) -> str:
     return "sequence_error" if corpus.labels else "chrf" if sentences else "token_error"
 
 
+@dataclass(frozen=True)
 class Validator:
     """Scores the model as it is now, on the same even sample of the validation data each time."""
 
-    def __init__(
-        self,
-        model: Model,
-        codec: Codec,
-        settings: Settings,
-        corpus: Corpus,
-        workers: Workers,
-        reward: Reward,
-    ) -> None:
-        self.model = model
-        self.codec = codec
-        self.settings = settings
-        self.corpus = corpus
-        self.workers = workers
-        self.reward = reward
-        self.criterion = _CRITERIA[settings.train.select_by]
-        references = list(metrics.group_references(corpus.valid_pairs).items())
-        share = settings.train.valid_tokens / (_DECODING_COST * corpus.valid.tokens)
-        count = min(len(references), math.ceil(share * len(references)))
-        self.references = dict(references[i * len(references) // count] for i in range(count))
+    run: Trained
+    corpus: Corpus
+    workers: Workers
+    reward: Reward
+
+    @property
+    def criterion(self) -> Criterion:
+        return _CRITERIA[self.run.settings.train.select_by]
+
+    @cached_property
+    def references(self) -> dict[str, list[str]]:
+        groups = list(metrics.group_references(self.corpus.valid_pairs).items())
+        share = self.run.settings.train.valid_tokens / (_DECODING_COST * self.corpus.valid.tokens)
+        count = min(len(groups), math.ceil(share * len(groups)))
+        return dict(groups[i * len(groups) // count] for i in range(count))
 
     def __call__(self) -> Validated:
-        config, examples = self.settings.train, self.corpus.valid
-        nats, tokens = example_losses(
-            self.model, examples, self.workers, config.valid_tokens, by_objective=True
-        )
+        config, examples = self.run.settings.train, self.corpus.valid
+        scorer = Scorer(self.run.model, self.run.codec, self.workers)
+        nats, tokens = scorer.losses(examples, config.valid_tokens)
         nats += self.corpus.spelling * tokens / examples.tokens
         loss = ratio_measure(nats, tokens)
         measure = loss if config.select_by in ("loss", "last") else self._of_outputs()
@@ -84,12 +79,11 @@ class Validator:
 
     def _of_outputs(self) -> Measure:
         """The chosen measure of greedy translations."""
-        name, answers = self.settings.train.select_by, list(self.references.values())
-        writer = writer_for(self.model, self.codec, self.settings.text, self.corpus.labels, beam=1)
-        writer = replace(writer, label_beam=LABEL_BEAM)
-        outputs = [best.text for best in best_outputs(writer, list(self.references), self.workers)]
+        name, answers = self.criterion.name, list(self.references.values())
+        writer = replace(self.run.writer(beam=1), label_beam=LABEL_BEAM)
+        outputs = [best.text for best in writer.best(list(self.references), self.workers)]
         if name != "reward":
-            return metrics.measure(name, outputs, answers, tokens=error_unit(self.codec))
+            return metrics.Comparison(outputs, answers, error_unit(self.run.codec)).measure(name)
         rewards = [
             max(self.reward(output, answer) for answer in group)
             for output, group in zip(outputs, answers, strict=True)

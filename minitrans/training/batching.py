@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -42,44 +43,60 @@ class Examples(ABC):
 
 
 @dataclass(frozen=True)
-class PairExamples(Examples):
-    source: Sequences
+class SequenceExamples(Examples):
+    """Pairs or, without a source, the items of a list. Each target is predicted from `start` on.
+
+    With `prompt_lengths`, a target's first tokens are only read, and there is no start symbol.
+    """
+
+    source: Sequences | None
     target: Sequences
     start: int = 0
+    prompt_lengths: Ids = None  # (examples,) at least 1
+
+    @property
+    def sides(self) -> list[Sequences]:
+        return [self.target] if self.source is None else [self.source, self.target]
+
+    @property
+    def longer_side(self) -> Ids:
+        """(examples,) its tokens, with the end symbol"""
+        return np.max([side.packing.lengths for side in self.sides], axis=0)
+
+    @cached_property
+    def _lengths(self) -> Ids:
+        """(examples,) the decoder's positions. Prompts count too, as they cost as much."""
+        lengths = self.target.packing.lengths
+        return lengths if self.prompt_lengths is None else lengths - 1
 
     @property
     def tokens(self) -> int:
-        return self.target.packing.tokens
+        return int(self._lengths.sum())
+
+    def take(self, chosen: Ids) -> "SequenceExamples":
+        source = None if self.source is None else self.source.take(chosen)
+        prompt_lengths = None if self.prompt_lengths is None else self.prompt_lengths[chosen]
+        return SequenceExamples(source, self.target.take(chosen), self.start, prompt_lengths)
 
     def order(self, rng: np.random.Generator | None) -> tuple[Ids, Ids]:
         chosen = rng.permutation(len(self.target)) if rng else np.arange(len(self.target))
-        return chosen, self.target.packing.lengths[chosen]
+        return chosen, self._lengths[chosen]
 
     def batch(self, chosen: Ids) -> Batch:
-        return Batch.of_pairs(self.source.take(chosen), self.target.take(chosen), self.start)
+        part = self.take(chosen)
+        if part.prompt_lengths is None:
+            return Batch(part.source, part.target.shifted(self.start), part.target.ids)
+        batch = Batch.of_text(part.target)
+        packing = batch.inputs.packing
+        in_answer = packing.places + 1 >= part.prompt_lengths[packing.owners]
+        return replace(batch, weights=in_answer.astype(float))
 
 
-@dataclass(frozen=True)
-class LineExamples(Examples):
-    """Items of a list. Each has its end symbol, and is predicted from `start` alone."""
+PairExamples = SequenceExamples
 
-    lines: Sequences
-    start: int = 0
 
-    @property
-    def tokens(self) -> int:
-        return self.lines.packing.tokens
-
-    def take(self, chosen: Ids) -> "LineExamples":
-        return LineExamples(self.lines.take(chosen), self.start)
-
-    def order(self, rng: np.random.Generator | None) -> tuple[Ids, Ids]:
-        chosen = rng.permutation(len(self.lines)) if rng else np.arange(len(self.lines))
-        return chosen, self.lines.packing.lengths[chosen]
-
-    def batch(self, chosen: Ids) -> Batch:
-        lines = self.lines.take(chosen)
-        return Batch(None, lines.shifted(self.start), lines.ids)
+def LineExamples(lines: Sequences, start: int) -> SequenceExamples:
+    return SequenceExamples(None, lines, start)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from minitrans import Batch, InputError, Sequences
 from minitrans.decoding import Search
 from minitrans.runs import generating as generate
-from minitrans.runs.generating import Generator
+from minitrans.runs.generating import Continuation, Generator
 from minitrans.runs.pieces import Pieces
+from minitrans.runs.prompts import Answerer
 from minitrans.runs.translating import Translator
 from minitrans.text.codec import Codec
 from minitrans.text.config import TextConfig
@@ -30,6 +31,10 @@ def workers():
 def generator(kind="chars", lines=False, **config):
     tokenizer = fit_tokenizer(kind, TEXT.splitlines() if lines else [TEXT], multiline=not lines)
     return Generator(build(False, tokenizer.size, **config), tokenizer, 16, lines)
+
+
+def written(writer, prompt, max_tokens, workers, **options):
+    return "".join(Continuation(writer, prompt, max_tokens, **options).stream(workers))
 
 
 def streamed(pieces, ids):
@@ -69,9 +74,9 @@ def test_bytes_that_are_no_character_do_not_pile_up():
 @pytest.mark.parametrize("lines", [False, True])
 def test_a_sample_is_the_same_in_a_batch_and_as_a_stream(lines, stop, workers, monkeypatch):
     monkeypatch.setattr(generate, "_PAUSE", 0)
-    writer = generator(lines=lines)
-    samples = writer.samples("the", 5, 40, workers, stop, seed=3)
-    streams = [list(writer.stream("the", 40, workers, stop, i, seed=3)) for i in range(5)]
+    continuation = Continuation(generator(lines=lines), "the", 40, stop, seed=3)
+    samples = continuation.samples(5, workers)
+    streams = [list(continuation.stream(workers, i)) for i in range(5)]
     assert [sample.text for sample in samples] == list(map("".join, streams))
     assert len({sample.text for sample in samples}) > 2
     assert max(map(len, streams)) > 2
@@ -81,7 +86,7 @@ def test_a_sample_is_the_same_in_a_batch_and_as_a_stream(lines, stop, workers, m
 
 def test_an_item_starts_from_the_start_symbol(workers):
     writer = generator(lines=True)
-    for item in writer.samples("", 4, 14, workers, length_penalty=0):
+    for item in Continuation(writer, "", 14, length_penalty=0).samples(4, workers):
         window = Sequences.of([[writer.tokenizer.start, *item.ids, writer.tokenizer.end]])
         assert item.score == pytest.approx(
             -writer.model.negative_log_likelihood(Batch.of_text(window))[0], 1e-4
@@ -92,7 +97,7 @@ def test_an_item_starts_from_the_start_symbol(workers):
 def test_a_prompt_that_ends_in_a_space_goes_on_as_it_would_without(kind, workers):
     writer = generator(kind)
     for seed in range(4):
-        bare, spaced = ("".join(writer.stream(p, 6, workers, seed=seed)) for p in ("the", "the "))
+        bare, spaced = (written(writer, p, 6, workers, seed=seed) for p in ("the", "the "))
         assert spaced == bare.removeprefix(" ")
 
 
@@ -100,36 +105,37 @@ def test_a_prompt_that_ends_in_a_space_goes_on_as_it_would_without(kind, workers
 @pytest.mark.parametrize("beam", [1, 4])
 def test_no_repeat_and_max_length_give_text(beam, workers):
     writer = generator()
-    text = "".join(writer.stream("the", 200, workers, beam=beam, no_repeat=1))
+    text = written(writer, "the", 200, workers, beam=beam, no_repeat=1)
     assert sorted(text) == sorted(set(TEXT))
-    assert len("".join(writer.stream("the", 200, workers, beam=beam, max_length=10))) == 10
+    assert len(written(writer, "the", 200, workers, beam=beam, max_length=10)) == 10
 
 
 def test_a_long_prompt_stays_clear_of_the_last_learned_positions(workers):
     writer = generator(positions="learned", max_positions=64, layers=1)
     writer = Generator(writer.model, writer.tokenizer, 64)
     prompts = [TEXT[:length] for length in (60, 63, 64, 200)]
-    wanted = [list(writer.stream(prompt, 70, workers)) for prompt in prompts]
+    wanted = [written(writer, prompt, 70, workers) for prompt in prompts]
     writer.model.decoder.positions.table.value[-2:] = np.nan
-    for prompt, pieces in zip(prompts, wanted, strict=True):
-        assert "".join(writer.stream(prompt, 70, workers)) == "".join(pieces)
+    for prompt, text in zip(prompts, wanted, strict=True):
+        assert written(writer, prompt, 70, workers) == text
 
 
 @pytest.mark.parametrize("options", [{}, {"beam": 3, "n_best": 2}, {"temperature": 1}], ids=str)
 def test_each_prompt_is_answered_as_if_alone_up_to_any_end(options, workers):
     writer, search = generator(lines=True), Search(**options)
-    prompts = [writer.tokenizer.encode(text) for text in ("the", "c", "", "rat", "on the")]
+    prompts = ["the", "c", "", "rat", "on the"]
     (other,) = writer.tokenizer.encode("a").tolist()
     writer.tokenizer.ends = [other]
-    together = writer.complete(prompts, 12, workers, search)
+    answerer = Answerer(writer.model, Codec(writer.tokenizer), TextConfig(cap_extra=12), search)
+    together = answerer(prompts, workers)
     for i, (prompt, found) in enumerate(zip(prompts, together, strict=True)):
-        (alone,) = writer.complete([prompt], 12, workers, search, first_line=1 + i)
+        (alone,) = answerer([prompt], workers, first_line=1 + i)
         assert [t.ids for t in found] == [t.ids for t in alone]
         assert not any(other in t.ids for t in found)
     assert together[2][0].text == ""
 
 
-def translator(labels=None, arch="transformer", **options):
+def translator(labels=(), arch="transformer", **options):
     tokenizer = fit_tokenizer("chars", ["no not yes"])
     model, codec = build(True, tokenizer.size, arch=arch), Codec(tokenizer, tokenizer)
     return Translator(model, codec, TextConfig(), Search(**options), labels=labels)

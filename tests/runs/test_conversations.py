@@ -89,7 +89,7 @@ def test_a_tokeniser_of_format_2_keeps_its_answers_apart_from_the_template(instr
     del saved["whole_turns"]
     old = ImportedTokenizer.from_bytes(json.dumps(saved).encode())
     for codec, end in [(Codec(old), "<|endoftext|>"), (instruct.codec, "<stop>")]:
-        assert old.pieces(prompt_examples(codec, [("a", "b")]).texts.ids[-2:]) == ["b", end]
+        assert old.pieces(prompt_examples(codec, [("a", "b")]).target.ids[-2:]) == ["b", end]
 
 
 def test_a_model_learns_line_breaks_from_scratch(cli, tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...models.bytenet import dilations
 from ...text.codec import Codec
-from ...training.batching import Examples, LineExamples, PairExamples
+from ...training.batching import Examples, SequenceExamples
 from ...training.config import TrainConfig
 from ..corpus import Corpus
 from ..settings import Settings
@@ -37,7 +37,7 @@ def choose_settings(
         choice.add("the full learning rate, as the starting model knows little of this data")
     choice.add(**_shape(asked, given, corpus.train, codec), **_method(asked, given, tuning))
     Sizer(choice, given, corpus, codec, tuning).choose(device, threads)
-    if asked.model.arch == "bytenet" and isinstance(corpus.train, PairExamples):
+    if asked.model.arch == "bytenet" and codec.source is not None:
         _cover(choice, given, _length(asked, corpus.train, 0.99))
     choice.add(**given)
     return choice
@@ -60,11 +60,8 @@ def _shape(
 
 def _length(asked: Settings, examples: Examples, share: float) -> float:
     """What that share of the sequences are within, on both sides."""
-    if isinstance(examples, PairExamples):
-        lengths = np.maximum(examples.source.packing.lengths, examples.target.packing.lengths)
-        return float(np.quantile(lengths, share))
-    if isinstance(examples, LineExamples):
-        return float(np.quantile(examples.lines.packing.lengths, share))
+    if isinstance(examples, SequenceExamples) and examples.prompt_lengths is None:
+        return float(np.quantile(examples.longer_side, share))
     return asked.text.context / 4
 
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...decoding.labels import LABEL_BEAM
+from ...decoding.tree import LABEL_BEAM
 from ...text.codec import Codec
-from ...training.batching import LineExamples, PairExamples
+from ...training.batching import SequenceExamples
 from ...training.config import TrainConfig
 from ..corpus import Corpus
 from ..settings import Settings
@@ -41,14 +41,11 @@ class Sizer:
         self.lists = self.asked.text.task == "lines" and self.asked.model.arch == "transformer"
         self.work = 1.0  # the weights that a target token costs, as a share of the model's
         self.length = float(self.asked.text.context)  # of the sequence that a token lies in
-        if isinstance(examples, PairExamples):
-            self.tokens += examples.source.packing.tokens
-            self.work = self.tokens / (2 * self.targets)
-            sides = examples.source.packing, examples.target.packing
+        if isinstance(examples, SequenceExamples) and examples.prompt_lengths is None:
+            sides = [side.packing for side in examples.sides]
+            self.tokens = sum(side.tokens for side in sides)
+            self.work = self.tokens / (len(sides) * self.targets)
             self.length = sum(float(side.lengths @ side.lengths) for side in sides) / self.tokens
-        elif isinstance(examples, LineExamples):
-            lengths = examples.lines.packing.lengths
-            self.length = float(lengths @ lengths) / self.tokens
 
     def _with(self, size: Mapping[str, Any]) -> Settings:
         return Settings.from_flat({**self.choice.settings, **size, **self.given})
@@ -147,7 +144,7 @@ class Sizer:
             most_batch = max(32, round(most_batch / self.work))
         if steps := self.asked.train.steps:
             return self.given.get("batch_tokens", min(1024, most_batch)), steps
-        pairs = isinstance(self.corpus.train, PairExamples)
+        pairs = self.codec.source is not None
         seconds = 60 * (minutes or _SHORT_RUN)
         seen = seconds * speed * 1e9 / self._a_token(size, weights)
         ideal = (0.4 if self.lists else 0.6) * math.sqrt(seen)
