@@ -177,6 +177,11 @@ class Sequences:
         ids = np.insert(self.ids, self.packing.offsets[1:], end)
         return Sequences(ids, self.packing.resized(lambda lengths: lengths + 1))
 
+    def unended(self) -> "Sequences":
+        """Without the last token of each sequence."""
+        ids = np.delete(self.ids, self.packing.offsets[1:] - 1)
+        return Sequences(ids, Packing(self.packing.lengths - 1))
+
     def shifted(self, start: int) -> "Sequences":
         """Each sequence moved one place to the right: `start` enters and the last token leaves."""
         ids = np.roll(self.ids, 1)
@@ -201,10 +206,7 @@ class Batch:
     @classmethod
     def of_text(cls, windows: Sequences) -> "Batch":
         """Each token of a window but the first is predicted from the ones before it."""
-        packing = windows.packing
-        inputs = np.delete(windows.ids, packing.offsets[1:] - 1)
-        targets = np.delete(windows.ids, packing.starts)
-        return cls(None, Sequences(inputs, Packing(packing.lengths - 1)), targets)
+        return cls(None, windows.unended(), np.delete(windows.ids, windows.packing.starts))
 
     def __len__(self) -> int:
         return len(self.inputs)

@@ -95,7 +95,8 @@ class AdditiveAttention(Layer):
         k = split_heads(k, ordered, 1)[:, 0]  # (sequences, S, inner)
         q = ops.gather_rows(q, time.rows)  # (query tokens, inner) in the order of time
         real = xp.asarray(ordered.grid >= 0)  # (sequences, S)
-        noise = like(self._noise(queries, keys, run)[time.rows], q) if self._noisy(run) else None
+        noisy = self.monotonic and run.training
+        noise = like(self._noise(queries, keys, run)[time.rows], q) if noisy else None
         past = xp.zeros((len(k), k.shape[1], 2), q.dtype)  # the last weights, and their sum so far
         past[:, 0, 0] = self.monotonic
         if run.cache is not None:  # the longest source may have left the batch
@@ -145,10 +146,8 @@ class AdditiveAttention(Layer):
         energy, energy_backward = self.energy(hidden, run)
         energy = energy.reshape(n, size)
         if self.monotonic:
-            soft = run.training
-            stop = real * (
-                ops.sigmoid(energy + noise) if soft else (energy.real > 0).astype(past.dtype)
-            )
+            chance = ops.sigmoid(energy + noise) if run.training else energy.real > 0
+            stop = real * chance.astype(past.dtype, copy=False)
             weights = ops.monotonic_step(stop, past[..., 0])
         else:
             weights = ops.softmax(xp.where(real, energy, -np.inf))
@@ -167,16 +166,12 @@ class AdditiveAttention(Layer):
 
         return weights, backward
 
-    def _noisy(self, run: Run) -> bool:
-        return self.monotonic and run.training
-
     def _noise(self, queries: Packing, keys: Packing, run: Run) -> Array:
         """(query tokens, S) normal noise by Box and Muller, the same however a batch is sharded."""
         cells = Packing(keys.lengths[queries.owners])
         first = int(np.dot(queries.before, keys.before)) if len(keys.before) else 0
         u, v = (run.uniform(self.site + i, first, cells.tokens + 1) for i in (0, 1))
+        normal = np.sqrt(-2 * np.log(u)) * np.cos(2 * np.pi * v)
         noise = np.zeros((queries.tokens, keys.grid.shape[1]))
-        noise[:, : cells.grid.shape[1]] = (np.sqrt(-2 * np.log(u)) * np.cos(2 * np.pi * v))[
-            cells.grid
-        ]
+        noise[:, : cells.grid.shape[1]] = normal[cells.grid]
         return noise

@@ -14,6 +14,7 @@ from .cache import Cache
 from .parameters import Parameter, Tensors
 
 Backward: TypeAlias = Callable[[Array], Array]
+Edit: TypeAlias = Callable[[Array], Array] | None
 
 
 class Memory:
@@ -38,18 +39,7 @@ class Memory:
         return total
 
 
-@dataclass(frozen=True)
-class Hook:
-    """See `Run.hooked`."""
-
-    output: Callable[[Array], Array] | None
-    gradient: Callable[[Array], Array] | None
-
-    def __call__(self, y: Array, backward: Backward) -> tuple[Array, Backward]:
-        return _edited(y, self.output), lambda dy: backward(_edited(dy, self.gradient))
-
-
-def _edited(x: Array, edit: Callable[[Array], Array] | None) -> Array:
+def _edited(x: Array, edit: Edit) -> Array:
     new = None if edit is None else edit(x)
     if new is None:
         return x
@@ -69,25 +59,24 @@ class Run:
     key: int = 0  # decides every random choice
     cache: Cache | None = None  # the past, in step-by-step decoding
     trace: Callable[[Any, Any, "Run"], Any] | None = None  # is called in each layer's place
-    hooks: dict[Any, tuple[Hook, ...]] = field(default_factory=dict)  # by layer
+    hooks: dict[Any, tuple[Any, ...]] = field(default_factory=dict)  # by layer
 
     def over(self, packing: Packing | None, memory: Memory | None = None) -> "Run":
         """The same pass, over other sequences."""
         return replace(self, packing=packing, memory=memory)
 
-    def hooked(
-        self,
-        layer: Any,
-        output: Callable[[Array], Array] | None = None,
-        gradient: Callable[[Array], Array] | None = None,
-    ) -> "Run":
+    def hooked(self, layer: Any, output: Edit = None, gradient: Edit = None) -> "Run":
         """The same pass, in which `output` is given the layer's y and `gradient` is given its dy.
 
         Each returns the array to go on with, or None only to look. Neither may write to its array.
         """
         if not hasattr(layer, "forward"):
             raise InputError("a hook needs a layer: find one by its path in model.layers()")
-        hooks = (*self.hooks.get(layer, ()), Hook(output, gradient))
+
+        def hook(y: Array, backward: Backward) -> tuple[Array, Backward]:
+            return _edited(y, output), lambda dy: backward(_edited(dy, gradient))
+
+        hooks = (*self.hooks.get(layer, ()), hook)
         return replace(self, hooks=self.hooks | {layer: hooks})
 
     def without_grads(self) -> "Run":

@@ -1,5 +1,8 @@
 """Options that wrap a plain model or objective."""
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
 from .alignment import AlignmentSettings, CoverageLoss, GuidedAttention
 from .copying import CopySettings
 from .ensemble import EachMember, EnsembleSettings
@@ -14,15 +17,4 @@ MODEL_METHODS = EnsembleSettings, CopySettings, WiringSettings, PowerNormSetting
 # The settings of those that wrap an objective.
 OBJECTIVE_METHODS = MetricSettings, StemSettings, InputSettings, AlignmentSettings
 
-__all__ = [
-    "MODEL_METHODS",
-    "OBJECTIVE_METHODS",
-    "CoverageLoss",
-    "EachMember",
-    "GuidedAttention",
-    "HideWords",
-    "MadeUpStems",
-    "MetricTraining",
-    "ScheduledSampling",
-    "TokenNoise",
-]
+__all__ = [name for name in dir() if name[0].isupper() and not name.endswith("Settings")]

@@ -110,7 +110,16 @@ class MetricTraining:
         Costs are multiplied by the reference's length, as the loss is later divided by tokens.
         """
         references, n = [ids[:-1] for ids in target.tolist()], self.samples
-        drawn = self._write(model, source, target, key, n, temperature=1.0)
+        longest = (model.config.position_limit or 2**31) - 1
+        caps = np.minimum(target.packing.lengths * 3 // 2 + 3, longest)
+
+        def write(count: int, temperature: float) -> list[list[int]]:
+            owners = np.arange(len(source)).repeat(count)
+            first = len(source.packing.before) * count
+            keys = [mix_keys(key, first + i) for i in range(len(owners))]
+            return self.write(model, source.take(owners), caps[owners], keys, temperature)
+
+        drawn = write(n, temperature=1.0)
         groups = [drawn[i : i + n] for i in range(0, len(drawn), n)]
         if self.method == "risk":
             pools = (
@@ -119,7 +128,7 @@ class MetricTraining:
             groups = [list(map(list, dict.fromkeys(map(tuple, pool)))) for pool in pools]
             baselines, scale = [1.0] * len(groups), 1.0
         else:
-            greedy = self._write(model, source, target, key, 1, temperature=0.0)
+            greedy = write(1, temperature=0.0)
             baselines, scale = list(map(self._rewarded, greedy, references)), 1 / n
         costs = [
             (baseline - self._rewarded(ids, reference)) * (len(reference) + 1) * scale
@@ -128,21 +137,6 @@ class MetricTraining:
         ]
         found = Sequences.of(ids for group in groups for ids in group).ended(self.end)
         return found, Packing([len(group) for group in groups]), np.array(costs)
-
-    def _write(
-        self,
-        model: Model,
-        source: Sequences,
-        target: Sequences,
-        key: int,
-        n: int,
-        temperature: float,
-    ) -> list[list[int]]:
-        owners = np.arange(len(source)).repeat(n)
-        longest = (model.config.position_limit or 2**31) - 1
-        caps = np.minimum(target.packing.lengths[owners] * 3 // 2 + 3, longest)
-        keys = [mix_keys(key, len(source.packing.before) * n + i) for i in range(len(owners))]
-        return self.write(model, source.take(owners), caps, keys, temperature)
 
     def _rewarded(self, ids: list[int], reference: list[int]) -> float:
         value = self.reward(ids, reference)

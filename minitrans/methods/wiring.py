@@ -102,19 +102,14 @@ class EveryOutput(Layer):
 class Wiring(Layer):
     """From the encoder's outputs S_1..S_N to a view G_i for each decoder layer.
 
-    last: S_N. consistent: S_(N-i+1). parallel: S_i. fine: S_1. full: sum_j S_j W_ij + b_i.
+    consistent: S_(N-i+1). parallel: S_i. fine: S_1. full: sum_j S_j W_ij + b_i.
     adaptive: sum_j softmax(scores_i)_j S_j. With `multi_view`, the view is LN(G_i + S_N).
     The output is (views * tokens, width).
     """
 
     def __init__(self, kind: str, sources: int, views: int, width: int, multi_view: bool):
         i = np.arange(views)
-        fixed = {
-            "last": 0 * i + sources - 1,
-            "consistent": sources - 1 - i,
-            "parallel": i,
-            "fine": 0 * i,
-        }
+        fixed = {"consistent": sources - 1 - i, "parallel": i, "fine": 0 * i}
         require(kind in (*fixed, "full", "adaptive"), f"unknown wiring {kind}")
         paired = kind in ("consistent", "parallel")
         require(sources == views or not paired, f"wiring={kind} needs stacks of equal depth")

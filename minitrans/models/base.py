@@ -8,9 +8,9 @@ import numpy as np
 
 from ..backend import Array, Ids
 from ..errors import InputError
-from ..layers import Backward, Layer, Memory, Run
+from ..layers import Backward, Embedding, Layer, Memory, Run, Unembedding
 from ..packing import Batch, Packing, Sequences
-from .config import ModelSettings, Vocabulary
+from .config import ModelSettings, Vocabulary, WordSettings
 from .objective import Objective, TeacherForcing, token_losses
 
 
@@ -109,3 +109,17 @@ class Model(Layer, metaclass=_Finished):
     def holds(cls, config: Any, source: Sequences, target: Sequences) -> Ids:
         """(pairs,) whether the model could write each target."""
         return np.ones(len(source), bool)
+
+
+def embeddings(c: WordSettings, vocabulary: Vocabulary) -> tuple[Embedding | None, Embedding]:
+    """The source's, if there is one, and the target's."""
+    scale = c.width**0.5 if c.scale_embeddings else 1.0
+    target = Embedding(vocabulary.target, c.width, scale, std=c.width**-0.5)
+    if vocabulary.source is None:
+        return None, target
+    tied_to = target if vocabulary.shared else None
+    return Embedding(vocabulary.source, c.width, scale, tied_to, std=c.width**-0.5), target
+
+
+def head(c: WordSettings, embed: Embedding) -> Unembedding:
+    return Unembedding(embed.table.shape[0], c.width, embed if c.tie_embeddings else None)

@@ -35,3 +35,8 @@ class ModelSettings(Config):
 
     def finish(self, model: Any) -> None:
         """Change a model that has just been built. This is how an optional method comes in."""
+
+
+class WordSettings(ModelSettings):
+    tie_embeddings: bool = True  # the head uses the target embedding's table
+    scale_embeddings: bool = True  # by sqrt(width)

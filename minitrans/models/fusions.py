@@ -12,97 +12,118 @@ import numpy as np
 
 from .. import ops
 from ..backend import Array, Ids, array_module, to_host
-from ..layers import Parameter, Run, Sequential, Unembedding
+from ..layers import Backward, Parameter, Run, Sequential, Unembedding
 from ..layers.fusable import fuses
 from ..layers.fusions import is_plain
 from ..packing import Batch
 from .base import Model
-from .objective import Loss, TeacherForcing, token_losses
+from .objective import Loss, TeacherForcing, add_gradient, token_losses
 
 MOST_LOGITS = {"numpy": 1 << 23, "cupy": 1 << 28}  # that the loss holds at a time
 _AS_WRITTEN = [Model.forward, Model.decode]
+_TEACHER_FORCING = TeacherForcing.__call__
 
 
-def _body_and_table(model: Any, run: Run) -> tuple[Model, Parameter] | None:
-    """The model as far as its last states, and its head's table, if the logits come from that."""
+def _pieces(model: Any, batch: Batch, run: Run) -> list[Ids] | None:
+    """If the logits are too many, the rows that count, in pieces. None if the head is not plain."""
     passes = [getattr(getattr(model, f.__name__, None), "__func__", None) for f in _AS_WRITTEN]
     if passes != _AS_WRITTEN or model in run.hooks or not is_plain(model.decoder, Sequential, run):
         return None
-    *layers, head = model.decoder
-    if not is_plain(head, Unembedding, run):
+    if not is_plain(head := model.decoder[-1], Unembedding, run):
         return None
-    body = copy.copy(model)
-    body.decoder = Sequential(*layers)
-    return body, head.table
-
-
-def _pieces(batch: Batch, table: Parameter) -> list[Ids] | None:
-    """If the logits are too many, the rows that count, in pieces."""
-    most = max(1, MOST_LOGITS[array_module(table.value).__name__] // table.shape[0])
+    most = max(1, MOST_LOGITS[array_module(head.table.value).__name__] // head.table.shape[0])
     if len(batch.targets) <= most:
-        return None
+        return []
     rows = np.arange(len(batch.targets)) if batch.weights is None else np.flatnonzero(batch.weights)
     return np.array_split(rows, max(1, -(-len(rows) // most)))
+
+
+def _before_head(model: Any, batch: Batch, run: Run) -> tuple[Array, Backward, Parameter]:
+    """The last states, (tokens, width), their backward pass, and the head's table."""
+    *layers, head = model.decoder
+    body = copy.copy(model)
+    body.decoder = Sequential(*layers)
+    states, backward = body(batch, run)
+    return states, backward, head.table
+
+
+def _labels(objective: TeacherForcing, batch: Batch) -> tuple[Ids, Any, float]:
+    weights = np.ones(len(batch.targets)) if batch.weights is None else batch.weights
+    return batch.targets, weights, objective.smoothing
+
+
+def _in_pieces(
+    pieces: list[Ids], states: Array, table: Array, labels: Any, dloss: float, dtable: Array
+) -> tuple[Array, Array]:
+    """The loss and dstates, for one piece of the tokens at a time. A dloss of 0 spares the rest."""
+    targets, weights, smoothing = labels
+    dstates = array_module(states).zeros_like(states)
+    loss: Array = 0
+    for rows in pieces:
+        x = ops.gather_rows(states, rows)
+        own = targets[rows], weights[rows], smoothing
+        piece, dlogits = ops.cross_entropy_with_gradient(ops.dot_rows(x, table), *own)
+        loss = loss + piece[0]
+        if dloss:
+            dx = ops.dot_rows_backward(dlogits, dloss * x, table, dtable)
+            ops.gather_rows_backward(dloss * dx, rows, dstates)
+        del dlogits  # before the next piece's are made
+    return loss, dstates
 
 
 @fuses(TeacherForcing.__call__)
 def _teacher_forcing(
     objective: TeacherForcing, model: Any, batch: Batch, run: Run, progress: float = 0.0
 ) -> Loss | None:
-    if not (parts := _body_and_table(model, run)):
+    pieces, learns = _pieces(model, batch, run), run.grads is not None
+    if pieces is None or not (pieces or learns):
         return None
-    body, table = parts
-    pieces = _pieces(batch, table)
-    if pieces is None and run.grads is None:
-        return None
-    states, body_backward = body(batch, run)  # (tokens, width)
-    weights = np.ones(len(states)) if batch.weights is None else batch.weights
-    labels = batch.targets, weights, objective.smoothing
-    if pieces is not None:
-        loss, head_backward = _in_pieces(pieces, states, table, labels, run)
-        return loss, lambda dloss: body_backward(head_backward(dloss))
-    loss, dlogits = ops.cross_entropy_with_gradient(ops.dot_rows(states, table.value), *labels)
+    states, body_backward, table = _before_head(model, batch, run)
+    labels = _labels(objective, batch)
+    if not pieces:
+        loss, dlogits = ops.cross_entropy_with_gradient(ops.dot_rows(states, table.value), *labels)
 
-    def backward(dloss: float) -> None:
-        x = states if dloss == 1 else dloss * states  # (tokens, width)
-        dx = ops.dot_rows_backward(dlogits, x, table.value, run.wanted(table))
-        body_backward(dx if dloss == 1 else dloss * dx)
+        def backward(dloss: float) -> None:
+            x = states if dloss == 1 else dloss * states  # (tokens, width)
+            dx = ops.dot_rows_backward(dlogits, x, table.value, run.wanted(table))
+            body_backward(dx if dloss == 1 else dloss * dx)
 
-    return loss[0], backward
+        return loss[0], backward
 
-
-def _in_pieces(pieces: list[Ids], states: Array, table: Parameter, labels: Any, run: Run) -> Loss:
-    """The head, the loss and their backward passes, for one piece of the tokens at a time."""
-    targets, weights, smoothing = labels
-    xp, learns = array_module(states), run.grads is not None
-    dstates = xp.zeros_like(states)
+    xp = array_module(states)
     dtable: Array = xp.zeros(table.shape, states.dtype) if learns and not table.frozen else None
-    loss: Array = 0
-    for rows in pieces:
-        x = ops.gather_rows(states, rows)
-        own = targets[rows], weights[rows], smoothing
-        piece, dlogits = ops.cross_entropy_with_gradient(ops.dot_rows(x, table.value), *own)
-        loss = loss + piece[0]
-        if learns:
-            dx = ops.dot_rows_backward(dlogits, x, table.value, dtable)
-            ops.gather_rows_backward(dx, rows, dstates)
+    loss, dstates = _in_pieces(pieces, states, table.value, labels, float(learns), dtable)
 
-    def backward(dloss: float) -> Array:
+    def backward_of_pieces(dloss: float) -> None:
         if (grad := run.wanted(table)) is not None:
             for first in range(0, len(grad), 1024):  # in parts, so that no third table is made
                 part = grad[first : first + 1024]
                 part += dloss * dtable[first : first + 1024]
-        return dloss * dstates
+        body_backward(dloss * dstates)
 
-    return loss, backward
+    return loss, backward_of_pieces
+
+
+@fuses(add_gradient)
+def _add_gradient(
+    objective: Any, model: Any, batch: Any, run: Run, progress: float, dloss: float
+) -> Array | None:
+    """dloss is known from the start, so each piece adds straight to the table's gradient."""
+    plain = type(objective).__call__ is _TEACHER_FORCING
+    if not (plain and (pieces := _pieces(model, batch, run))):
+        return None
+    states, body_backward, table = _before_head(model, batch, run)
+    labels = _labels(objective, batch)
+    loss, dstates = _in_pieces(pieces, states, table.value, labels, dloss, run.wanted(table))
+    body_backward(dstates)
+    return loss
 
 
 @fuses(token_losses)
 def _token_losses(model: Any, batch: Batch) -> Array | None:
-    if not (parts := _body_and_table(model, Run())) or not (pieces := _pieces(batch, parts[1])):
+    if not (pieces := _pieces(model, batch, Run())):
         return None
-    body, table = parts
-    states, _ = body(batch, Run())
+    states, _, table = _before_head(model, batch, Run())
     losses = np.zeros(len(states))
     for rows in pieces:
         logits = ops.dot_rows(ops.gather_rows(states, rows), table.value)

@@ -47,6 +47,16 @@ class TeacherForcing:
 
 
 @fusable
+def add_gradient(
+    objective: Objective, model: Any, batch: Any, run: Run, progress: float, dloss: float
+) -> Array:
+    """Both passes, one straight after the other. Returns the loss."""
+    loss, backward = objective(model, batch, run, progress)
+    backward(dloss)
+    return loss
+
+
+@fusable
 def token_losses(model: Any, batch: Batch) -> Array:
     """(tokens,) -log P(each target token), on the host."""
     logits, _ = model(batch, Run())

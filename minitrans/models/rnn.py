@@ -13,9 +13,8 @@ from ..layers import (
     PreNormResidual,
     Sequential,
 )
-from .base import Model
-from .config import Vocabulary
-from .words import WordSettings, embeddings, head
+from .base import Model, embeddings, head
+from .config import Vocabulary, WordSettings
 
 
 class RNNSettings(WordSettings):

@@ -34,9 +34,8 @@ from ..layers import (
 from ..layers.norm import EPS
 from ..limits import MAX_CONTEXT
 from ..ops.positions import BASE
-from .base import Model
-from .config import Vocabulary
-from .words import WordSettings, embeddings, head
+from .base import Model, embeddings, head
+from .config import Vocabulary, WordSettings
 
 
 class TransformerSettings(WordSettings):

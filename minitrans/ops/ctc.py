@@ -9,7 +9,7 @@ from ..backend import Array, Ids, array_module, to_host
 from ..packing import Packing, Sequences
 from .activations import softmax
 from .contract import check_ids, op, require
-from .logs import NEVER, log_add
+from .logs import NEVER, log_add, scatter_log_sum_exp
 from .rows import gather_rows, scatter_rows
 
 BLANK = 0
@@ -72,9 +72,8 @@ def ctc(log_probs: Array, slots: Packing, targets: Sequences) -> tuple[Array, Ar
     forward = _arrivals(emitted, starts, place > 0, skips, 1) + emitted
     through = forward + _arrivals(emitted, ends, to_end > 0, np.roll(skips, -2), -1)
 
-    first = xp.asarray(states.starts), xp.asarray(states.starts + (states.lengths > 1))
-    second = xp.where(xp.asarray(states.lengths > 1), through[0, first[1]], NEVER)
-    log_total = log_add(through[0, first[0]], second)  # every path starts in one of these two
+    # Every path is in exactly one state at the first slot.
+    log_total = scatter_log_sum_exp(through[0, :, None], owner, len(slots), NEVER)[:, 0]
     shares = xp.exp(through - log_total[xp.asarray(owner)]).reshape(-1, 1)
     return -log_total, scatter_rows(shares, cells, log_probs.size).reshape(log_probs.shape)
 

@@ -19,19 +19,13 @@ def _table(xp: Any, dtype: Any, rows: int, width: int, base: float) -> Array:
     return xp.asarray(np.where(feature % 2, np.cos(angles), np.sin(angles)).astype(dtype))
 
 
-def sinusoid_table(rows: int, width: int, like: Array, base: float = BASE) -> Array:
-    """At least that many positions. Sizes are rounded up, so that few tables are ever made."""
-    rounded = 256
-    while rounded < rows:
-        rounded *= 2
-    return _table(array_module(like), like.dtype, rounded, width, float(base))
-
-
 @op(like="...")
 def sinusoids(positions: Ids, width: int, like: Array, base: float = BASE) -> Array:
     """PE[p, 2i] = sin(p / base^(2i / width)), and PE[p, 2i + 1] is the cosine."""
-    table = sinusoid_table(positions.max(initial=0) + 1, width, like, base)
-    return gather_rows(table, positions)
+    rows, last = 256, positions.max(initial=0)
+    while rows <= last:  # sizes are rounded up, so that few tables are ever made
+        rows *= 2
+    return gather_rows(_table(array_module(like), like.dtype, rows, width, float(base)), positions)
 
 
 def rotary_angles(

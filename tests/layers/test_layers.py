@@ -104,7 +104,7 @@ def test_pointer_generator_adds_the_attention_on_repeated_words():
 
 @pytest.mark.parametrize(
     ("kind", "read"),
-    [("last", [2, 2, 2]), ("consistent", [2, 1, 0]), ("parallel", [0, 1, 2]), ("fine", [0, 0, 0])],
+    [("consistent", [2, 1, 0]), ("parallel", [0, 1, 2]), ("fine", [0, 0, 0])],
 )
 def test_fixed_wirings_and_adaptive_weights_that_imitate_them(kind, read):
     states = rng.standard_normal((3, 2, 4))

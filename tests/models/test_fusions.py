@@ -1,5 +1,6 @@
 """Every faster twin gives what its plain function gives."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -7,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from numpy.testing import assert_allclose
 
-from minitrans import ops
+from minitrans import Batch, Sequences, ops
 from minitrans.layers import Run
 from minitrans.layers.fusable import FUSIONS
-from minitrans.models import fusions
+from minitrans.models import ModelConfig, Transformer, Vocabulary, fusions
+from minitrans.models.objective import add_gradient
 from minitrans.study.cases.models import SYMBOLS, small_batch
 from tests.support.toys import draws, random_model
 
@@ -27,14 +29,15 @@ WIDER_OPS = [
 
 
 def everything(model, batch):
-    """Losses with and without a backward pass, and the gradient, after that is taken twice."""
+    """Losses with and without a backward pass, and the gradient, after that is taken thrice."""
     objective, run = model.objective(0.1), Run(model.zero_grads(), training=True, key=3)
     loss, backward = objective(model, batch, run)
     assert not run.grads.flat.any()
     backward(0.3)
     backward(1.0)
+    again = add_gradient(objective, model, batch, run, 0.0, 0.7)
     others = objective(model, batch, Run())[0], model.negative_log_likelihood(batch)
-    return np.hstack([loss, *others, run.grads.flat])
+    return np.hstack([loss, again, *others, run.grads.flat])
 
 
 def noted(function, name, used):
@@ -85,3 +88,15 @@ def test_many_logits_exist_only_in_pieces(d):
         patch.setattr(ops, "dot_rows", lambda x, table: rows.append(len(x)) or dot_rows(x, table))
         everything(model, small_batch(d, model))
     assert max(rows) <= 2
+
+
+def test_a_training_step_in_pieces_holds_no_second_gradient_of_the_table(monkeypatch):
+    model = Transformer(ModelConfig(width=32, layers=1), Vocabulary(20_000)).initialize()
+    batch, run = Batch.of_text(Sequences.of([range(9)])), Run(model.zero_grads())
+    monkeypatch.setitem(fusions.MOST_LOGITS, "numpy", 40_000)
+    add_gradient(model.objective(), model, batch, run, 0.0, 0.5)  # it may load the kernels
+    tracemalloc.start()
+    add_gradient(model.objective(), model, batch, run, 0.0, 0.5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < model.decoder.head.table.value.nbytes / 2

@@ -1,5 +1,3 @@
 """The neural transducer: it reads the source from left to right, and writes as it goes."""
 
-from .model import Transducer, TransducerSettings
-
-__all__ = ["Transducer", "TransducerSettings"]
+from .model import Transducer as Transducer

@@ -58,12 +58,11 @@ class SourceReader(Layer):
         q, query_backward = self.query(states, run)  # (tokens, hidden)
         k, key_backward = run.once(self.key, memory.states)  # (source tokens, hidden)
         keys = Memory(k, memory.packing, memory.ids)
-        if run.cache is not None:
-            y, sum_backward = self._sum(q, keys, ids, tokens, run, run.cache.states)
-        elif run.grads is None and tokens.lengths @ memory.packing.lengths > MOST_CELLS:
+        past = None if run.cache is None else run.cache.states
+        only_forward = past is None and run.grads is None
+        if only_forward and tokens.lengths @ memory.packing.lengths > MOST_CELLS:
             return self._sum_in_pieces(q, keys, ids, tokens, run), lambda _: run.require_grads()
-        else:
-            y, sum_backward = self._sum(q, keys, ids, tokens, run)  # (tokens, vocabulary)
+        y, sum_backward = self._sum(q, keys, ids, tokens, run, past)  # (tokens, vocabulary)
 
         def backward(dy: Array) -> Array:
             dq, dk = sum_backward(dy)
@@ -73,7 +72,7 @@ class SourceReader(Layer):
         return y, backward
 
     def _sum(
-        self, q: Array, keys: Memory, ids: Ids, tokens: Packing, run: Run, past: Past | None = None
+        self, q: Array, keys: Memory, ids: Ids, tokens: Packing, run: Run, past: Past | None
     ) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
         """log P. With a `past`, it goes on from the tokens of the last call."""
         xp, k = array_module(q), keys.states
@@ -167,6 +166,3 @@ class SourceReader(Layer):
             return xp.ascontiguousarray(dscores[:, :size])
 
         return scores, backward
-
-
-Reader = SourceReader

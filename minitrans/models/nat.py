@@ -9,25 +9,28 @@ ctc: a generous number; repeats are merged and blanks dropped.
 """
 
 import math
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from ... import ops
-from ...backend import Array, Ids, to_host
-from ...config import Range
-from ...layers import AddStretchedSource, Backward, Dropout, Linear, Memory, Run, Sequential
-from ...layers.source import source_mean
-from ...ops.contract import require
-from ...ops.ctc import slots_needed
-from ...packing import Batch, Packing, Sequences
-from .. import bytenet, transformer
-from ..base import Model
-from ..config import Vocabulary
-from ..objective import Objective
-from ..words import embeddings, head
-from .loss import ParallelLoss
-from .slots import blank_slots, fill_slots, unended
+from .. import ops
+from ..backend import Array, Ids, to_host
+from ..config import Range
+from ..layers import AddStretchedSource, Backward, Dropout, Linear, Memory, Run, Sequential
+from ..layers.source import source_mean
+from ..ops.contract import require
+from ..ops.ctc import BLANK, best_path, slots_needed
+from ..packing import Batch, Packing, Sequences
+from . import bytenet, transformer
+from .base import Model, embeddings, head
+from .config import Vocabulary
+from .objective import Loss, Objective, token_loss
+
+PLACEHOLDER = 0  # the start symbol, which this model needs for nothing else
+SHOWN_BLANK = 1  # the input for a slot that is known to be blank: the end symbol, which CTC lacks
+_LENGTH_WEIGHT = 0.1
+_ORDER, _COUNT = 1, 2  # sites of the random numbers
 
 
 class NATSettings(transformer.TransformerSettings, bytenet.ConvolutionSettings):
@@ -90,9 +93,8 @@ class NAT(Model):
         if self.config.predicts_length:
             return target.packing
         canvas = self.canvas(source)
-        return Packing(
-            np.maximum(canvas.lengths, slots_for(self.config, target)), before=canvas.before
-        )
+        lengths = np.maximum(canvas.lengths, slots_for(self.config, target))
+        return Packing(lengths, before=canvas.before)
 
     def forward(self, batch: Batch, run: Run) -> tuple[Array, Backward]:
         """The logits of empty slots. The batch's targets decide only how many there are."""
@@ -108,11 +110,10 @@ class NAT(Model):
         slots = self.slots(source.packing, target)
         logits, _ = self.decode(blank_slots(slots), memory, run)
         if self.config.nat_method == "ctc":
-            return to_host(ops.ctc(ops.log_softmax(logits), slots, unended(target))[0])
+            return to_host(ops.ctc(ops.log_softmax(logits), slots, target.unended())[0])
         losses = to_host(ops.cross_entropy(logits, fill_slots(slots, target)))
-        nats = np.bincount(
-            slots.owners, losses * (slots.places < target.packing.lengths[slots.owners])
-        )
+        in_target = slots.places < target.packing.lengths[slots.owners]
+        nats = np.bincount(slots.owners, losses * in_target)
         if self.config.predicts_length:
             classes = self.length_classes(source.packing, slots)
             nats += to_host(ops.cross_entropy(self.length_logits(memory, run)[0], classes))
@@ -154,4 +155,72 @@ def canvas_lengths(c: NATSettings, source_lengths: Ids) -> Ids:
 
 def slots_for(c: NATSettings, target: Sequences) -> Ids:
     """(sequences,) the fewest slots that can hold each target"""
-    return slots_needed(unended(target)) if c.nat_method == "ctc" else target.packing.lengths
+    return slots_needed(target.unended()) if c.nat_method == "ctc" else target.packing.lengths
+
+
+def blank_slots(slots: Packing) -> Sequences:
+    return Sequences(np.full(slots.tokens, PLACEHOLDER), slots)
+
+
+def fill_slots(slots: Packing, target: Sequences) -> Ids:
+    """The target in each row of slots, with its end symbol repeated to fill it."""
+    last = target.packing.lengths[slots.owners] - 1
+    return target.ids[target.packing.starts[slots.owners] + np.minimum(slots.places, last)]
+
+
+def ctc_loss(logits: Array, slots: Packing, target: Sequences) -> Loss:
+    losses, posterior = ops.ctc(ops.log_softmax(logits), slots, target.unended())
+    return losses.sum(), lambda dloss: dloss * ops.ctc_backward(logits, posterior)
+
+
+@dataclass(frozen=True)
+class ParallelLoss:
+    """Some slots may show their true token; the loss is on the others.
+
+    Mask-Predict shows a random number of them. Glancing first makes a guess, and shows a number
+    in proportion to its mistakes: half of them at the start of training, 0.3 at the end.
+    """
+
+    smoothing: float = 0.0
+    glancing: bool = False
+
+    def __call__(self, model: Any, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
+        source, target = batch.pair()
+        memory, encoder_backward = model.encode(source, run)
+        assert memory is not None
+        slots = model.slots(source.packing, target)
+        method = model.config.nat_method
+        truth = fill_slots(slots, target)
+        counts = np.zeros(len(slots))  # how many slots of each sequence are shown
+        if self.glancing:
+            logits, _ = model.decode(blank_slots(slots), memory, run.without_grads())
+            guesses = to_host(logits.real.argmax(axis=1))
+            if method == "ctc":  # Gu and Kong 2021, section 3.4
+                truth = best_path(ops.log_softmax(logits), slots, target.unended())
+                truth, guesses = (np.where(x == BLANK, SHOWN_BLANK, x) for x in (truth, guesses))
+            wrong = np.bincount(slots.owners, guesses != truth)
+            counts = np.floor((0.5 - 0.2 * progress) * wrong)
+        elif method == "mask_predict":
+            counts = np.floor(run.uniform(_COUNT, len(slots.before), len(slots)) * slots.lengths)
+
+        shown = slots.lowest(run.uniform(_ORDER, slots.first_row, slots.tokens), counts)
+        inputs = Sequences(np.where(shown, truth, PLACEHOLDER), slots)
+        logits, decoder_backward = model.decode(inputs, memory, run)
+        if method == "ctc":
+            loss, loss_backward = ctc_loss(logits, slots, target)
+        else:
+            loss, loss_backward = token_loss(logits, truth, self.smoothing, ~shown)
+        if model.config.predicts_length:
+            length_logits, length_backward = model.length_logits(memory, run)
+            classes = model.length_classes(source.packing, slots)
+            weights = _LENGTH_WEIGHT * slots.lengths  # the whole is divided by tokens later
+            length_loss, length_loss_backward = token_loss(length_logits, classes, 0.0, weights)
+            loss = loss + length_loss
+
+        def backward(dloss: float) -> None:
+            decoder_backward(loss_backward(dloss))
+            if model.config.predicts_length:
+                length_backward(length_loss_backward(dloss))
+            encoder_backward()
+
+        return loss, backward
