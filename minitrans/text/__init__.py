@@ -1,1 +1,1 @@
-"""From files to token ids and back: readers, tokenisers, batching and metrics."""
+"""From files to token ids and back: readers, tokenisers and metrics."""

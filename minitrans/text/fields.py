@@ -40,9 +40,6 @@ class Fields(NamedTuple):
     def texts(self, source: str) -> list[str]:
         return [part for part in self.parts(source) if not self.is_symbol(part)]
 
-    def symbols(self, source: str) -> list[str]:
-        return [part for part in self.parts(source) if self.is_symbol(part)]
-
     def changed(self, source: str, change: Callable[[str], str]) -> str:
         """The source with its text changed and its tags as they are."""
         if not self.tags or SEPARATOR not in source:

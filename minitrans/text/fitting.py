@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 from ..errors import InputError
+from ..special import FIRST
 from . import bpe
 from .codec import Codec
 from .config import TextConfig
@@ -15,15 +16,7 @@ from .corpus import HAN, UNSPACED, alphabet, sample, script_share
 from .fields import SEPARATOR, Fields, find_fields
 from .marks import joints_of
 from .style import Style, case_of
-from .tokenizers import (
-    CLASSES,
-    FIRST,
-    OWN_KINDS,
-    BpeTokenizer,
-    Tokenizer,
-    WordTokenizer,
-    check_kind,
-)
+from .tokenizers import CLASSES, OWN_KINDS, BpeTokenizer, Tokenizer, WordTokenizer, check_kind
 
 
 def fit_codec(
@@ -35,16 +28,15 @@ def fit_codec(
     """A run's tokenisers. A language model has no sources, and its text may come in chunks."""
     size, style = config.vocab_size, Style(config.task == "lm", config.normalize)
     if sources is None:
-        return Codec(_fit(config.target_tokens, targets, size, style, find_case=True))
+        target = _fit(config.target_tokens, targets, size, style)
+        return Codec(target.extended([], case=case_of(target.tokens)))
     style = style._replace(**_shown_by_pairs(style, sources, targets))
     shared = config.shared_vocab and config.source_tokens == config.target_tokens
-    fields = _fields(sources, targets if shared else [])
-    texts, symbols = _texts_and_symbols(sources, style._replace(fields=fields))
+    fields, texts, symbols = _columns(sources, style, targets if shared else [])
     source = _fit(config.source_tokens, [*texts, *targets] if shared else texts, size, style)
     source = source.extended(symbols, fields=fields, case=case_of(texts))
-    return Codec(
-        source if shared else _fit(config.target_tokens, targets, size, style), source, copy
-    )
+    target = source if shared else _fit(config.target_tokens, targets, size, style)
+    return Codec(target, source, copy)
 
 
 def fit_tokenizer(
@@ -80,9 +72,8 @@ def grow_codec(
         return Codec(target.extended([], case=codec.target.style.case and case_of(target.tokens)))
     shown = _shown_by_pairs(codec.target.style, sources, targets)
     source, target = codec.source.extended([], **shown), codec.target.extended([], **shown)
-    shared, fields = codec.source is codec.target, source.style.fields
-    fields = fields if fields.columns > 1 else _fields(sources, targets if shared else [])
-    texts, symbols = _texts_and_symbols(sources, source.style._replace(fields=fields))
+    shared = codec.source is codec.target
+    fields, texts, symbols = _columns(sources, source.style, targets if shared else [])
     if case_of(texts) is None and any(text.lower() != text.upper() for text in texts):
         source = source.extended([], case=None)  # the new sources have both cases
     texts = list(map(Codec(source, source, codec.copy).cased, texts))
@@ -98,34 +89,33 @@ def _shown_by_pairs(style: Style, sources: Sequence[str], targets: Iterable[str]
     return {"multiline": multiline, "joints": frozenset(joints)}
 
 
-def _fields(sources: Sequence[str], sharing: Iterable[str]) -> Fields:
-    """Tabs are mere text if targets that share the vocabulary have them too."""
-    return Fields() if any(SEPARATOR in target for target in sharing) else find_fields(sources)
+def _columns(
+    sources: Sequence[str], style: Style, sharing: Iterable[str]
+) -> tuple[Fields, list[str], list[str]]:
+    """The sources' fields, unless `style` has some already, their text, and their distinct tags.
 
-
-def _texts_and_symbols(sources: Sequence[str], style: Style) -> tuple[list[str], list[str]]:
-    """The text in the sources' columns, and their distinct tags."""
+    Tabs are mere text if the targets `sharing` the vocabulary have them too.
+    """
     fields = style.fields
+    if fields.columns == 1 and not any(SEPARATOR in target for target in sharing):
+        fields = find_fields(sources)
     if fields.columns == 1:
-        return list(sources), []
-    symbols = {style.normalized(symbol) for s in sources for symbol in fields.symbols(s)}
-    return [text for source in sources for text in fields.texts(source)], sorted(symbols)
+        return fields, list(sources), []
+    parts = chain.from_iterable(map(fields.parts, sources))
+    symbols = {style.normalized(part) for part in parts if fields.is_symbol(part)}
+    return fields, [text for source in sources for text in fields.texts(source)], sorted(symbols)
 
 
-def _fit(
-    kind: str, texts: Iterable[str], max_size: int, style: Style, find_case: bool = False
-) -> Tokenizer:
+def _fit(kind: str, texts: Iterable[str], max_size: int, style: Style) -> Tokenizer:
     check_kind(kind)
     if kind != "bytes" and not any(texts):
         raise InputError("there is no text to learn a vocabulary from")
     if kind == "bpe":
-        tokenizer = _fit_bpe(texts, max_size, style)
-    else:
-        empty = CLASSES[kind]([], style)
-        if isinstance(empty, WordTokenizer) and max_size <= FIRST:
-            raise InputError(f"a vocabulary of {max_size} has no room for words; raise its size")
-        tokenizer = empty.extended(_new_tokens(empty, texts, max_size - FIRST))
-    return tokenizer.extended([], case=case_of(tokenizer.tokens)) if find_case else tokenizer
+        return _fit_bpe(texts, max_size, style)
+    empty = CLASSES[kind]([], style)
+    if isinstance(empty, WordTokenizer) and max_size <= FIRST:
+        raise InputError(f"a vocabulary of {max_size} has no room for words; raise its size")
+    return empty.extended(_new_tokens(empty, texts, max_size - FIRST))
 
 
 def _new_tokens(tokenizer: Tokenizer, texts: Iterable[str], most_words: int) -> list[str]:

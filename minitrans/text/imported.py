@@ -4,6 +4,7 @@ import json
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -14,13 +15,14 @@ from numpy.typing import NDArray
 
 from ..errors import InputError, require_extra
 from .conversations import Messages, messages_of
-from .tokenizers import Ids, Tokenizer
+from .vocabulary import Ids, Tokenizer
 
 END_OF_TEXT = "<|endoftext|>"  # GPT-2's
 _SETTLED = 256  # text that follows cannot change the tokens before the last this many
 _ANSWER = "\ue000answer\ue001"  # it shows where a chat template puts the assistant's words
 
 
+@dataclass(eq=False, repr=False)
 class ImportedTokenizer(Tokenizer):
     """A marker such as <|endoftext|> in a text is that special token, as it is in transformers.
 
@@ -32,31 +34,23 @@ class ImportedTokenizer(Tokenizer):
     kind = "imported"
     multiline = True
 
-    def __init__(
-        self,
-        definition: str,
-        size: int,
-        start: int,
-        ends: list[int],
-        template: str | None = None,
-        whole_turns: bool = True,
-    ) -> None:
-        self.definition = definition  # the text of a tokenizer.json
-        self.size = size
-        self.start = start
-        self.ends = ends
-        self.end = ends[0]
-        self.template = template
-        self.whole_turns = whole_turns
-        self._model = require_extra("tokenizers", "import").Tokenizer.from_str(definition)
+    definition: str  # the text of a tokenizer.json
+    size: int
+    start: int = field()  # without the default of the other kinds
+    ends: list[int]
+    template: str | None = None
+    whole_turns: bool = True
+
+    def __post_init__(self) -> None:
+        self.end = self.ends[0]
+        self._model = require_extra("tokenizers", "import").Tokenizer.from_str(self.definition)
         known = self._model.get_vocab_size()
-        if max(known - 1, start, *ends) >= size:
-            raise InputError(f"its tokeniser has ids past the vocab_size of {size:,}")
-        self.unwritable = tuple(range(known, size))
+        if max(known - 1, self.start, *self.ends) >= self.size:
+            raise InputError(f"its tokeniser has ids past the vocab_size of {self.size:,}")
+        self.unwritable = tuple(range(known, self.size))
 
     def to_bytes(self) -> bytes:
-        names = "definition", "size", "start", "ends", "template", "whole_turns"
-        return json.dumps({name: getattr(self, name) for name in names}).encode()
+        return json.dumps(asdict(self)).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "ImportedTokenizer":
@@ -137,7 +131,7 @@ class ImportedTokenizer(Tokenizer):
             first = json.dumps([{"role": "system", "content": system}], ensure_ascii=False)
             default = f"{{% set messages = {first} + messages %}}"
             template = f"{{% if messages[0].role != 'system' %}}{default}{{% endif %}}{template}"
-        return ImportedTokenizer(self.definition, self.size, self.start, ends, template)
+        return replace(self, ends=ends, template=template, whole_turns=True)
 
     @cached_property
     def _turn_end(self) -> tuple[int, str]:

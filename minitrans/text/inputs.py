@@ -27,9 +27,13 @@ TEXT_TABLES = (".tsv", ".csv", *JSON_SUFFIXES)
 SUFFIXES = (".txt", ".md", *TEXT_TABLES, *BINARY_TABLES, *COMPRESSED)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Input:
-    """A file if it has a path. Otherwise `value` is text, or an object with rows."""
+    """A file if it has a path. Otherwise `value` is text, or an object with rows.
+
+    Its `suffix` is that of the format: `.tsv` for `a.TSV.gz`. It `has_text` if it can be read as
+    plain text, and `is_table` if its name or its type says so.
+    """
 
     path: Path | None = None
     value: Any = None
@@ -37,25 +41,13 @@ class Input:
     in_folder: bool = False
     revision: int = Reading.revision
 
-    @property
-    def name(self) -> str:
-        return name_of(self.path) if self.path else "the data"
-
-    @property
-    def suffix(self) -> str:
-        """That of the format: `.tsv` for `a.TSV.gz`."""
-        path = Path(self.path.name.lower()) if self.path else Path()
-        return Path(path.stem).suffix if path.suffix in COMPRESSED else path.suffix
-
-    @property
-    def has_text(self) -> bool:
-        """Whether it can be read as plain text."""
-        return self.suffix not in BINARY_TABLES if self.path else isinstance(self.value, str)
-
-    @property
-    def is_table(self) -> bool:
-        """Whether its name or its type says that it is a table."""
-        return self.suffix in TEXT_TABLES or not self.has_text
+    def __post_init__(self) -> None:
+        path = self.path
+        self.name = name_of(path) if path else "the data"
+        file = Path(path.name.lower() if path else "")
+        self.suffix = Path(file.stem).suffix if file.suffix in COMPRESSED else file.suffix
+        self.has_text = self.suffix not in BINARY_TABLES if path else isinstance(self.value, str)
+        self.is_table = self.suffix in TEXT_TABLES or not self.has_text
 
     @property
     def is_strings(self) -> bool:

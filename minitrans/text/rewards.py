@@ -36,12 +36,10 @@ def _sentence_score(name: str, hypothesis: str, reference: str) -> float:
 
 def find_reward(name: str, in_words: bool = True) -> Reward:
     """One of NAMED, or "module:function". The module may lie in the working folder."""
+    if name == "edit":
+        return partial(_edit_similarity, in_words)
     if name in NAMED:
-        return (
-            partial(_edit_similarity, in_words)
-            if name == "edit"
-            else partial(_sentence_score, name)
-        )
+        return partial(_sentence_score, name)
     sys.path.append(os.getcwd())
     try:
         found: Reward = pkgutil.resolve_name(name if ":" in name else "")

@@ -13,19 +13,14 @@ from itertools import repeat
 import numpy as np
 
 from ..errors import InputError
-from ..special import END, FIRST, START, UNKNOWN
+from ..special import FIRST, UNKNOWN
 from . import bpe
 from .corpus import chunks, code_points
 from .style import Style, case_of
-from .vocabulary import Ids, Tokenizer
+from .vocabulary import Tokenizer as Tokenizer
 
 KINDS = ("chars", "bytes", "words", "bpe")
 OWN_KINDS = (*KINDS, "bare_words")  # as against those of imported models
-
-__all__ = [
-    "CLASSES", "END", "FIRST", "KINDS", "OWN_KINDS", "START", "UNKNOWN", "BareWordTokenizer",
-    "BpeTokenizer", "Ids", "Tokenizer", "WordTokenizer", "check_kind", "load_tokenizer",
-]  # fmt: skip
 
 
 class CharTokenizer(Tokenizer):
@@ -180,9 +175,8 @@ class BpeTokenizer(Tokenizer):
         return text if self.multiline else text.removeprefix(" ")
 
 
-CLASSES = {
-    kind.kind: kind for kind in (CharTokenizer, ByteTokenizer, WordTokenizer, BareWordTokenizer)
-}
+_CLASSES = CharTokenizer, ByteTokenizer, WordTokenizer, BareWordTokenizer, BpeTokenizer
+CLASSES: dict[str, Callable[..., Tokenizer]] = {each.kind: each for each in _CLASSES}
 
 
 def load_tokenizer(kind: str, data: bytes) -> Tokenizer:
@@ -197,12 +191,10 @@ def load_tokenizer(kind: str, data: bytes) -> Tokenizer:
         tokens = saved["tokens"]
         if saved["kind"] == kind and all(isinstance(token, str) and token for token in tokens):
             style = Style.from_json({"case": case_of(tokens)} | saved)
-            if kind == "bpe":
-                return BpeTokenizer(tokens, style, saved["model"])
             if kind == "bare_words":
-                marks = saved.get("marks", BareWordTokenizer.FORMAT_1_MARKS)
-                return BareWordTokenizer(tokens, style, marks)
-            return CLASSES[kind](tokens, style)
+                saved.setdefault("marks", BareWordTokenizer.FORMAT_1_MARKS)
+            own = {name: saved[name] for name in ("model", "marks") if name in saved}
+            return CLASSES[kind](tokens, style, **own)
     except (ValueError, TypeError, KeyError, RuntimeError, re.error):
         pass
     raise InputError(f"the saved {kind} tokeniser is damaged or of another kind")

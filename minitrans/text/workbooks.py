@@ -91,15 +91,14 @@ def _shown(cell: Any, sheet: Sheet) -> str:
 def _calamine_sheets(name: str, file: BinaryIO, merges: bool) -> Iterator[Sheet]:
     calamine = require_extra("python_calamine", "excel", name)
     book = calamine.load_workbook(file)
-    for about in (
-        s for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible
-    ):
-        stored = book.get_sheet_by_name(about.name, load_merged_cells=merges)
+    visible = calamine.SheetVisibleEnum.Visible
+    for title in (about.name for about in book.sheets_metadata if about.visible == visible):
+        stored = book.get_sheet_by_name(title, load_merged_cells=merges)
         ranges = stored.merged_cell_ranges if merges else []
         merged = [
             (left + 1, top + 1, right + 1, bottom + 1) for (top, left), (bottom, right) in ranges
         ]
-        sheet = Sheet(about.name, {}, merged, [])
+        sheet = Sheet(title, {}, merged, [])
         for row, values in enumerate(stored.to_python(skip_empty_area=False), 1):
             texts = enumerate((cell_text(value).strip() for value in values), 1)
             if cells := {column: text for column, text in texts if text}:

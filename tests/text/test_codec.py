@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from minitrans.special import END, START, UNKNOWN
 from minitrans.text import bpe
 from minitrans.text.codec import Codec
 from minitrans.text.config import TextConfig
@@ -18,7 +19,7 @@ from minitrans.text.fitting import (
     suggest_copy_kind,
     suggest_kind,
 )
-from minitrans.text.tokenizers import END, OWN_KINDS, START, UNKNOWN, load_tokenizer
+from minitrans.text.tokenizers import OWN_KINDS, load_tokenizer
 from minitrans.training.batching import TextExamples
 
 every_kind = pytest.mark.parametrize("kind", OWN_KINDS)
