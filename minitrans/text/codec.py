@@ -15,7 +15,7 @@ from .tokenizers import OWN_KINDS, Tokenizer, WordTokenizer
 from .unknown import Unknown
 
 if TYPE_CHECKING:
-    from ..training.batching import LineExamples
+    from ..training.batching import SequenceExamples
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,13 @@ class Codec:
             return line_break, line_break
         return tokenizer.start, tokenizer.end
 
-    def lines(self, texts: Sequence[str]) -> "LineExamples":
+    def lines(self, texts: Sequence[str]) -> "SequenceExamples":
         """Items, each from its start to its end."""
-        from ..training.batching import LineExamples  # an export has this module, and no training
+        from ..training.batching import SequenceExamples  # an export has no training/
 
         tokenizer, (start, end) = self.target, self.bounds
         ids, offsets = tokenizer.encode_all(text.strip() for text in _strings(texts))
-        return LineExamples(Sequences(ids, Packing(np.diff(offsets))).ended(end), start)
+        return SequenceExamples(None, Sequences(ids, Packing(np.diff(offsets))).ended(end), start)
 
     def cased(self, text: str) -> str:
         """A source or prompt in the model's case, if it has only ever read one."""

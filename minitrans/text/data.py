@@ -23,7 +23,7 @@ GROUP = 4096  # rows of a table that are translated together
 VALUE = re.compile(r"(?i)true|false|-?[0-9]+(?:\.[0-9]+)?")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reader:
     """What the user says about reading. How a run read its own data, `like`, settles the rest."""
 
@@ -32,13 +32,16 @@ class Reader:
     header: bool | None = None
     like: Reading = field(default_factory=Reading)
 
+    def __post_init__(self) -> None:
+        self.like = replace(self.like, encoding=self.encoding or self.like.encoding)
+
     def pairs(self, data: Data) -> Rows[tuple[str, str]]:
         """Sources and targets, from tables joined in order or from two aligned files."""
         return self._pairs(self.inputs(data))
 
     def items(self, data: Data) -> Rows[str]:
         """The items of a list: the lines of a text, or one column of a table."""
-        items, reading = [], self._reading
+        items, reading = [], self.like
         for one in self.inputs(data, is_text=True):
             if self._is_table(one):
                 rows, reading = self._pick(one.table, "text", reading)
@@ -51,12 +54,12 @@ class Reader:
 
     def text(self, data: Data, raw: bool = False) -> Text:
         """Running text. A table gives one column, unless `raw` takes its file as text."""
-        raw = self.columns is None and (raw or self._reading.raw)
+        raw = self.columns is None and (raw or self.like.raw)
         return self._text(self.inputs(data, is_text=True), raw)
 
     def text_or_pairs(self, data: Data) -> Text | Rows[tuple[str, str]]:
         """Pairs if the data is a table of them, and otherwise running text."""
-        inputs, like = self.inputs(data, is_text=True), self._reading
+        inputs, like = self.inputs(data, is_text=True), self.like
         afresh, first = replace(self, like=like.plain()), inputs[0]
         tabular = self.columns is not None or (first.is_table and not first.is_strings)
         if tabular and holds_pairs(first.table, self.columns):
@@ -86,16 +89,12 @@ class Reader:
                 yield from (sources[at : at + GROUP] for at in range(0, len(sources), GROUP))
             else:
                 groups, find_header = lines_of_blocks(one.blocks()), self.header is None
-                groups = self._reading.without_answers(groups, find_header, notice)
+                groups = self.like.without_answers(groups, find_header, notice)
                 yield from self._checked_for_columns(groups)
 
     def inputs(self, data: Data, is_text: bool = False) -> list[Input]:
         found = find_inputs(data, self.encoding, self.like, is_text)
         return [replace(one, revision=self.like.revision) for one in found]
-
-    @property
-    def _reading(self) -> Reading:
-        return replace(self.like, encoding=self.encoding or self.like.encoding)
 
     def _is_table(self, one: Input) -> bool:
         return one.is_table or self.columns is not None
@@ -106,9 +105,9 @@ class Reader:
 
     def _pairs(self, inputs: list[Input]) -> Rows[tuple[str, str]]:
         if len(inputs) == 2 and are_aligned(*inputs):
-            pairs, reading, more = _aligned_pairs(*inputs), self._reading.plain(), []
+            pairs, reading, more = _aligned_pairs(*inputs), self.like.plain(), []
         else:
-            (pairs, reading), more = self._pick(inputs[0].table, "pairs", self._reading), inputs[1:]
+            (pairs, reading), more = self._pick(inputs[0].table, "pairs", self.like), inputs[1:]
         if reading.respelled is None:
             reading = replace(reading, respelled=_are_value_labels(pairs))
         others = replace(self, columns=None) if reading.names else self  # by the first's names
@@ -119,7 +118,7 @@ class Reader:
         return Rows(pairs, reading)
 
     def _text(self, inputs: list[Input], raw: bool) -> Text:
-        texts, reading = [], self._reading
+        texts, reading = [], self.like
         for one in inputs:
             if one.has_text and (raw or not self._is_table(one)):
                 texts.append(one)
@@ -132,12 +131,12 @@ class Reader:
         return Text(texts, replace(reading, raw=raw))
 
     def _sources(self, table: Table) -> list[str]:
-        rows, _ = self._pick(table, "sources", self._reading)
+        rows, _ = self._pick(table, "sources", self.like)
         return [row or "" for row in rows]
 
     def _checked_for_columns(self, groups: Iterable[list[str]]) -> Iterator[list[str]]:
         """Say, once, if a line lacks some of the columns that the run's sources have."""
-        tabs = len(self._reading.numbers) - 2
+        tabs = len(self.like.numbers) - 2
         for lines in groups:
             odd = (line for line in lines if line.strip() and line.count(SEPARATOR) != tabs)
             if tabs > 0 and (line := next(odd, None)):

@@ -12,18 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, require_extra
+from . import tables
 from .corpus import chunks
-from .formats import DICTIONARY_SUFFIXES, find_format
 from .lines import STANDARD_INPUT, as_if_read, failing_to_read, name_of, read_blocks
 from .objects import Table, cell_text, is_labelled, is_row, object_table
 from .reading import Reading
-from .tables import JSON_SUFFIXES, first_lines, has_columns, has_tabs, text_table
 from .workbooks import workbook_table
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 BINARY_TABLES = (*WORKBOOKS, ".parquet")
-TEXT_TABLES = (".tsv", ".csv", *JSON_SUFFIXES)
+TEXT_TABLES = (".tsv", ".csv", *tables.JSON_SUFFIXES)
 SUFFIXES = (".txt", ".md", *TEXT_TABLES, *BINARY_TABLES, *COMPRESSED)
 
 
@@ -67,7 +66,7 @@ class Input:
     @cached_property
     def table(self) -> Table:
         if self.has_text:
-            return text_table(self.name, self.text, self.suffix, self.revision)
+            return tables.text_table(self.name, self.text, self.suffix, self.revision)
         value = self.value
         if self.path:
             with failing_to_read(self.name):
@@ -141,13 +140,13 @@ def are_aligned(source: Input, target: Input) -> bool:
 
 
 def _shows_columns(one: Input) -> bool:
-    lines = first_lines(one.text)
-    if one.suffix in (*JSON_SUFFIXES, *DICTIONARY_SUFFIXES) or has_tabs(lines):
+    lines = tables.first_lines(one.text)
+    if one.suffix in (*tables.JSON_SUFFIXES, *tables.DICTIONARY_SUFFIXES) or tables.has_tabs(lines):
         return True
     spaced = all(line.startswith(";;;") or "  " in line.strip() for line in lines)
     with suppress(InputError):
-        known = one.is_table or spaced or (one.revision > 1 and find_format(lines))
-        return bool(known) and has_columns(one.table)
+        known = one.is_table or spaced or (one.revision > 1 and tables.find_format(lines))
+        return bool(known) and tables.has_columns(one.table)
     return False
 
 

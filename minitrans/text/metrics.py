@@ -1,15 +1,13 @@
 """Scores of raw output text against raw references."""
 
-import math
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..training.measure import Measure, ratio_measure
@@ -174,43 +172,3 @@ def _macro_f1(outputs: list[str], answers: list[list[str]]) -> Callable[[NDArray
         return float(100 * np.mean(2 * hits[both > 0] / both[both > 0]))
 
     return weighted
-
-
-@dataclass(frozen=True)
-class Assessment:
-    """BLEU and chrF run from 0 to 100; the others are percentages. Each has a 95% interval."""
-
-    bleu: float
-    bleu_signature: str
-    chrf: float
-    sequence_error: float
-    token_error: float
-    accuracy: float | None  # for labels, as is the next
-    macro_f1: float | None
-    intervals: dict[str, tuple[float, float]]
-
-
-def assess(
-    outputs: Any, references: Any, *, tokens: str, labels: bool, bleu_tokenizer: str | None
-) -> Assessment:
-    scores = Comparison(outputs, references, tokens).scores(labels, bleu_tokenizer)
-    return Assessment(**{"accuracy": None, "macro_f1": None, **scores})
-
-
-def ratio_interval(numerators: ArrayLike, denominators: ArrayLike) -> tuple[float, float]:
-    return interval(ratio_measure(numerators, denominators))
-
-
-def measure(name: str, outputs: Any, references: Any, *, tokens: str) -> Measure:
-    return Comparison(outputs, references, tokens).measure(name)
-
-
-def confusions(outputs: Any, references: Any, *, tokens: str) -> list[Confusion]:
-    return Comparison(outputs, references, tokens).confusions()
-
-
-def bits_per_char(total_nats: float, characters: int) -> float:
-    """A summed loss in a unit that does not depend on the tokeniser."""
-    if characters <= 0:
-        raise InputError("there are no characters to score")
-    return total_nats / math.log(2) / characters

@@ -43,7 +43,3 @@ def _as_text(text: str, escape: bool) -> str:
     bare = text.strip()
     is_value = _VALUE.fullmatch(bare) and not _UNCHANGED.fullmatch(bare)
     return f"'{text}" if is_value or _FORMULA.match(bare) else text
-
-
-def write_tsv(path: str | Path, header: list[str], rows: list[Any], escape: bool) -> None:
-    write_rows(path, [header, *rows], escape)

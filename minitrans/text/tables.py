@@ -1,23 +1,27 @@
-"""A text as a table: which format it has, and the readers of TSV, CSV, JSON and JSON Lines."""
+"""A text as a table: which format it has, and the reader of each.
+
+To add a format, write a function from its text to a `Table`, and enter it in `FORMATS`.
+"""
 
 import csv
 import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, notice
 from .conversations import as_pair
-from .formats import DICTIONARY_SUFFIXES, dictionary_table, find_format, is_dictionary
 from .lines import split_lines
 from .objects import Row, Table, ToText, cell_text, object_table
+from .reading import FASTTEXT_COLUMNS, FASTTEXT_LABEL
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+DICTIONARY_SUFFIXES = (".dict", ".lex")
 SAMPLE_ROWS = 200  # rows that decide a file's format
 MOST_KEYS = 8  # of a lone JSON object that is one row; a larger one maps sources to targets
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str)
@@ -27,6 +31,11 @@ ALL_QUOTED = re.compile(rf"(?:\s*+{QUOTED} *+(?=[\t\n]|\Z))++\s*+")
 QUOTED_AS_NEEDED = re.compile(rf'(?:(?:{QUOTED}|[^"\t\n]*+)(?:[\t\n]|\Z))*+')
 DOUBLED_QUOTE = re.compile(r'[^\t\n]""|""[^\t\n]')
 QUOTED_BREAK = re.compile(r'"(?<![^\t\n]")[^"\t\n]++\n[^"\t]*+"')
+# A word, then two spaces and any phonemes, or one space and ARPAbet.
+DICTIONARY_ENTRY = re.compile(r"\S+(?: {2,}\S.*|(?: [A-Z]{1,2}[012]?)+)")
+# Kaldi's lexiconp.txt has a probability between them, or several. With two tabs it is a TSV.
+WEIGHTED_ENTRY = re.compile(r"(?m)^(?!.*\t.*\t) *(\S+)(?:[ \t]+(?:0\.\d+|1\.0+))+[ \t]+(\S.*)")
+FASTTEXT_LINE = re.compile(rf"(?!.*\t).*?{FASTTEXT_LABEL.pattern}")
 
 
 def text_table(name: str, text: str, suffix: str, revision: int) -> Table:
@@ -40,8 +49,8 @@ def text_table(name: str, text: str, suffix: str, revision: int) -> Table:
         return read(name, text)
     if suffix == ".tsv" or has_tabs(sample):
         return Table(name, _tsv_rows(name, text, revision))
-    if suffix in DICTIONARY_SUFFIXES or is_dictionary(text):
-        return dictionary_table(name, text)
+    if suffix in DICTIONARY_SUFFIXES or _is_dictionary(text):
+        return _dictionary_table(name, text)
     if not suffix:  # a pipe has no name to say that it is CSV
         with suppress(InputError):
             if has_columns(table := text_table(name, text, ".csv", revision)):
@@ -161,3 +170,49 @@ def _json_text(value: Any, lists: bool) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(value) if isinstance(value, bool) else cell_text(value, lists)
+
+
+def _is_dictionary(text: str) -> bool:
+    sample = [entry for _, entry in islice(_entries(text), SAMPLE_ROWS) if entry]
+    return 2 * sum(bool(DICTIONARY_ENTRY.fullmatch(entry)) for entry in sample) >= len(sample)
+
+
+def _dictionary_table(name: str, text: str) -> Table:
+    """Word and phonemes, without the (2) of a second pronunciation."""
+    rows = []
+    for number, entry in _entries(text):
+        word, *phonemes = entry.split() or [""]
+        rows.append(Row(number, [re.sub(r"(?<=.)\(\d+\)$", "", word), " ".join(phonemes)]))
+    return Table(name, rows, "dictionary")
+
+
+def _entries(text: str) -> Iterator[tuple[int, str]]:
+    """The numbered lines without CMUdict's comments."""
+    for number, line in enumerate(split_lines(text), 1):
+        if not line.startswith((";;;", "# ")):
+            yield number, line.partition(" # ")[0].strip()
+
+
+def _weighted_dictionary_table(name: str, text: str) -> Table:
+    notice(f"{name} is read as a dictionary, without the probability after each word")
+    return _dictionary_table(name, WEIGHTED_ENTRY.sub(r"\1 \2", text))
+
+
+def _fasttext_table(name: str, text: str) -> Table:
+    """Each line's text, and its labels without their `__label__`."""
+    rows = [Row(0, list(FASTTEXT_COLUMNS))]
+    for number, line in enumerate(split_lines(text), 1):
+        labels = " ".join(FASTTEXT_LABEL.findall(line))
+        rows.append(Row(number, [FASTTEXT_LABEL.sub("", line), labels]))
+    return Table(name, rows, "keyed")
+
+
+FORMATS = {FASTTEXT_LINE: _fasttext_table, WEIGHTED_ENTRY: _weighted_dictionary_table}
+
+
+def find_format(lines: list[str]) -> Callable[[str, str], Table] | None:
+    """The reader whose pattern nine lines in ten match: the others may be comments or faults."""
+    for pattern, read in FORMATS.items():
+        if sum(bool(pattern.match(line)) for line in lines) >= 0.9 * len(lines):
+            return read
+    return None
