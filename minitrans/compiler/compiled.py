@@ -23,8 +23,8 @@ class Compiled:
     def __init__(self, model: Layer) -> None:
         self.plan: DecodingPlan | None = None
         self._flat = model.weights.flat if hasattr(model, "weights") else None
-        self._programs: dict[Any, Any] = {}
-        self._settled: set[Any] = set()  # the keys of those that need no second look
+        self._settled: dict[Any, Any] = {}  # the programs, or Nones, that need no second look
+        self._latest: dict[Any, Any] = {}  # any other serves again if its record is the same
         self._views = _attributes(model)
         self._seen = list(chain.from_iterable(self._views))
         self._parameters = list(model.parameters().values())
@@ -46,10 +46,10 @@ class Compiled:
         """
         key = None if x is None else (layer, x.shape[1])
         if key in self._settled:
-            return self._programs[key]
+            return self._settled[key]
         from .program import Program  # this loads Numba
 
-        program = self._programs.get(key)
+        program = self._latest.get(key)
         foreign = self._foreign and (x is None or any(map(is_foreign, chain(*_attributes(layer)))))
         try:
             expect(needed or (not foreign and len(layer.layers()) > 2), "not worth a call")
@@ -57,15 +57,14 @@ class Compiled:
             found = record_model(layer, known) if x is None else record_layer(layer, x, known)
             program = program if program and found is known else Program(found)
         except UnrecordableError:
-            self._programs[key] = None
-            self._settled.add(key)
+            self._settled[key] = None
             return None
         program.tables.forget()
         constants = list(found.constants())
         in_place = all(a.flags.c_contiguous and a.dtype == np.float32 for a in constants)
-        self._programs[key] = program if in_place else None
+        self._latest[key] = program if in_place else None
         if in_place and not foreign and all(np.may_share_memory(a, self._flat) for a in constants):
-            self._settled.add(key)
+            self._settled[key] = program
         return program
 
 

@@ -46,9 +46,8 @@ class Program:
         self.of_layer = any(call.op == "input" for call in record.calls)
         lowered = lower(record, last_only=not self.of_layer)
         (output,) = lowered.outputs
-        expect(
-            record.outputs[0].rows == "target" and output.dtype == np.float32, "not float32 logits"
-        )
+        of_target = record.outputs[0].rows == "target"
+        expect(of_target and output.dtype == np.float32, "not float32 logits")
         self.logits = output.width
         self.tables = PositionTables(lowered)
         self.kept: dict[Value, Buffer] = {}  # what later tokens read

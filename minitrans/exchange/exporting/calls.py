@@ -126,16 +126,14 @@ class Calls:
         expect((rows, other) == ("target", "source"), f"stretching the {other} over the {rows}")
         scaled = g.Mul(self.positions(rows), g.Sub(g.size(self.source, 1), 1))
         gaps = g.Max(g.Sub(self._length(rows), 1), 1)
-        return g.cast(
-            g.Round(g.Div(g.cast(scaled, np.float64), g.cast(gaps, np.float64))), np.int64
-        )
+        places = g.Div(g.cast(scaled, np.float64), g.cast(gaps, np.float64))
+        return g.cast(g.Round(places), np.int64)
 
     def sinusoids(self, y: Value, positions: Value, width: int, _: None, base: float = BASE) -> str:
         """A cosine is the sine a quarter turn on. Angles are large, so they are in float64."""
         g, feature = self.g, np.arange(width)
-        angles = g.Mul(
-            g.cast(self.tensors[positions], np.float64), base ** (-2 * (feature // 2) / width)
-        )
+        frequencies = base ** (-2 * (feature // 2) / width)
+        angles = g.Mul(g.cast(self.tensors[positions], np.float64), frequencies)
         return g.cast(g.Sin(g.Add(angles, feature % 2 * np.pi / 2)), held_as(y.dtype))
 
     # Ops that read other rows
@@ -165,16 +163,13 @@ class Calls:
             return g.Transpose(g.Reshape(self.tensors[x], [0, 0, count, width]), perm=[0, 2, 1, 3])
 
         def history(x: Value) -> str:
+            new = split(x, groups)
             if cached:
-                grown = g.Concat(
-                    self.past(["batch", groups, "past", width]), split(x, groups), axis=2
-                )
+                grown = g.Concat(self.past(["batch", groups, "past", width]), new, axis=2)
                 return self.present(grown, ["batch", groups, "present", width])
             if q.rows != k.rows:
-                return self.remember(
-                    split(x, groups), np.float32, ["batch", groups, "source", width]
-                )
-            return split(x, groups)
+                return self.remember(new, np.float32, ["batch", groups, "source", width])
+            return new
 
         queries = g.Reshape(split(q, heads), [0, groups, -1, width])
         all_keys = history(k)
@@ -270,9 +265,8 @@ class Calls:
             common = held_as(np.result_type(*(getattr(x, "dtype", x) for x in arguments)))
             return g.cast(node(*(self._operand(x, common) for x in arguments)), dtype)
         if op == "where":
-            return g.Where(
-                self._truth(arguments[0]), *(self._operand(x, dtype) for x in arguments[1:])
-            )
+            condition, *choices = arguments
+            return g.Where(self._truth(condition), *(self._operand(x, dtype) for x in choices))
         x, *rest = (self._operand(x, dtype) for x in arguments)
         if op == "cos" and dtype == np.float64:  # ONNX Runtime 1.22 has no such Cos
             return g.Sin(g.Add(x, np.float64(np.pi / 2)))

@@ -51,11 +51,8 @@ class Graph:
             return x
         array = np.asarray(x, np.float32 if type(x) is float else None)
         small = array.nbytes <= _INLINE_BYTES
-        key = (
-            array.dtype,
-            array.shape,
-            array.tobytes() if small else (array.ctypes.data, array.strides),
-        )
+        content = array.tobytes() if small else (array.ctypes.data, array.strides)
+        key = array.dtype, array.shape, content
         name = self._names.setdefault(key, f"constant.{len(self._names)}")
         self._constants.setdefault(name, array)
         return name

@@ -47,9 +47,8 @@ def write_networks(model: Model, folder: Path) -> None:
         outputs["encoder"] = ([x for x in calls.memories if x in read] or calls.memories) + lengths
     with (folder / WEIGHTS).open("wb") as weights:
         for title, names in outputs.items():
-            (folder / f"{title}.onnx").write_bytes(
-                g.model(title, names, weights).SerializeToString()
-            )
+            graph = g.model(title, names, weights)
+            (folder / f"{title}.onnx").write_bytes(graph.SerializeToString())
 
 
 def _unfolded(g: Graph, model: Model) -> str:

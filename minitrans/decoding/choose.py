@@ -1,1 +1,0 @@
-from .stepper import stepper_for as stepper_for
