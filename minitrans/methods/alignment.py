@@ -35,20 +35,20 @@ class GuidedAttention:
     spread: float
 
     def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
-        seen = Watch(last_cross_attention(model.decoder))
+        seen = Watch(last_cross_attention(model.decoder).pattern)
         loss, inner_backward = self.inner(model, batch, seen.during(run), progress)
         source, target = batch.pair()
         queries, keys = model.slots(source.packing, target), source.packing
-        cells = seen.weights.shape[1] * queries.lengths * keys.lengths
+        cells = seen.y.shape[1] * queries.lengths * keys.lengths
         share = self.weight * batch.inputs.packing.lengths / np.maximum(cells, 1)
         costs = off_diagonal(queries, keys, self.spread) * share[:, None, None, None]
-        costs = like(costs, seen.weights)
+        costs = like(costs, seen.y)
 
         def backward(dloss: float) -> None:
-            seen.dweights = dloss * costs
+            seen.dy = dloss * costs
             inner_backward(dloss)
 
-        return loss + (seen.weights * costs).sum(), backward
+        return loss + (seen.y * costs).sum(), backward
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,9 @@ class CoverageLoss:
     def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
         if progress < self.start:
             return self.inner(model, batch, run, progress)
-        seen = Watch(last_cross_attention(model.decoder))
+        seen = Watch(last_cross_attention(model.decoder).pattern)
         loss, inner_backward = self.inner(model, batch, seen.during(run), progress)
-        a = seen.weights  # (sequences, heads, queries, keys)
+        a = seen.y  # (sequences, heads, queries, keys)
         xp = array_module(a)
         share = self.weight / a.shape[1]
         covered = xp.zeros_like(a)
@@ -77,7 +77,7 @@ class CoverageLoss:
         def backward(dloss: float) -> None:
             dcovered = (~took_a).astype(a.dtype)
             from_later = dcovered.sum(axis=2, keepdims=True) - dcovered.cumsum(axis=2)
-            seen.dweights = dloss * share * (took_a + from_later)
+            seen.dy = dloss * share * (took_a + from_later)
             inner_backward(dloss)
 
         return loss + share * xp.where(took_a, a, covered).sum(), backward

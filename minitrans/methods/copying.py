@@ -1,7 +1,6 @@
 """The pointer-generator (See et al. 2017): write a word of the vocabulary, or copy one."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -94,16 +93,17 @@ class PointerGenerator(Layer):
     @incremental
     def forward(self, ids: Ids, run: Run) -> tuple[Array, Backward]:
         memory, queries, size = run.require_memory(), run.packing_of(ids), self.size
-        plain = run.cache is None and is_plain(self.attention, CrossAttention, run)
-        plain = plain and is_plain(self.attention.pattern, Softmax, run)
-        pointer: Any = (_FromScores if plain else _FromWeights)(self.attention)
+        attention, pattern = self.attention, self.attention.pattern
+        plain = is_plain(attention, CrossAttention, run) and is_plain(pattern, Softmax, run)
+        from_scores = plain and run.cache is None
+        pointer: Any = _FromScores(attention) if from_scores else _FromWeights(pattern)
         h, body_backward = self.body(ids, pointer.during(run))  # (tokens, width)
         logits, head_backward = self.head(h, run)
         switch, gate_backward = self.gate(h, run)  # (tokens, 1)
         known = logits[:, :size].copy()
         extended = max(size, int(memory.ids.max(initial=0)) + 1)
         if run.cache is not None:
-            y = _decoded(known, switch, pointer.weights, queries, memory, extended)
+            y = _decoded(known, switch, pointer.y, queries, memory, extended)
             return y, lambda _: run.require_grads()
 
         xp = array_module(h)
@@ -153,9 +153,8 @@ def _by_id(
     """
     xp, (sequences, heads, _, longest) = array_module(logs), logs.shape
     source = np.append(memory.ids, 0)[memory.packing.grid]  # padding adds nothing to id 0
-    kinds, index = np.unique(
-        source * sequences + np.arange(sequences)[:, None], return_inverse=True
-    )
+    pairs = source * sequences + np.arange(sequences)[:, None]  # (id, sequence) as one number
+    kinds, index = np.unique(pairs, return_inverse=True)
     index = index.reshape(sequences, 1, -1).repeat(heads, axis=1).ravel()
     terms = logs.reshape(-1, longest)
     sums = scatter_log_sum_exp(terms, index, len(kinds), NEVER)  # (kinds, queries)
@@ -177,20 +176,17 @@ class _FromScores:
     Unlike the weights themselves, they do not vanish where the attention is sure of another place.
     """
 
-    q: Array
-    dq: Array
-
     def __init__(self, attention: Any) -> None:
-        self.attention = attention
+        self.heads = attention.heads
+        self.q, self.k = Watch(attention.query), Watch(attention.key)
 
     def during(self, run: Run) -> Run:
-        return run.hooked(self.attention.query, partial(setattr, self, "q"), lambda d: d + self.dq)
+        return self.k.during(self.q.during(run))
 
     def logs(self, queries: Packing, run: Run) -> tuple[Array, Backward]:
-        xp, memory, heads = array_module(self.q), run.require_memory(), self.attention.heads
-        k, key_backward = self.attention.key(memory.states, run)
-        scores = ops.attention_scores(self.q, k, queries, memory.packing, heads, False)
-        scores = xp.ascontiguousarray(scores.swapaxes(2, 3))  # (sequences, heads, keys, queries)
+        q, k, keys, heads = self.q.y, self.k.y, run.require_memory().packing, self.heads
+        # With k in the place of q, the scores are (sequences, heads, keys, queries).
+        scores = ops.attention_scores(k, q, keys, queries, heads, False)
         terms = scores.reshape(-1, scores.shape[3])
         index = np.arange(len(terms)) // scores.shape[2]
         totals = scatter_log_sum_exp(terms, index, len(scores) * heads, 0.0)  # over the keys
@@ -199,9 +195,8 @@ class _FromScores:
         def backward(dlogs: Array) -> None:
             dtotals = ops.scatter_rows(dlogs.reshape(terms.shape), index, len(totals))
             dterms = scatter_log_sum_exp_backward(dtotals, totals, terms, index)
-            dscores = (dlogs - dterms.reshape(scores.shape)).swapaxes(2, 3)
-            self.dq, dk = ops.attention_scores_backward(dscores, self.q, k, queries, memory.packing)
-            memory.grad()[...] += key_backward(dk)
+            dscores = dlogs - dterms.reshape(scores.shape)
+            self.k.dy, self.q.dy = ops.attention_scores_backward(dscores, k, q, keys, queries)
 
         return logs, backward
 
@@ -210,12 +205,12 @@ class _FromWeights(Watch):
     """The same, with the heads as one, for other attention and for one that is watched."""
 
     def logs(self, queries: Packing, run: Run) -> tuple[Array, Backward]:
-        xp, keys = array_module(self.weights), run.require_memory().packing
-        mean = self.weights.mean(axis=1, keepdims=True)
+        xp, keys = array_module(self.y), run.require_memory().packing
+        mean = self.y.mean(axis=1, keepdims=True)
         seen = (mean.real > _LEAST_WEIGHT) & xp.asarray(keys.grid >= 0)[:, None, None]
         mean = xp.where(seen, mean, 1)
 
         def backward(dlogs: Array) -> None:
-            self.dweights = dlogs.swapaxes(2, 3) / (self.weights.shape[1] * mean)
+            self.dy = dlogs.swapaxes(2, 3) / (self.y.shape[1] * mean)
 
         return xp.ascontiguousarray(xp.where(seen, xp.log(mean), NEVER).swapaxes(2, 3)), backward

@@ -15,19 +15,16 @@ def last_cross_attention(decoder: Layer) -> Any:
 
 
 class Watch:
-    """A pass leaves the attention's `weights` here, and its backward pass adds `dweights`.
+    """A pass leaves the layer's output in `y`, and its backward pass adds `dy` to the gradient."""
 
-    Each is (sequences, heads, queries, keys), or can be broadcast to that.
-    """
+    y: Array
+    dy: Array  # of y's shape, or one that can be broadcast to it
 
-    weights: Array
-    dweights: Array
-
-    def __init__(self, attention: Any) -> None:
-        self.pattern = attention.pattern
+    def __init__(self, layer: Layer) -> None:
+        self.layer = layer
 
     def during(self, run: Run) -> Run:
-        return run.hooked(self.pattern, self._keep, lambda dweights: dweights + self.dweights)
+        return run.hooked(self.layer, self._keep, lambda dy: dy + self.dy)
 
-    def _keep(self, weights: Array) -> None:
-        self.weights = weights
+    def _keep(self, y: Array) -> None:
+        self.y = y
