@@ -34,7 +34,7 @@ from ...text.lines import lines_of_blocks, with_lf_ends
 from ...text.reading import Reading
 from ...text.tokenizers import Tokenizer, load_tokenizer
 
-BATCH_TOKENS = 4096
+BATCH_TOKENS, MOST_SOURCES, MOST_PROMPTS = 4096, 128, 16  # in one batch
 
 
 class Network:
@@ -109,8 +109,9 @@ class Exported:
                 results[i] = ValueError(f"has {count:,} tokens; the limit is {limit:,}")
             elif count:
                 by_length[len(row)].append(i)
+        most = MOST_SOURCES if self.encoder else MOST_PROMPTS
         for length, alike in by_length.items():
-            size = max(1, min(self.settings["batch"], BATCH_TOKENS // length // (len(labels) or 1)))
+            size = max(1, min(most, BATCH_TOKENS // length // (len(labels) or 1)))
             for first in range(0, len(alike), size):
                 chosen = alike[first : first + size]
                 with use_kernels(False):

@@ -1,33 +1,41 @@
-"""How a language model decodes, as both formats write it down."""
+"""How a run decodes greedily, as both formats write it down."""
 
 import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ...decoding import Search
 from ...runs.generating import Generator
 from ...runs.trained import MAX_TOKENS, Trained
-from ...runs.translating import line_limit
+from ...runs.translating import Translator, line_limit
 from ...text.imported import ImportedTokenizer
 
 
-def language_model_settings(trained: Trained) -> dict[str, Any]:
-    """The rules of `translate` if the run is tuned on pairs, and otherwise those of `generate`."""
-    tokenizer, tuned = trained.codec.target, trained.translates
-    generator = Generator(trained.model, tokenizer) if tuned else trained._generator("")[0]
-    rules = generator._rules(Search(), 1, 1)
-    endless = not (tuned or generator.lines or isinstance(tokenizer, ImportedTokenizer))
-    return {
-        "task": "Answering" if tuned else "Continuing",
-        "batch": 16,
-        "limit": line_limit(trained.model) if tuned else None,
-        "max_tokens": trained.settings.text.cap_extra if tuned else MAX_TOKENS,
-        "window": generator._window,
+def greedy_settings(trained: Trained) -> dict[str, Any]:
+    """The rules of `translate` if the run has learnt pairs, and otherwise those of `generate`."""
+    model, codec, text = trained.model, trained.codec, trained.settings.text
+    pairs = trained.translates
+    generator = Generator(model, codec.target) if pairs else trained.generator()
+    rules = generator.rules(Search(), 1, 1)
+    endless = not (pairs or generator.lines or isinstance(codec.target, ImportedTokenizer))
+    settings = {
+        "task": "Answering" if pairs else "Continuing",
+        "limit": line_limit(model) if pairs else None,
+        "max_tokens": text.cap_extra if pairs else MAX_TOKENS,
+        "window": None if codec.source else generator.context,
+        "start": codec.target.start,
         "end": rules.end,
         "other_ends": list(rules.other_ends),
         "unwritable": rules.unwritable.tolist() + ([rules.end] if endless else []),
         "items": generator.lines,
     }
+    if codec.source:  # its cap follows the source's length, up to the most for any length
+        most = Translator(model, codec, text, Search(max_length=2**62)).caps(np.array([1]))
+        settings |= {"task": "Translating", "max_tokens": most.item()}
+        settings |= {"cap_ratio": text.cap_ratio, "cap_extra": text.cap_extra}
+    return settings
 
 
 def write_json(path: Path, value: Any) -> None:

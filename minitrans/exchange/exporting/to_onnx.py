@@ -12,19 +12,17 @@ import numpy as np
 
 from ...backend import Array
 from ...compiler import UnrecordableError
-from ...decoding import Search
 from ...errors import InputError
 from ...models import NAT, Model
 from ...ops.contract import require
 from ...runs.prompts import prompt_for
 from ...runs.trained import Trained
-from ...runs.translating import Translator
 from ...text.imported import ImportedTokenizer
 from ...text.reading import Reading
 from .checking import compare, made_up_ids, made_up_lines, whole_pass
 from .networks import write_networks
 from .runtime import Exported, GraphStepper
-from .settings import language_model_settings, write_json
+from .settings import greedy_settings, write_json
 
 # runtime.py, and all that it imports. The copies keep their folders, so their imports hold.
 _COPIED = {
@@ -97,8 +95,12 @@ def _write_code(folder: Path, libraries: list[str]) -> None:
 
 
 def _settings(trained: Trained) -> dict[str, Any]:
-    codec = trained.codec
-    settings = _translating(trained) if codec.source else language_model_settings(trained)
+    codec, c, settings = trained.codec, trained.model.config, greedy_settings(trained)
+    if isinstance(trained.model, NAT):
+        require(not trained.labels, "arch=nat with labels: train with --set labels=false")
+        names = "nat_method", "canvas_ratio", "canvas_extra", "length_range"
+        settings |= {name: getattr(c, name) for name in names}
+        settings["most_slots"] = c.position_limit
     if settings["task"] == "Answering":
         settings |= _prompt(trained)
     settings["copy"] = codec.copy
@@ -109,30 +111,6 @@ def _settings(trained: Trained) -> dict[str, Any]:
     ]
     settings["reading"] = asdict((trained.translates and trained.usage.reading) or Reading())
     return settings
-
-
-def _translating(trained: Trained) -> dict[str, Any]:
-    model, text, tokenizer = trained.model, trained.settings.text, trained.codec.target
-    translator = Translator(model, trained.codec, text, Search(max_length=2**62))
-    settings = {
-        "task": "Translating",
-        "batch": 128,
-        "limit": translator.limit,
-        "max_tokens": int(translator.caps(np.array([1]))[0]),
-        "cap_ratio": text.cap_ratio,
-        "cap_extra": text.cap_extra,
-        "window": None,
-        "start": tokenizer.start,
-        "end": tokenizer.end,
-        "other_ends": [],
-        "unwritable": list(tokenizer.unwritable),
-    }
-    if not isinstance(model, NAT):
-        return settings
-    require(not trained.labels, "arch=nat with labels: train with --set labels=false")
-    names = "nat_method", "canvas_ratio", "canvas_extra", "length_range"
-    slots = {name: getattr(model.config, name) for name in names}
-    return settings | slots | {"most_slots": model.config.position_limit}
 
 
 def _prompt(trained: Trained) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from ..families.gpt2 import GPT2
 from ..families.llama import LLAMA, STARCODER2
 from ..importing import read_checkpoint, read_settings
 from .checking import compare, made_up_ids, made_up_lines, whole_pass
-from .settings import language_model_settings, write_json
+from .settings import greedy_settings, write_json
 from .tokenizer_files import write_tokenizer
 
 FAMILIES = GPT2, LLAMA, STARCODER2
@@ -41,12 +41,9 @@ def write_checkpoint(trained: Trained, folder: Path) -> None:
         tensors[stored] = np.ascontiguousarray(source.join(weights))
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
-    rules = language_model_settings(trained)
+    rules = greedy_settings(trained)
     ends = [rules["end"], *rules["other_ends"]]
-    special = {
-        "bos_token_id": trained.codec.target.start,
-        "eos_token_id": ends if ends[1:] else ends[0],
-    }
+    special = {"bos_token_id": rules["start"], "eos_token_id": ends if ends[1:] else ends[0]}
     write_json(folder / "config.json", config | special | {"torch_dtype": "float32"})
     banned = {"suppress_tokens": rules["unwritable"]} if rules["unwritable"] else {}
     write_json(folder / "generation_config.json", special | {"pad_token_id": ends[0]} | banned)
