@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from minitrans.text.data import load_pairs
-from minitrans.text.lines import read_text
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,8 @@ def multi30k(data, scratch):
 
 def shakespeare(data, scratch):
     """`train` holds out the last tenth by itself. The published figures are on that same tenth."""
-    text = read_text(path := data / "tinyshakespeare/input.txt")
+    path = data / "tinyshakespeare/input.txt"
+    text = path.read_text("utf-8")
     (scratch / "last-tenth.txt").write_text(text[len(text) * 9 // 10 :], "utf-8")
     return Split(path, None, scratch / "last-tenth.txt")
 
@@ -75,7 +75,7 @@ def inflection(data, language, amount):
 
 def names(data):
     """The test is 1,000 names drawn at random, as makemore's is."""
-    items = read_text(data / "names/names.txt").split()
+    items = (data / "names/names.txt").read_text("utf-8").split()
     random.Random(0).shuffle(items)
     return Split(items[1000:], None, items[:1000])
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from minitrans.runs.folder import RunFolder
-from minitrans.text.lines import read_lines, read_text
+from minitrans.text.lines import split_lines
 
 from . import datasets
 from .common import COMMAND, QUIET, print_table, resident_mb, timed_process
@@ -42,12 +42,14 @@ def run(options):
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         for side, path in zip("ab", datasets.multi30k(options.data, scratch).train, strict=True):
-            lines = [line.split() for line in read_lines(path) for _ in range(10)]
+            lines = [
+                line.split() for line in split_lines(path.read_text("utf-8")) for _ in range(10)
+            ]
             (scratch / side).write_text(
                 "".join(" ".join(rng.sample(w, len(w))) + "\n" for w in lines), "utf-8"
             )
         (scratch / "text").write_text(
-            read_text(options.data / "tinyshakespeare/input.txt") * 90, "utf-8"
+            (options.data / "tinyshakespeare/input.txt").read_text("utf-8") * 90, "utf-8"
         )
         del lines
         found["first step, 290,000 pairs"] = _first_step(
@@ -65,7 +67,7 @@ def run(options):
 
         split, run = datasets.cmudict(options.data, scratch), scratch / "g2p"
         timed_process([*COMMAND, "train", split.train, "--out", run, "--minutes=0.05"], **QUIET)
-        words = [line.split()[0] for line in read_lines(split.train)]
+        words = [line.split()[0] for line in split_lines(split.train.read_text("utf-8"))]
         for count in (1, 10_000, 100_000):
             (scratch / "words").write_text("\n".join(rng.sample(words, count)))
             found[f"translate {count:,} lines"] = timed_process(

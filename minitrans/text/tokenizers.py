@@ -37,9 +37,6 @@ class CharTokenizer(Tokenizer):
     def _encode_chunk(self, text: str) -> bytes:
         return self._id_of_point.take(code_points(text)).tobytes()
 
-    def _units(self, text: str) -> list[str]:
-        return list(text)
-
     def _unknown_units(self, text: str) -> list[str]:
         return self._unknown_character.findall(text)
 

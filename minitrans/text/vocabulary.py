@@ -110,14 +110,14 @@ class Tokenizer(ABC):
         return type(self)(self.tokens + new, self.style._replace(**style), **self.own)
 
     def units(self, text: str) -> list[str]:
-        """The text of each id that `encode` gives, even where the id is the unknown symbol."""
+        """For characters and words: the text of each id that `encode` gives, known or not."""
         fields, units = self.style.fields, []
         for part in fields.parts(self.style.normalized(text)):
             units += [part] if fields.is_symbol(part) else self._units(part)
         return units
 
     def _units(self, text: str) -> list[str]:
-        raise InputError(f"copy needs words or chars as tokens, not {self.kind}")
+        return list(text)
 
     def unknown_units(self, text: str) -> list[str]:
         """The characters, words or tags of a text that have no id."""
