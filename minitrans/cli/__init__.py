@@ -3,11 +3,16 @@
 import io
 import os
 import sys
+from typing import Any
 
 import typer
 
 from ..errors import MinitransError
-from . import bench, checking, exchange, studying, training, using
+from .checking import bench, exercises, gradcheck
+from .exchange import export, importers
+from .studying import compare, explain, inspect
+from .training import demo, train
+from .using import evaluate, generate, score, translate
 
 app = typer.Typer(
     help="Train, run and study tiny sequence models whose gradients are written by hand.",
@@ -16,10 +21,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (training, using, checking, studying, exchange, bench):
-    for command in group.COMMANDS:
-        app.command()(command)
-app.add_typer(exchange.importers, name="import")
+_USING: list[Any] = [demo, train, translate, generate, evaluate, score]
+_STUDYING: list[Any] = [gradcheck, exercises, explain, inspect, compare]
+for command in *_USING, *_STUDYING, export, bench:
+    app.command()(command)
+app.add_typer(importers, name="import")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -35,6 +35,3 @@ def export(
 ) -> None:
     """Write a run for transformers, or for ONNX Runtime with a script that runs it."""
     print(minitrans.export(run, to, out, model=own_model(model)))
-
-
-COMMANDS = [export]

@@ -9,18 +9,8 @@ import minitrans
 
 from ..errors import notice
 from ..text.overwriting import check_output
-from .options import (
-    Device,
-    Json,
-    OwnModel,
-    RunPath,
-    Set,
-    Threads,
-    gather,
-    load_run,
-    own_model,
-    print_json,
-)
+from . import options
+from .options import gather, load_run, own_model, print_json
 
 Page = Annotated[Path, Option(metavar="PAGE.html", help="The page to write.")]
 Target = Annotated[str | None, Option(help="Look at this output, not the model's own.")]
@@ -38,8 +28,8 @@ def explain(
         int | None, Option(help="The block to open, from 0. Default: the last.")
     ] = None,
     head: Annotated[int, Option(help="The attention head to show, from 0.")] = 0,
-    assignments: Set = None,
-    model: OwnModel = None,
+    assignments: options.Set = None,
+    model: options.OwnModel = None,
 ) -> None:
     """Write a page that steps through a forward and a backward pass, number by number."""
     check_output(out, "page")
@@ -52,13 +42,13 @@ def explain(
 
 
 def inspect(
-    run: RunPath,
+    run: options.RunPath,
     source: Annotated[str, Option(help=_SOURCE)],
     out: Page,
     target: Target = None,
-    model: OwnModel = None,
-    device: Device = "cpu",
-    threads: Threads = None,
+    model: options.OwnModel = None,
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
 ) -> None:
     """Write a page of probabilities, attention, saliency and gradients for one sentence."""
     check_output(out, "page")
@@ -71,7 +61,7 @@ def compare(
     out: Annotated[
         Path | None, Option(metavar="PAGE.html", help="Also write a page of overlaid curves.")
     ] = None,
-    json: Json = False,
+    json: options.Json = False,
 ) -> None:
     """Print what differs between runs, and how each did."""
     check_output(out, "page")
@@ -84,6 +74,3 @@ def compare(
         print_json({"settings": found.settings, "results": found.results})
     else:
         print(found)
-
-
-COMMANDS = [explain, inspect, compare]

@@ -8,20 +8,8 @@ from typer import Argument, Option
 import minitrans
 
 from ..errors import InputError
-from .options import (
-    Columns,
-    Device,
-    Encoding,
-    Files,
-    Header,
-    Out,
-    OwnModel,
-    Seed,
-    Set,
-    Threads,
-    gather,
-    own_model,
-)
+from . import options
+from .options import gather, own_model
 
 Kind = Annotated[str | None, Option(metavar="KIND", help="chars, bytes, words or bpe.")]
 Minutes = Annotated[float | None, Option(help="Training time. The schedule fits itself to it.")]
@@ -31,31 +19,31 @@ Arch = Annotated[
 
 
 def train(
-    data: Files,
-    out: Out,
+    data: options.Files,
+    out: options.Out,
     task: Annotated[
         str | None, Option(metavar="translate|lm|lines", help="Pairs, running text, or a list.")
     ] = None,
     arch: Arch = None,
-    model: OwnModel = None,
+    model: options.OwnModel = None,
     recipe: Annotated[
         str | None, Option(metavar="NAME|FILE", help="A preset or TOML file.")
     ] = None,
-    assignments: Set = None,
+    assignments: options.Set = None,
     minutes: Minutes = None,
     steps: Annotated[int | None, Option(help="Train for this many steps instead.")] = None,
-    seed: Seed = None,
+    seed: options.Seed = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
     init: Annotated[Path | None, Option(metavar="RUN", help="Start from its weights.")] = None,
     teacher: Annotated[Path | None, Option(metavar="RUN", help="Learn its translations.")] = None,
     valid: Annotated[list[Path] | None, Option(help="Validation data; twice if aligned.")] = None,
-    columns: Columns = None,
-    encoding: Encoding = None,
-    header: Header = None,
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
     source_tokens: Kind = None,
     target_tokens: Kind = None,
-    device: Device = "cpu",
-    threads: Threads = None,
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
 ) -> None:
     """Train a model. What you do not set is chosen to suit the data and the time."""
     from ..runs.settings import Settings
@@ -94,16 +82,16 @@ def demo(
     out: Annotated[Path | None, Option(metavar="RUN", help="Keep the run here.")] = None,
     arch: Arch = None,
     minutes: Minutes = None,
-    device: Device = "cpu",
-    threads: Threads = None,
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
 ) -> None:
     """Learn dates in seconds, or English pronunciation in a minute, and show unseen examples."""
     from rich.cells import cell_len
 
     from ..training.ranks import own_rank
 
-    options = gather(None, arch=arch, minutes=minutes)
-    result = minitrans.demo(name, out, device=device, threads=threads, **options)
+    keywords = gather(None, arch=arch, minutes=minutes)
+    result = minitrans.demo(name, out, device=device, threads=threads, **keywords)
     if own_rank():
         return
     width = max(cell_len(source) for source, _, _ in result.examples)
@@ -111,6 +99,3 @@ def demo(
         verdict = "" if output in answers else f"   (should be {answers[0]})"
         print(f"{source}{' ' * (width - cell_len(source))}  ->  {output}{verdict}")
     print(f"{result.accuracy:.1f}% of {result.tested:,} unseen inputs are exactly right.")
-
-
-COMMANDS = [demo, train]

@@ -11,70 +11,54 @@ from typer import Argument, Exit, Option
 
 from ..errors import InputError
 from ..text.escaping import escaped
-from .options import (
-    BatchSize,
-    Beam,
-    Columns,
-    Device,
-    Encoding,
-    Files,
-    Header,
-    Json,
-    OwnModel,
-    RunPath,
-    Seed,
-    Set,
-    Threads,
-    gather,
-    load_run,
-    print_json,
-)
+from . import options
+from .options import gather, load_run, print_json
 
 Temperature = Annotated[float | None, Option(help="Sample at this temperature; 0 is greedy.")]
 TopK = Annotated[int | None, Option(help="Sample from the k likeliest tokens.")]
 TopP = Annotated[float | None, Option(help="Sample from the likeliest tokens that add up to p.")]
 
 
-def _search(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
+def _search(assignments: list[str] | None, **keywords: Any) -> dict[str, Any]:
     from ..decoding import Search
 
-    return Search.typed(gather(assignments, **options))
+    return Search.typed(gather(assignments, **keywords))
 
 
 def translate(
-    run: RunPath,
+    run: options.RunPath,
     file: Annotated[
         Path | None, Argument(help="Lines or a table. Default: standard input.")
     ] = None,
-    beam: Beam = None,
-    batch_size: BatchSize = None,
+    beam: options.Beam = None,
+    batch_size: options.BatchSize = None,
     n_best: Annotated[int | None, Option(help="Print line, score and text for the n best.")] = None,
     length_penalty: Annotated[float | None, Option(help="Higher favours longer output.")] = None,
     temperature: Temperature = None,
     top_k: TopK = None,
     top_p: TopP = None,
-    seed: Seed = None,
+    seed: options.Seed = None,
     prefix: Annotated[str | None, Option(help="Every translation starts with this.")] = None,
     probability: Annotated[
         bool | None,
         Option("--probability/--no-probability", help="After each label. Default: at a terminal."),
     ] = None,
-    assignments: Set = None,
+    assignments: options.Set = None,
     columns: Annotated[
         str | None, Option(metavar="A", help="A table's source column. Default: the run's.")
     ] = None,
-    encoding: Encoding = None,
-    header: Header = None,
-    model: OwnModel = None,
-    device: Device = "cpu",
-    threads: Threads = None,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
+    model: options.OwnModel = None,
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
 ) -> None:
     """Translate lines, or a table's sources: one line out for each line in."""
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-    options = _search(
+    keywords = _search(
         assignments, beam=beam, n_best=n_best, length_penalty=length_penalty, **sampling
     )
-    options |= gather(None, batch_size=batch_size)
+    keywords |= gather(None, batch_size=batch_size)
     trained, number, refused = load_run(run, model, device, threads), 0, False
     if probability and not trained.labels:
         raise InputError("--probability needs a model of labels; --n-best 1 prints scores")
@@ -86,14 +70,14 @@ def translate(
         return f"{text}\t{output.probability:.4f}" if probability and text else text
 
     groups = trained.reader(columns, encoding, header).stream(file or "-")
-    for results in trained.stream(groups, prefix, **options):
+    for results in trained.stream(groups, prefix, **keywords):
         for result in results:
             number += 1
             if isinstance(result, Exception):
                 refused = True
                 print(f"error: {result}", file=sys.stderr)
                 print()
-            elif "n_best" in options:
+            elif "n_best" in keywords:
                 print("\n".join(f"{number}\t{t.score:.4f}\t{shown(t)}" for t in result))
             else:
                 print(shown(result[0]))
@@ -102,7 +86,7 @@ def translate(
 
 
 def generate(
-    run: RunPath,
+    run: options.RunPath,
     prompt: Annotated[str, Option(help="The text to go on from.")] = "",
     max_tokens: Annotated[int | None, Option(help="The most tokens to write.")] = None,
     samples: Annotated[int, Option(help="How many texts or items to write.", min=1)] = 1,
@@ -112,55 +96,55 @@ def generate(
     temperature: Temperature = None,
     top_k: TopK = None,
     top_p: TopP = None,
-    beam: Beam = None,
-    seed: Seed = None,
-    assignments: Set = None,
-    model: OwnModel = None,
-    device: Device = "cpu",
-    threads: Threads = None,
+    beam: options.Beam = None,
+    seed: options.Seed = None,
+    assignments: options.Set = None,
+    model: options.OwnModel = None,
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
 ) -> None:
     """Continue a prompt with a language model."""
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-    options = _search(assignments, beam=beam, **sampling)
+    keywords = _search(assignments, beam=beam, **sampling)
     stops = [text.replace("\\n", "\n") for text in stop or []]
-    options |= gather(None, max_tokens=max_tokens, stop=stops)
+    keywords |= gather(None, max_tokens=max_tokens, stop=stops)
     trained = load_run(run, model, device, threads)
     one_line_each = trained.settings.text.task == "lines" or "\n" in stops
-    if one_line_each or not sys.stdout.isatty() or options.get("beam", 1) > 1:
-        texts = trained.generate(prompt, samples=samples, **options)
+    if one_line_each or not sys.stdout.isatty() or keywords.get("beam", 1) > 1:
+        texts = trained.generate(prompt, samples=samples, **keywords)
         print(*(prompt + text for text in texts), sep="\n" if one_line_each else "\n\n")
         return
     for sample in range(samples):
-        pieces = trained.generating(prompt, sample=sample, **options)
+        pieces = trained.generating(prompt, sample=sample, **keywords)
         gap = "\n" if sample else ""
         for piece in chain([gap + prompt + next(pieces, "")], pieces, "\n"):
             print(piece, end="", flush=True)
 
 
 def evaluate(
-    run: RunPath,
-    data: Files,
-    beam: Beam = None,
-    batch_size: BatchSize = None,
+    run: options.RunPath,
+    data: options.Files,
+    beam: options.Beam = None,
+    batch_size: options.BatchSize = None,
     bleu_tokenizer: Annotated[
         str | None, Option(help="sacreBLEU's: 13a, zh, intl, char, or none for tokenised text.")
     ] = None,
     predictions: Annotated[
         Path | None, Option(metavar="FILE.tsv", help="Write each output, and show the confusions.")
     ] = None,
-    assignments: Set = None,
-    columns: Columns = None,
-    encoding: Encoding = None,
-    header: Header = None,
-    as_json: Json = False,
-    model: OwnModel = None,
-    device: Device = "cpu",
-    threads: Threads = None,
+    assignments: options.Set = None,
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
+    as_json: options.Json = False,
+    model: options.OwnModel = None,
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
 ) -> None:
     """Measure the loss and the outputs on held-out data, with 95% intervals."""
-    options = _search(assignments, beam=beam) | gather(None, batch_size=batch_size)
+    keywords = _search(assignments, beam=beam) | gather(None, batch_size=batch_size)
     result = load_run(run, model, device, threads).evaluate(
-        data, columns, encoding, bleu_tokenizer, header=header, predictions=predictions, **options
+        data, columns, encoding, bleu_tokenizer, header=header, predictions=predictions, **keywords
     )
     fields = asdict(result) | {"confusions": [found._asdict() for found in result.confusions]}
     if as_json:
@@ -178,20 +162,17 @@ def evaluate(
 
 
 def score(
-    run: RunPath,
-    data: Files,
-    columns: Columns = None,
-    encoding: Encoding = None,
-    header: Header = None,
-    model: OwnModel = None,
-    device: Device = "cpu",
-    threads: Threads = None,
+    run: options.RunPath,
+    data: options.Files,
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
+    model: options.OwnModel = None,
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
 ) -> None:
     """Print log P(target | source) of each pair, or a language model's log P of each line."""
     for value in load_run(run, model, device, threads).score(
         data, columns, encoding, header=header
     ):
         print("" if math.isnan(value) else f"{value:.4f}")
-
-
-COMMANDS = [translate, generate, evaluate, score]

@@ -31,6 +31,7 @@ _NONE_HELD_OUT = "too few to hold any out, so they validate too"
 
 @dataclass(frozen=True)
 class Corpus:
+    codec: Codec
     train: Examples
     valid: Examples
     notes: list[str]  # for the user, before training starts
@@ -145,8 +146,8 @@ class RawLines(Raw):
             unknown = [codec.unknown_targets(items[i] for i in part) for part in (train, valid)]
             notes += unknown_notes(*unknown)
             spelling = float(unknown[1].nats.sum())
-        fitted = {"hold_out": count}
-        return Corpus(examples.take(train), examples.take(valid), notes, fitted, spelling=spelling)
+        parts = examples.take(train), examples.take(valid)
+        return Corpus(codec, *parts, notes, {"hold_out": count}, spelling=spelling)
 
 
 class RawText(Raw):
@@ -179,6 +180,6 @@ class RawText(Raw):
             notes += unknown_notes(unknown, in_valid)
             found = unknown if in_valid is None else in_valid
             spelling = found.nats.sum() * np.count_nonzero(valid == UNKNOWN) / max(found.count, 1)
-        train_examples = TextExamples(train, settings.text.context)
-        valid_examples = TextExamples(valid, settings.text.context)
-        return Corpus(train_examples, valid_examples, notes, {"hold_out": count}, spelling=spelling)
+        context = settings.text.context
+        parts = TextExamples(train, context), TextExamples(valid, context)
+        return Corpus(codec, *parts, notes, {"hold_out": count}, spelling=spelling)

@@ -12,9 +12,8 @@ from typing import Any
 from ..errors import InputError
 from ..text.lines import read_lines
 from ..text.metrics import group_references
+from .labels import Pairs
 from .train import train
-
-Pairs = list[tuple[str, str]]
 
 _MONTHS = "January February March April May June July August September October November December"
 _WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"

@@ -46,9 +46,8 @@ def evaluate_pairs(
     writer: Translator,
     pairs: Pairs,
     workers: Workers,
-    bleu_tokenizer: str | None = None,
-    predictions: str | Path | None = None,
-    escape: bool = False,
+    bleu_tokenizer: str | None,
+    predictions: str | Path | None,
 ) -> Evaluation:
     """A source that comes several times is translated once, and may match any of its targets."""
     codec, labels = writer.codec, bool(writer.labels)
@@ -61,7 +60,7 @@ def evaluate_pairs(
     scores["intervals"] = result.intervals | scores["intervals"]
     if predictions is not None:
         by_source = dict(zip(references, outputs, strict=True))
-        _write_predictions(predictions, pairs, by_source, labels, escape)
+        _write_predictions(predictions, pairs, by_source, writer)
     capped = sum(best.capped for best in outputs)
     report_capped(capped)
     return replace(result, **scores, capped=capped, confusions=compared.confusions(labels))
@@ -77,14 +76,12 @@ def evaluate_losses(losses: Losses) -> Evaluation:
 
 
 def _write_predictions(
-    path: str | Path, pairs: Pairs, outputs: dict[str, Translation], labels: bool, escape: bool
+    path: str | Path, pairs: Pairs, outputs: dict[str, Translation], writer: Translator
 ) -> None:
     """A row for each pair, in order. A label has its probability, too."""
-    header = ["source", "reference", "output", "score"] + (["probability"] if labels else [])
-    rows: list[list[Any]] = [header]
+    rows: list[list[Any]] = [["source", "reference", "output", "score", "probability"]]
     for source, reference in pairs:
         best = outputs[unicodedata.normalize("NFC", source)]
-        rows.append([source, reference, best.text, round(float(best.score), 6)])
-        if labels:
-            rows[-1].append(round(math.exp(best.score), 6))
-    write_rows(path, rows, escape)
+        score, probability = round(float(best.score), 6), round(best.probability, 6)
+        rows.append([source, reference, best.text, score, probability])
+    write_rows(path, rows if writer.labels else [row[:-1] for row in rows], writer.multiline)

@@ -17,15 +17,14 @@ from ..packing import Sequences
 from ..text.codec import Codec
 from ..text.rewards import Reward
 from ..text.tokenizers import Tokenizer
-from ..training.batching import Examples, SequenceExamples
+from ..training.batching import SequenceExamples
+from .corpus import Corpus
 from .settings import Settings
 
 
-def choose_objective(
-    model: Model, settings: Settings, codec: Codec, examples: Examples, reward: Reward
-) -> Objective:
+def choose_objective(model: Model, settings: Settings, corpus: Corpus, reward: Reward) -> Objective:
     """Each method that is on wraps the ones before it."""
-    c = settings.train
+    c, codec, examples = settings.train, corpus.codec, corpus.train
     objective = model.objective(c.label_smoothing)
     if c.guided_attention:
         objective = GuidedAttention(objective, c.guided_attention, c.guided_spread)

@@ -108,7 +108,7 @@ class RawPairs(Raw):
         labels = find_labels(learnt, settings.text.labels)
         notes += labels_note(labels, settings.text.labels)
         parts = examples.take(train), examples.take(valid)
-        return Corpus(*parts, notes, fitted, valid_pairs, labels, spelling)
+        return Corpus(codec, *parts, notes, fitted, valid_pairs, labels, spelling)
 
     def _shared_sources(self) -> int:
         if not self.valid:

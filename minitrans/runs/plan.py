@@ -9,7 +9,6 @@ from ..catalog import config_for
 from ..config import refuse_changes
 from ..errors import InputError
 from ..ops.contract import require
-from ..text.codec import Codec
 from ..text.data import Data, Reader
 from ..text.inputs import Text
 from ..text.objects import is_numeric, is_row
@@ -17,7 +16,8 @@ from ..text.reading import Reading
 from ..text.rewards import NAMED
 from .compatibility import refuse_nonsense
 from .corpus import Corpus, Raw, RawLines, RawText
-from .defaults import Choice, choose_approach, explained
+from .defaults import Choice
+from .defaults.approach import choose_approach
 from .defaults.device import choose_for_device
 from .folder import RunFolder, Usage
 from .pairs import FEWEST_TO_SPLIT, RawPairs
@@ -67,7 +67,6 @@ class Dataset:
 @dataclass(frozen=True)
 class Plan:
     settings: Settings
-    codec: Codec
     corpus: Corpus
     fingerprint: str
     usage: Usage
@@ -92,14 +91,15 @@ def plan_new(
     corpus = raw.encode(codec, asked, wanted)
     if start and start.translates and isinstance(raw, RawPairs):
         corpus = _continued(corpus, {target for _, target in raw.training}, start, asked)
-    wanted = {"select_by": suited_metric(asked, corpus, codec)} | wanted
-    choice = choose_for_device(wanted, corpus, codec, device, threads, start)
+    wanted = {"select_by": suited_metric(asked, corpus)} | wanted
+    choice = choose_for_device(wanted, corpus, device, threads, start)
     settings = Settings.from_flat(choice.settings)
-    corpus.notes.extend(explained(approach, choice))
+    if reasons := approach.reasons + choice.reasons:
+        corpus.notes.append(f"Chose {'; '.join(reasons)}")
     refuse_nonsense(settings, given, prompted)
     inherited = (start.model.vocabulary.target, start.model.vocabulary.source or 0) if start else ()
     usage = Usage(raw.reading, corpus.labels, prompted, inherited)
-    return Plan(settings, codec, corpus, raw.fingerprint, usage, start=start)
+    return Plan(settings, corpus, raw.fingerprint, usage, start=start)
 
 
 def _refuse_arrays(dataset: Dataset, task: str | None) -> None:
@@ -202,7 +202,7 @@ def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) 
     refuse_nonsense(settings, given, usage.prompted)
     corpus = replace(raw.encode(codec, settings, saved), labels=usage.labels)
     usage = replace(usage, reading=usage.reading or raw.reading)
-    return Plan(settings, codec, corpus, raw.fingerprint, usage, resumes=True)
+    return Plan(settings, corpus, raw.fingerprint, usage, resumes=True)
 
 
 def _refuse_changes(saved: Mapping[str, Any], given: Mapping[str, Any], where: str) -> None:

@@ -57,8 +57,6 @@ def prompt_examples(codec: Codec, pairs: Sequence[tuple[str, str]]) -> SequenceE
 class Answerer(Translator):
     """A language model's `Translator`: each source is a prompt, and its output the answer."""
 
-    multiline: bool = True  # whether an answer keeps its line breaks
-
     @property
     def limit(self) -> int:
         return line_limit(self.model)

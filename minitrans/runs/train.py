@@ -141,10 +141,10 @@ def _carry_out(
     reporter: Reporter,
     callback: Callable[[Step], Any] | None,
 ) -> None:
-    settings, codec, corpus = plan.settings, plan.codec, plan.corpus
+    settings, codec, corpus = plan.settings, plan.corpus.codec, plan.corpus
     model = first_model(plan, device)
     reward = reward or find_reward(settings.train.reward, codec.in_words)
-    objective = choose_objective(model, settings, codec, corpus.train, reward)
+    objective = choose_objective(model, settings, corpus, reward)
     config = settings.train
     trainer = make_trainer(world, model, config, workers, objective, optimizer)
     with folder.locked(), workers:
@@ -183,16 +183,17 @@ def _given(
 
 def _summary(plan: Plan, model: Model, step: int) -> str:
     text, shape, config = plan.settings.text, plan.settings.model, plan.settings.train
+    codec = plan.corpus.codec
     length = _some(config.steps, "step") if config.steps else _some(config.minutes, "minute")
     count = model.parameter_count()
     trained = sum(p.size for p in model.parameters().values() if not p.frozen)
     weights = f"{count:,} weights" + (f" ({trained:,} trained)" if trained < count else "")
-    sides = [text.source_tokens, text.target_tokens] if plan.codec.source else [text.target_tokens]
+    sides = [text.source_tokens, text.target_tokens] if codec.source else [text.target_tokens]
     labels = f", {len(plan.usage.labels)} labels" if plan.usage.labels else ""
     start = f", from step {step:,}" if step else ""
     return (
         f"Model: {shape.arch}, {weights}, width {shape.width}, {_some(shape.layers, 'layer')}, "
-        f"dropout {shape.dropout:g}; {' to '.join(sides)}, {plan.codec.target.size:,} ids{labels}\n"
+        f"dropout {shape.dropout:g}; {' to '.join(sides)}, {codec.target.size:,} ids{labels}\n"
         f"Training: {length}, {config.optimizer} at {config.lr:g}, "
         f"{config.batch_tokens:,} tokens a batch{start}"
     )

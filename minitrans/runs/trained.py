@@ -266,8 +266,7 @@ class Trained:
         with self._workers() as workers:
             if self.translates:
                 writer, pairs = self.writer(**options), turns(reader.pairs(data))
-                escape = self.multiline
-                return evaluate_pairs(writer, pairs, workers, bleu_tokenizer, predictions, escape)
+                return evaluate_pairs(writer, pairs, workers, bleu_tokenizer, predictions)
             require(predictions is None, "predictions need a model of pairs: use score for lines")
             scorer, text = Scorer(self.model, self.codec, workers), self.settings.text
             if text.task == "lines":
@@ -317,12 +316,10 @@ class Trained:
         greedy = options.get("temperature") or one_answer or codec.source is None
         beam = max(1 if greedy else DEFAULT_BEAM, options.get("n_best", 1))
         search = Search.read({"beam": beam} | options)
-        if codec.source is not None:
-            return Translator(model, codec, text, search, batch_size, self.labels)
         if not self.translates:
             codec, text = self._chat_codec, text.changed(cap_extra=MAX_TOKENS)
-        multiline = self.multiline
-        return Answerer(model, codec, text, search, batch_size, self.labels, multiline=multiline)
+        kind = Answerer if codec.source is None else Translator
+        return kind(model, codec, text, search, batch_size, self.labels, self.multiline)
 
     @cached_property
     def _chat_codec(self) -> Codec:

@@ -46,6 +46,7 @@ class Translator:
     search: Search
     batch_size: int = 128
     labels: Sequence[str] = ()
+    multiline: bool = False  # whether an output may hold line breaks
     label_beam: int | None = None  # to find the best label sooner, without its true probability
 
     @property

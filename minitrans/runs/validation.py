@@ -6,7 +6,6 @@ from functools import cached_property
 
 from ..decoding.tree import LABEL_BEAM
 from ..text import metrics
-from ..text.codec import Codec
 from ..text.rewards import NAMED, Reward
 from ..text.tokenizers import OWN_KINDS
 from ..training.batching import TextExamples
@@ -31,13 +30,14 @@ _CRITERIA = {
 }
 
 
-def suited_metric(settings: Settings, corpus: Corpus, codec: Codec) -> str:
+def suited_metric(settings: Settings, corpus: Corpus) -> str:
     """The loss often turns up while the outputs still improve, so pairs go by their outputs."""
-    if not corpus.valid_pairs or codec.target.kind not in OWN_KINDS:  # too slow to decode often
+    tokenizer = corpus.codec.target
+    if not corpus.valid_pairs or tokenizer.kind not in OWN_KINDS:  # too slow to decode often
         return "loss"
     words = [word for _, target in corpus.valid_pairs for word in target.split()]
     sentences = len(words) >= 4 * len(corpus.valid_pairs) and (
-        codec.target.kind != "words" or codec.target.size > _CLOSED_VOCABULARY
+        tokenizer.kind != "words" or tokenizer.size > _CLOSED_VOCABULARY
     )
     train = settings.train
     if train.objective != "likelihood" and (sentences or train.reward != "bleu"):

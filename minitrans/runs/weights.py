@@ -16,7 +16,7 @@ from .trained import Trained, model_for
 
 def first_model(plan: Plan, device: str) -> Model:
     """A resumed run's weights are left for its checkpoint to fill."""
-    config, model = plan.settings.train, model_for(plan.settings, plan.codec)
+    config, model = plan.settings.train, model_for(plan.settings, plan.corpus.codec)
     if config.lora:
         add_lora(model, config.lora)
     if config.freeze:

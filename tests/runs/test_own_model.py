@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from minitrans import InputError, load, train
+from minitrans.cli.options import own_model
 from minitrans.layers import Tanh
-from minitrans.runs.own import find_model
 from tests.support.toys import PAIRS, TINY, write_tsv
 
 SOURCE = """
@@ -38,7 +38,7 @@ def file(tmp_path):
 
 @pytest.fixture
 def mine(file):
-    return find_model(f"{file}:Mine")
+    return own_model(f"{file}:Mine")
 
 
 def test_it_has_settings_of_its_own_and_resumes_exactly(mine, tmp_path):
@@ -91,7 +91,7 @@ def test_a_wrong_name_gets_one_line(file, cli, runs, name, message):
 
 def test_a_plain_run_can_start_a_class_that_extends_it(file, runs, tmp_path):
     plain = runs("transformer")
-    other = find_model(f"{file}:Other")
+    other = own_model(f"{file}:Other")
     tuned = train(
         FEW, tmp_path / "run", model=other, init=plain.folder.path, steps=1, lr=0, quiet=True
     )

@@ -1,7 +1,16 @@
 """Settings that suit the data and the time given. Any that the user sets stand."""
 
-from .approach import choose_approach
-from .choice import Choice, explained
-from .settings import choose_settings
+from dataclasses import dataclass, field
+from typing import Any
 
-__all__ = ["Choice", "choose_approach", "choose_settings", "explained"]
+
+@dataclass
+class Choice:
+    """What was chosen for the user, and why."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    reasons: list[str] = field(default_factory=list)  # each reads "this, as that"
+
+    def add(self, reason: str = "", **settings: Any) -> None:
+        self.settings |= settings
+        self.reasons += [reason] if reason else []

@@ -10,8 +10,7 @@ from ...models import ModelConfig
 from ...text.config import TextConfig
 from ...text.fields import find_fields
 from ...text.fitting import fit_codec, suggest_copy_kind
-from . import survey
-from .choice import Choice
+from . import Choice, survey
 from .sizes import SMALL_VOCABULARY
 from .survey import Pairs
 

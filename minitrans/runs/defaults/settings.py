@@ -2,58 +2,53 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...models.bytenet import dilations
-from ...text.codec import Codec
+from ...packing import Sequences
+from ...special import UNKNOWN
+from ...text.tokenizers import OWN_KINDS
 from ...training.batching import Examples, SequenceExamples
 from ...training.config import TrainConfig
 from ..corpus import Corpus
 from ..settings import Settings
-from ..trained import Trained
-from .choice import Choice
-from .sizes import SMALL_VOCABULARY, Sizer
-from .tuning import needs_care
+from ..trained import Trained, load
+from . import Choice
+from .sizes import LARGE, SMALL_VOCABULARY, Sizer
 
 _LONGEST_FIELD = 4096
 
 
 def choose_settings(
-    given: Mapping[str, Any],
-    corpus: Corpus,
-    codec: Codec,
-    device: str,
-    threads: int,
-    start: Trained | None,
+    given: Mapping[str, Any], corpus: Corpus, device: str, threads: int, start: Trained | None
 ) -> Choice:
     """`start` is the run that has the first weights. The result holds what is `given` too."""
     asked = Settings.from_flat(given)
     choice = Choice(dict(corpus.fitted))
     refines = bool(given.get("lora")) or asked.train.objective != "likelihood"
-    tuning = start is not None and (refines or needs_care(start, corpus.train))
+    tuning = start is not None and (refines or _needs_care(start, corpus.train))
     if start and not tuning and "lr" not in given:
         choice.add("the full learning rate, as the starting model knows little of this data")
-    choice.add(**_shape(asked, given, corpus.train, codec), **_method(asked, given, tuning))
-    Sizer(choice, given, corpus, codec, tuning).choose(device, threads)
-    if asked.model.arch == "bytenet" and codec.source is not None:
+    choice.add(**_shape(asked, given, corpus), **_method(asked, given, tuning))
+    Sizer(choice, given, corpus, tuning).choose(device, threads)
+    if asked.model.arch == "bytenet" and corpus.codec.source is not None:
         _cover(choice, given, _length(asked, corpus.train, 0.99))
     choice.add(**given)
     return choice
 
 
-def _shape(
-    asked: Settings, given: Mapping[str, Any], examples: Examples, codec: Codec
-) -> dict[str, Any]:
-    model = asked.model
+def _shape(asked: Settings, given: Mapping[str, Any], corpus: Corpus) -> dict[str, Any]:
+    model, examples = asked.model, corpus.train
     head_width = model.head_width or (
         model.width // model.heads if "heads" in given and "width" in given else 2
     )
     return {
         "branch_gain": 0.0 if model.norm_position == "pre" and model.residual else 1.0,
         "positions": "sinusoidal" if head_width % 2 else "rotary",
-        "tie_embeddings": codec.target.size > SMALL_VOCABULARY,
+        "tie_embeddings": corpus.codec.target.size > SMALL_VOCABULARY,
         "max_dilation": min(16, 2 ** max(1, round(math.log2(_length(asked, examples, 0.9) / 3)))),
     }
 
@@ -94,3 +89,28 @@ def _method(asked: Settings, given: Mapping[str, Any], tuning: bool) -> dict[str
         "reward_from": 0.0 if tuning else 0.8,
     }
     return method | ({"hide_words": 0.0} if transduces else {})
+
+
+def _needs_care(start: Trained, examples: Examples) -> bool:
+    """True for an imported or large model, or one that is well ahead of chance on the new data.
+
+    Any other has most of the task still to learn, which a gentle rate would not let it do.
+    """
+    model = start.model
+    if start.codec.target.kind not in OWN_KINDS or model.parameter_count() > LARGE:
+        return True
+    if not hasattr(model, "weights"):
+        model = load(start.folder.path, model=start.settings.model.own).model
+
+    def known(side: Sequences, size: int) -> Sequences:
+        return Sequences(np.where(side.ids < size, side.ids, UNKNOWN), side.packing)
+
+    batch = examples.batch(examples.plan(2048, np.random.default_rng(0))[0])
+    size = model.vocabulary.target
+    batch = replace(
+        batch,
+        source=batch.source and known(batch.source, model.vocabulary.source or 0),
+        inputs=known(batch.inputs, size),
+        targets=np.where(batch.targets < size, batch.targets, UNKNOWN),
+    )
+    return bool(model.negative_log_likelihood(batch).sum() / batch.scored < 0.6 * math.log(size))

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...decoding.tree import LABEL_BEAM
-from ...text.codec import Codec
 from ...training.batching import SequenceExamples
 from ...training.config import TrainConfig
 from ..corpus import Corpus
 from ..settings import Settings
 from ..trained import model_for
-from .choice import Choice
+from . import Choice
 from .speed import NOMINAL, measured_speed
 
 SMALL_VOCABULARY = 500
@@ -31,12 +30,11 @@ class Sizer:
     choice: Choice
     given: Mapping[str, Any]
     corpus: Corpus
-    codec: Codec
     tuning: bool
 
     def __post_init__(self) -> None:
         self.asked = self._with({})
-        examples = self.corpus.train
+        examples, self.vocabulary = self.corpus.train, self.corpus.codec.target.size
         self.targets = self.tokens = examples.tokens
         self.lists = self.asked.text.task == "lines" and self.asked.model.arch == "transformer"
         self.work = 1.0  # the weights that a target token costs, as a share of the model's
@@ -51,7 +49,7 @@ class Sizer:
         return Settings.from_flat({**self.choice.settings, **size, **self.given})
 
     def _weights(self, size: Mapping[str, Any]) -> int:
-        return model_for(self._with(size), self.codec).parameter_count()
+        return model_for(self._with(size), self.corpus.codec).parameter_count()
 
     def choose(self, device: str, threads: int) -> None:
         """Small data gets steps, the same on every machine. Large data gets minutes."""
@@ -98,7 +96,7 @@ class Sizer:
         """The operations for a target token. Attention adds some with length."""
         model, width = self.asked.model, self.given.get("width", size["width"])
         attention = 0 if model.arch == "bytenet" else self.length / (8 * width)
-        pointer = _MIXING * self.codec.target.size * model.copy
+        pointer = _MIXING * self.vocabulary * model.copy
         return float(6 * weights * self.work * (1 + attention) + pointer)
 
     def _seconds(self, size: Mapping[str, Any], weights: int, batch: int, speed: float) -> float:
@@ -119,7 +117,7 @@ class Sizer:
         """The largest model that the run and the data can feed, and its number of steps."""
         best: tuple[dict[str, Any], int] | None = None
         # The tokens that a model should read for each weight. A large vocabulary needs width first.
-        readings = 12 if self.codec.target.size <= SMALL_VOCABULARY else 4
+        readings = 12 if self.vocabulary <= SMALL_VOCABULARY else 4
         for rung in self._ladder():
             size = rung | _fit_heads(rung["width"], self.given)
             weights = self._weights(size)
@@ -144,7 +142,7 @@ class Sizer:
             most_batch = max(32, round(most_batch / self.work))
         if steps := self.asked.train.steps:
             return self.given.get("batch_tokens", min(1024, most_batch)), steps
-        pairs = self.codec.source is not None
+        pairs = self.corpus.codec.source is not None
         seconds = 60 * (minutes or _SHORT_RUN)
         seen = seconds * speed * 1e9 / self._a_token(size, weights)
         ideal = (0.4 if self.lists else 0.6) * math.sqrt(seen)
@@ -173,7 +171,7 @@ class Sizer:
         weights = self._weights(size | {"ensemble": 1}) // self.given.get("ensemble", 1)
         cells = self._a_step(batch) * self.length
         a_step = self._seconds(size, weights, batch, speed)
-        a_step += cells * (self.codec.target.size + size["width"]) * _MIXING / (speed * 1e9)
+        a_step += cells * (self.vocabulary + size["width"]) * _MIXING / (speed * 1e9)
         seconds = 60 * (minutes or _SHORT_RUN)
         needed = max(660, 1000 * 2 ** (0.5 * more))
         steps = self.asked.train.steps or min(needed, seconds / a_step)
