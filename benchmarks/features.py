@@ -16,7 +16,6 @@ from minitrans.bench import TRAINING
 from minitrans.bench.workloads import Decoding
 from minitrans.text.data import load_pairs
 from minitrans.text.fitting import fit_tokenizer
-from minitrans.text.lines import read_text
 from minitrans.training.config import TrainConfig
 from minitrans.training.optimizer import Optimizer
 from minitrans.training.trainer import Trainer
@@ -120,7 +119,7 @@ def gpt2(options, workers, scratch):
     minitrans.import_gpt2(NAME, scratch / "ours")
     trained = minitrans.load(scratch / "ours", threads=workers.threads)
     peers = Peers(scratch / "peer", workers.threads)
-    text = read_text(datasets.shakespeare(options.data, scratch).train)
+    text = datasets.shakespeare(options.data, scratch).train.read_text("utf-8")
     tokenizer = trained.codec.target
     ids = tokenizer.encode(text[:10_000]).astype(np.int64)
     nucleus = {"temperature": 0.8, "top_p": 0.9}

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 
 from ..backend import Array, Ids
 from ..layers import Layer, Run, Tensors
-from ..models.objective import Objective
+from ..models.objective import Objective, add_gradient
 from ..ops.dropout import mix_keys
 from .optimizer import Optimizer
 
@@ -46,9 +46,7 @@ def learn(
 ) -> Array:
     """Add `dloss` times the gradient of the batch's summed loss to `grads`. Returns that loss."""
     run = Run(grads, training=True, key=key, trace=trace)
-    loss, backward = objective(model, batch, run, progress)
-    backward(dloss)
-    return loss
+    return add_gradient(objective, model, batch, run, progress, dloss)
 
 
 def next_key(optimizer: Optimizer) -> int:

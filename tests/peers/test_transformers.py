@@ -56,7 +56,7 @@ def test_ids_logits_loss_and_gradients_equal_those_of_transformers(kind, family,
 
     assert error(model(batch, Run())[0], logits) < 1e-4
     assert loss / len(batch.targets) == pytest.approx(peer_loss.item(), 1e-4)
-    sources = family.tensors(model.config)
+    sources = family.tensors(model)
     for key, parameter in peer.named_parameters():
         ours = sources.pop(key.removeprefix(family.prefix)).join(run.grads)
         assert error(ours, parameter.grad) < 1e-4, key
@@ -98,7 +98,7 @@ def test_each_turn_has_the_ids_of_apply_chat_template(kind, template, tmp_path):
     trained = getattr(minitrans, f"import_{kind}")(folder, tmp_path / "run")
     peer, row = peer_tokenizer(trained, template), as_pair(MESSAGES)
     examples = prompt_examples(trained.codec, turns([(row["source"], row["target"])]))
-    for ids, count in zip(examples.texts.tolist(), (3, 5), strict=True):
+    for ids, count in zip(examples.target.tolist(), (3, 5), strict=True):
         wanted = peer.apply_chat_template(MESSAGES[:count], return_dict=True)["input_ids"]
         assert ids == wanted[: len(ids)]
         assert peer.decode(ids[-1]) in ("<stop>", peer.eos_token)

@@ -11,7 +11,7 @@ from minitrans.layers import Linear
 from minitrans.ops.updates import orthogonalize
 from minitrans.study.cases.models import LOSS_CASES, MODEL_CASES, SYMBOLS
 from minitrans.training import shards
-from minitrans.training.batching import PairExamples, TextExamples
+from minitrans.training.batching import SequenceExamples, TextExamples
 from minitrans.training.config import TrainConfig
 from minitrans.training.optimizer import Optimizer
 from minitrans.training.schedules import learning_rate
@@ -117,7 +117,7 @@ def test_an_epoch_holds_every_token_once(d):
     assert all((b.inputs.ids + 1 == b.targets).all() for b in batches)
 
     sentences = d.sentences(50, d.size(1, 40))
-    pairs = PairExamples(sentences, sentences)
+    pairs = SequenceExamples(sentences, sentences)
     batches = [pairs.batch(chosen) for chosen in pairs.plan(batch_tokens, d.rng)]
     assert sorted(row for b in batches for row in b.source.tolist()) == sorted(sentences.tolist())
     assert all((b.source.ids == b.targets).all() for b in batches)
