@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..text.lines import read_lines
 from ..text.metrics import group_references
 from .labels import Pairs
 from .train import train
@@ -81,7 +80,8 @@ def pronunciation_pairs() -> Pairs:
         raise InputError(
             "the g2p demo needs a dictionary: install minitrans with its demo extra"
         ) from None
-    entries = (re.match(r"([a-z']+)(?:\(\d+\))? ([^#]+)", line) for line in read_lines(str(path)))
+    lines = Path(str(path)).read_text("utf-8").split("\n")
+    entries = (re.match(r"([a-z']+)(?:\(\d+\))? ([^#]+)", line) for line in lines)
     return list(dict.fromkeys((e[1], re.sub(r"\d", "", e[2]).strip()) for e in entries if e))
 
 

@@ -7,11 +7,13 @@ from typing import Any
 from ..catalog import config_for
 from ..config import OWN
 from ..errors import InputError
+from ..layers import Layer, Parameter
 from ..models import ARCHITECTURES, Model
 from ..text.codec import Codec
 from ..text.imported import ImportedTokenizer
 from ..text.reading import Reading
 from ..text.tokenizers import OWN_KINDS, Tokenizer, load_tokenizer
+from ..training.faults import first_bad
 from ..training.store import Store
 from .settings import Settings
 
@@ -99,3 +101,32 @@ class RunFolder(Store):
 def _manifest(settings: Settings, data: str, files: dict[str, int], usage: Usage) -> dict[str, Any]:
     """`data` is a hash of the training and validation text; `files` has each tokeniser's CRC-32."""
     return {"settings": asdict(settings), "data": data, "tokenizers": files, "usage": asdict(usage)}
+
+
+def refuse_if_unlike(edited: Layer, built: Layer) -> None:
+    """A folder holds settings and weights, so any other edit would be lost when it is loaded."""
+    ours, theirs = _structure(edited), _structure(built)
+    for path in sorted(ours.keys() | theirs.keys()):
+        is_addition = path not in theirs and isinstance(ours[path], int | float | str)
+        if ours.get(path) != theirs.get(path) and not is_addition:
+            raise InputError(
+                f"{path} is not what the run's settings build, so it would not load again: "
+                "make the change in a class of your own, and pass that as model="
+            )
+    if name := first_bad(edited.weights):
+        raise InputError(f"{name} is not finite, so it would not load again")
+
+
+def _structure(model: Layer) -> dict[str, Any]:
+    """By path, each inner layer's class, each parameter's shape, and each plain value."""
+    found: dict[str, Any] = {}
+    for path, layer in model.layers().items():
+        for name, member in layer.members():
+            place = f"{path}.{name}".lstrip(".")
+            if isinstance(member, Layer):
+                found[place] = type(member).__qualname__, "forward" in vars(member)
+            elif isinstance(member, Parameter):
+                found[place] = member.shape
+            elif isinstance(member, int | float | str) and name not in ("path", "site", "learns"):
+                found[place] = member
+    return found

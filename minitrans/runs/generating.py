@@ -64,8 +64,6 @@ class Generator:
         others = tuple(set(ends) - {end})
         return Rules(search, end, unwritable, np.full(count, cap), other_ends=others)
 
-    _rules, _window = rules, context
-
 
 class Continuation:
     """The text after a prompt and before `stop`. Keyword options are the fields of `Search`."""

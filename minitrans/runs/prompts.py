@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from ..text.imported import ImportedTokenizer
 from ..training.batching import SequenceExamples
 from .generating import Generator, checked_cap
 from .pieces import Pieces
-from .translating import Prefixes, Translation, Translator, line_limit
+from .translating import Inputs, Prefixes, Translation, Translator, line_limit
 
 
 def for_answers(codec: Codec, sources: Sequence[str] = ()) -> Codec:
@@ -61,34 +62,35 @@ class Answerer(Translator):
     def limit(self) -> int:
         return line_limit(self.model)
 
-    @property
+    @cached_property
     def _generator(self) -> Generator:
         return Generator(self.model, self.codec.target)
 
-    @property
+    @cached_property
     def _cap(self) -> int:
         asked = self.search.max_length
         return checked_cap(self.text.cap_extra if asked is None else asked, self.search)
 
-    def _encoded(self, lines: Sequence[str], prefixes: Prefixes) -> tuple[Sequences, Ids]:
+    def _encoded(self, lines: Sequence[str], prefixes: Prefixes) -> tuple[Inputs, Ids]:
         require(prefixes is None, "a language model takes no prefix: use generate, with a prompt")
-        prompts = Sequences.of(prompt_for(self.codec, x) if x.strip() else [] for x in lines)
-        return prompts, prompts.packing.lengths
+        prompts = [prompt_for(self.codec, line) if line.strip() else [] for line in lines]
+        lengths = np.array([len(prompt) for prompt in prompts], np.int64)
+        return lambda chosen: [prompts[i] for i in chosen.tolist()], lengths
 
     def _batches(self, wanted: Ids, lengths: Ids, threads: int) -> list[Ids]:
         if self.labels:  # a prompt at a time, as every label has its own copy of it
             return [wanted]
         batches, most = [], min(-(-len(wanted) // threads), self.batch_size)
-        for length in np.unique(lengths).tolist():  # the sequences of a batch advance together
+        for length in sorted(set(lengths.tolist())):  # the sequences of a batch advance together
             alike = wanted[lengths == length]
             batches += self._generator.batches(alike, length + self._cap, self.search, most)
         return batches
 
     def _written(
-        self, prompts: Sequences, lines: list[str], prefixes: Prefixes, keys: list[int]
+        self, prompts: list[Ids], lines: list[str], prefixes: Prefixes, keys: list[int]
     ) -> Iterable[list[Translation]]:
         rules = self._generator.rules(self.search, self._cap, len(prompts))
-        start = prompts.ids.reshape(len(prompts), -1)
+        start = np.array(prompts, np.int64)
         for best in decode(self.model, None, start, rules, keys, self._generator.context):
             yield [Translation(self._text(h.ids), h.score, h.ids, h.capped) for h in best]
 
@@ -96,10 +98,10 @@ class Answerer(Translator):
         text = Pieces(self.codec.target, []).finish(ids).strip()
         return text if self.multiline else " ".join(filter(None, text.splitlines()))
 
-    def _label_scores(self, prompts: Sequences, lines: list[str]) -> Iterable[tuple[Array, Any]]:
-        for prompt, line in zip(prompts.tolist(), lines, strict=True):
+    def _label_scores(self, prompts: list[Ids], lines: list[str]) -> Iterable[tuple[Array, Any]]:
+        for prompt, line in zip(prompts, lines, strict=True):
             texts = prompt_examples(self.codec, [(line, label) for label in self.labels]).target
             answers = [tuple(ids[len(prompt) :]) for ids in texts.tolist()]
             stepper = stepper_for(self.model, None)
-            (log_p,) = along_tree(stepper, np.array([prompt]), answers, self.label_beam)
+            (log_p,) = along_tree(stepper, np.array([prompt], np.int64), answers, self.label_beam)
             yield log_p - np.logaddexp.reduce(log_p), [list(ids[:-1]) for ids in answers]

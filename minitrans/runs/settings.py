@@ -11,7 +11,7 @@ from ..config import Config, Count, Positive, Range, Rate, refuse_unknown
 from ..errors import InputError
 from ..methods import OBJECTIVE_METHODS
 from ..text.config import TextConfig
-from ..text.lines import read_text
+from ..text.inputs import Input
 from ..training.config import TrainConfig
 
 RECIPES = Path(__file__).parents[1] / "recipes"
@@ -69,6 +69,6 @@ def read_recipe(recipe: str | Path) -> dict[str, Any]:
     if not path.exists():
         raise InputError(f"recipe {recipe} is no file, and not one of {', '.join(presets)}")
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(Input(path).text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: {error}") from None

@@ -28,10 +28,9 @@ from ..text.unknown import Unknown
 from ..training.store import MODEL
 from ..workers import Workers
 from .evaluation import Evaluation, evaluate_losses, evaluate_pairs
-from .folder import RunFolder, Usage
+from .folder import RunFolder, Usage, refuse_if_unlike
 from .generating import Continuation, Generator, Stop
 from .notices import report, report_capped, unknown_in_sources
-from .own import refuse_if_unlike
 from .prompts import Answerer, for_answers
 from .scoring import Scorer, pair_examples, refuse_long
 from .settings import Settings
@@ -335,9 +334,6 @@ class Trained:
             )
         lines = self.settings.text.task == "lines"
         return Generator(self.model, self.codec.target, self._window, lines)
-
-    def _generator(self, _: str) -> tuple[Generator]:
-        return (self.generator(),)
 
     def _continuation(self, prompt: str, max_tokens: int, **options: Any) -> Continuation:
         generator = self.generator()

@@ -1,7 +1,7 @@
 """From sentences to translations: limits, batches and threads."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,13 +15,13 @@ from ..errors import InputError
 from ..limits import MAX_BEAM_TOKENS, MAX_LINE_TOKENS, MAX_OUTPUT_TOKENS
 from ..models import Model
 from ..ops.dropout import mix_keys
-from ..packing import Sequences
 from ..text.codec import Codec
 from ..text.config import TextConfig
 from ..workers import Workers, even_cuts
 
 _BATCH_TOKENS = 32_768  # source tokens times the beam width; this bounds the cache
 Prefixes = Sequence[str] | None  # for each line, the text that its output must start with
+Inputs = Callable[[Ids], Any]  # from the numbers of some lines to what the model reads of them
 
 
 class Translation(NamedTuple):
@@ -84,7 +84,7 @@ class Translator:
             keys = [mix_keys(self.search.seed, first_line + i) for i in numbers if random]
             starts = prefixes and [prefixes[i] for i in numbers]
             write = self._labelled if self.labels else self._written
-            found = write(inputs.take(chosen), [lines[i] for i in numbers], starts, keys)
+            found = write(inputs(chosen), [lines[i] for i in numbers], starts, keys)
             for i, best in zip(numbers, found, strict=True):
                 results[i] = best
 
@@ -96,13 +96,13 @@ class Translator:
     def best(self, lines: Sequence[str], workers: Workers) -> list[Translation]:
         return [best[0] for best in accepted(self(lines, workers))]
 
-    def _encoded(self, lines: Sequence[str], prefixes: Prefixes) -> tuple[Sequences, Ids]:
-        """What the model reads, and the lengths that the limit is for. A blank line has 0."""
+    def _encoded(self, lines: Sequence[str], prefixes: Prefixes) -> tuple[Inputs, Ids]:
+        """The inputs, and the lengths that the limit is for. A blank line has 0."""
         if prefixes and (unknown := self.codec.unknown_targets(prefixes, lines)):
             shown = " ".join(map(repr, list(unknown.units)[:10]))
             raise InputError(f"the prefix holds {shown}, which this model cannot write")
         source = self.codec.sources(lines)
-        return source, source.packing.lengths - 1
+        return source.take, source.packing.lengths - 1
 
     def _batches(self, wanted: Ids, lengths: Ids, threads: int) -> list[Ids]:
         size = 1 if self.search.noise else self.batch_size  # dropout's mask follows the row
@@ -113,7 +113,7 @@ class Translator:
         return [wanted[first:stop] for first, stop in cuts]
 
     def _written(
-        self, source: Sequences, lines: list[str], prefixes: Prefixes, keys: list[int]
+        self, source: Any, lines: list[str], prefixes: Prefixes, keys: list[int]
     ) -> Iterable[list[Translation]]:
         """Each line's `n_best` outputs."""
         tokenizer, caps, forced = self.codec.target, self.caps(source.packing.lengths), None
@@ -132,7 +132,7 @@ class Translator:
             yield [Translation(text(h.ids, line), h.score, h.ids, h.capped) for h in best]
 
     def _labelled(
-        self, inputs: Sequences, lines: list[str], prefixes: Prefixes, keys: list[int]
+        self, inputs: Any, lines: list[str], prefixes: Prefixes, keys: list[int]
     ) -> Iterable[list[Translation]]:
         """Each line's `n_best` labels, of those that start with its prefix."""
         for i, (log_p, spelt) in enumerate(self._label_scores(inputs, lines)):
@@ -145,7 +145,7 @@ class Translator:
                 best = draw(log_p[allowed][None], self.search, [(keys[i] + 0.5) / 2**32])[1][0]
             yield [Translation(self.labels[j], log_p[j].item(), spelt[j]) for j in allowed[best]]
 
-    def _label_scores(self, source: Sequences, lines: list[str]) -> Iterable[tuple[Array, Any]]:
+    def _label_scores(self, source: Any, lines: list[str]) -> Iterable[tuple[Array, Any]]:
         """For each line, the (labels,) log-probabilities among the labels, and the labels' ids."""
         tokenizer = self.codec.target
         spelt = [tokenizer.encode(label.strip()).tolist() for label in self.labels]

@@ -95,10 +95,6 @@ class SequenceExamples(Examples):
 PairExamples = SequenceExamples
 
 
-def LineExamples(lines: Sequences, start: int) -> SequenceExamples:
-    return SequenceExamples(None, lines, start)
-
-
 @dataclass(frozen=True)
 class TextExamples(Examples):
     """Windows of `context` tokens. In training they start at new places in each epoch."""

@@ -71,6 +71,7 @@ def test_a_tuned_language_model_writes_only_labels(imported, tmp_path):
     (ranked,) = tuned.hypotheses(["fox"], n_best=2)
     assert {output.text for output in ranked} == {"long", "short"}
     assert sum(output.probability for output in ranked) == pytest.approx(1)
+    assert set(tuned.translate(["fox"] * 12, temperature=100)) == {"long", "short"}
 
 
 def test_adapters_alone_are_trained_and_saved_and_then_merged(imported, tmp_path):
