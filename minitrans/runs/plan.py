@@ -207,5 +207,6 @@ def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) 
 
 def _refuse_changes(saved: Mapping[str, Any], given: Mapping[str, Any], where: str) -> None:
     """With `copy`, the words that the user asks for were saved as bare words."""
-    same = {name for name in given if (saved.get(name), given[name]) == ("bare_words", "words")}
-    refuse_changes({name: saved[name] for name in saved.keys() - same}, given, where)
+    same = "bare_words", "words"
+    fixed = {name: value for name, value in saved.items() if (value, given.get(name)) != same}
+    refuse_changes(fixed, given, where)

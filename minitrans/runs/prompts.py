@@ -73,7 +73,7 @@ class Answerer(Translator):
 
     def _encoded(self, lines: Sequence[str], prefixes: Prefixes) -> tuple[Inputs, Ids]:
         require(prefixes is None, "a language model takes no prefix: use generate, with a prompt")
-        prompts = [prompt_for(self.codec, line) if line.strip() else [] for line in lines]
+        prompts: list[Ids] = [prompt_for(self.codec, x) if x.strip() else [] for x in lines]
         lengths = np.array([len(prompt) for prompt in prompts], np.int64)
         return lambda chosen: [prompts[i] for i in chosen.tolist()], lengths
 

@@ -92,9 +92,6 @@ class SequenceExamples(Examples):
         return replace(batch, weights=in_answer.astype(float))
 
 
-PairExamples = SequenceExamples
-
-
 @dataclass(frozen=True)
 class TextExamples(Examples):
     """Windows of `context` tokens. In training they start at new places in each epoch."""
