@@ -49,19 +49,6 @@ def failing_to_read(name: str) -> Iterator[None]:
         raise InputError(f"cannot read {name}: {cause}") from None
 
 
-def read_text(path: str | Path, encoding: str = "utf-8") -> str:
-    """The whole file."""
-    text = "".join(read_blocks(path, encoding))
-    if not text or text.isspace():
-        raise InputError(f"{name_of(path)} is empty")
-    return text
-
-
-def read_lines(path: str | Path, encoding: str = "utf-8") -> list[str]:
-    """Every line of the file, blank ones included, without its line end."""
-    return split_lines(read_text(path, encoding))
-
-
 def split_lines(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n")
 

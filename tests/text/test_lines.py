@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minitrans.errors import InputError
-from minitrans.text.lines import LOOKAHEAD, lines_of_blocks, read_blocks, read_lines, read_text
+from minitrans.text.inputs import Input
+from minitrans.text.lines import LOOKAHEAD, lines_of_blocks, read_blocks, split_lines
 
 
 class Trickle(io.BytesIO):
@@ -21,6 +22,10 @@ class Trickle(io.BytesIO):
 
     def read1(self, size):
         return self.read(self.step)
+
+
+def read_text(path, encoding="utf-8"):
+    return Input(path, encoding=encoding).text
 
 
 def piped(file):
@@ -52,7 +57,7 @@ def first_lines(file):
 )
 def test_files_and_streams_have_the_same_lines(tmp_path, text, lines):
     (tmp_path / "in").write_bytes(text.encode())
-    assert read_lines(tmp_path / "in") == lines
+    assert split_lines(read_text(tmp_path / "in")) == lines
     assert streamed(text.encode()) == lines
 
 
@@ -114,7 +119,7 @@ def test_a_missing_file_or_a_folder_is_named(tmp_path, name):
 
 def test_the_locale_does_not_matter(tmp_path):
     (tmp_path / "in").write_bytes("é".encode())
-    code = "import sys, minitrans.text.lines as m; print(ascii(m.read_text(sys.argv[1])))"
+    code = "import sys, minitrans.text.lines as m; print(ascii(next(m.read_blocks(sys.argv[1]))))"
     env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     output = subprocess.check_output([sys.executable, "-c", code, tmp_path / "in"], env=env)
     assert output.strip() == rb"'\xe9'"
