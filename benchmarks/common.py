@@ -6,12 +6,19 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from minitrans.bench import median_seconds
 
 COMMAND = [sys.executable, "-m", "minitrans"]
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+
+def bucketed(workload):
+    """For peers: the same mean length with no padding, which is bucketing at its best."""
+    mean = sum(workload.lengths) // 2
+    return replace(workload, lengths=(mean, mean)).batch()
 
 
 def interleaved(jobs, rounds=5, seconds=0.3):

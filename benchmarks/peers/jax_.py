@@ -7,6 +7,8 @@ import numpy as np
 from minitrans import ops
 from minitrans.models.bytenet import dilations
 
+from ..common import bucketed
+
 
 def linear(w, path, x):
     return x @ w[f"{path}.weight"] + w[f"{path}.bias"]
@@ -101,7 +103,7 @@ def objective(workload):
 
 def prepare(workload):
     data, differentiate = (
-        arrays(workload.bucketed()),
+        arrays(bucketed(workload)),
         jax.value_and_grad(objective(workload), has_aux=True),
     )
 

@@ -10,6 +10,8 @@ from torch.nn import functional as F
 from minitrans import ops
 from minitrans.models.bytenet import dilations
 
+from ..common import bucketed
+
 
 def norm(c):
     return nn.RMSNorm(c.width, 1e-5) if c.norm == "rms" else nn.LayerNorm(c.width)
@@ -154,7 +156,7 @@ def padded(batch):
 
 
 def tensors(workload, device="cpu"):
-    arguments, targets = padded(workload.bucketed())
+    arguments, targets = padded(bucketed(workload))
     arguments = [None if a is None else torch.from_numpy(a).to(device) for a in arguments]
     return arguments, torch.from_numpy(targets).flatten().to(device)
 

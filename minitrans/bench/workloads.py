@@ -1,7 +1,7 @@
 """The benchmark's models and batches. Peers are built from the same descriptions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 
@@ -45,11 +45,6 @@ class Training:
 
         target = side()
         return Batch(side() if self.pairs else None, target.shifted(0), target.ids)
-
-    def bucketed(self) -> Batch:
-        """For peers: the same mean length with no padding, which is bucketing at its best."""
-        mean = sum(self.lengths) // 2
-        return replace(self, lengths=(mean, mean)).batch()
 
     def trainer(self, workers: Workers, device: str = "cpu", **settings: Any) -> Trainer:
         model = self.model(device)

@@ -1,6 +1,5 @@
 """A user's arrays as packed batches. Each example is one sequence."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -73,16 +72,9 @@ class ArrayBatch:
         y, y_packing = self.y_packing.take(self.y, chosen)
         return ArrayBatch(x, packing, y, y_packing)
 
-    def stream(
-        self, batch_size: int, seed: int, epoch: int, index: int
-    ) -> Iterator[tuple["ArrayBatch", int, int]]:
-        """Shuffled epochs in batches of nearly equal size, so that none is a small remainder."""
-        while True:
-            order = np.random.default_rng([seed, epoch]).permutation(len(self))
-            plan = np.array_split(order, -(-len(self) // batch_size))
-            for i in range(index, len(plan)):
-                yield self.take(plan[i]), epoch, i + 1
-            epoch, index = epoch + 1, 0
+    def plan(self, batch_size: int, rng: np.random.Generator) -> list[Ids]:
+        """An epoch as batches of nearly equal size, so that the last is no small remainder."""
+        return np.array_split(rng.permutation(len(self)), -(-len(self) // batch_size))
 
     def of_ids(self, model: Model) -> Batch:
         """As an architecture reads them: y is x's translation, or the next id at each place."""

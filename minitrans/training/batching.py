@@ -1,15 +1,30 @@
 """Encoded examples, cut into batches by token count. Batches are packed, so need no bucketing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from ..backend import Ids
 from ..packing import Batch, Packing, Sequences
 from ..workers import even_cuts
+
+
+def endless_epochs(
+    plan: Callable[..., list[Ids]], batch: Callable[[Ids], Any], seed: int, epoch: int, index: int
+) -> Iterator[tuple[Any, int, int]]:
+    """Batches without end, each with the (epoch, index) from which to go on after it.
+
+    `plan(rng)` shuffles one epoch's examples into groups, and `batch` makes a batch of a group.
+    """
+    while True:
+        groups = plan(np.random.default_rng([seed, epoch]))
+        for i in range(index, len(groups)):
+            yield batch(groups[i]), epoch, i + 1
+        epoch, index = epoch + 1, 0
 
 
 class Examples(ABC):
@@ -34,12 +49,7 @@ class Examples(ABC):
     def stream(
         self, batch_tokens: int, seed: int, epoch: int = 0, index: int = 0
     ) -> Iterator[tuple[Batch, int, int]]:
-        """Batches without end, each with the (epoch, index) from which to go on after it."""
-        while True:
-            plan = self.plan(batch_tokens, np.random.default_rng([seed, epoch]))
-            for i in range(index, len(plan)):
-                yield self.batch(plan[i]), epoch, i + 1
-            epoch, index = epoch + 1, 0
+        return endless_epochs(partial(self.plan, batch_tokens), self.batch, seed, epoch, index)
 
 
 @dataclass(frozen=True)

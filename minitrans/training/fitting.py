@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import array_module, load_device
+from ..backend import Ids, array_module, load_device
 from ..config import Positive, refuse_changes
 from ..errors import InputError
 from ..layers import Layer, Run
@@ -19,6 +19,7 @@ from ..models.objective import Objective
 from ..ops.contract import require
 from ..packing import Batch
 from .arrays import IGNORED, ArrayBatch, as_batch, forward
+from .batching import endless_epochs
 from .checkpoint import Checkpoint
 from .config import TrainConfig
 from .history import History
@@ -150,9 +151,7 @@ class _Source:
 
     def first(self, batch_size: int) -> ArrayBatch | Batch:
         if self.examples:
-            return _for_model(
-                self.model, self.examples.shard(0, min(batch_size, len(self.examples)))
-            )
+            return self._taken(np.arange(min(batch_size, len(self.examples))))
         self._first = self._made(0)
         return self._first
 
@@ -160,20 +159,24 @@ class _Source:
         batch = as_batch(self.model, self.data(step), self.real, f"the data of step {step}")
         return _for_model(self.model, batch)
 
+    def _taken(self, chosen: Ids) -> ArrayBatch | Batch:
+        assert self.examples
+        return _for_model(self.model, self.examples.take(chosen))
+
     def stream(
         self, batch_size: int, seed: int, epoch: int, index: int
     ) -> Iterator[tuple[Any, int, int]]:
-        if self.examples:
-            for batch, *place in self.examples.stream(batch_size, seed, epoch, index):
-                yield _for_model(self.model, batch), place[0], place[1]
-        for step in count(index):
-            yield self._made(step) if step else self._first, 0, step + 1
+        if self.examples is None:
+            return ((self._made(i) if i else self._first, 0, i + 1) for i in count(index))
+        return endless_epochs(
+            partial(self.examples.plan, batch_size), self._taken, seed, epoch, index
+        )
 
 
 def _for_model(model: Layer, batch: ArrayBatch | Batch) -> ArrayBatch | Batch:
-    return (
-        batch.of_ids(model) if isinstance(model, Model) and isinstance(batch, ArrayBatch) else batch
-    )
+    if isinstance(model, Model) and isinstance(batch, ArrayBatch):
+        return batch.of_ids(model)
+    return batch
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 
+from benchmarks.common import bucketed
 from benchmarks.peers import jax_
 from minitrans.bench import TRAINING
 from minitrans.layers import Run
@@ -16,7 +17,7 @@ from minitrans.models.objective import TeacherForcing
 def test_the_peer_gives_our_logits_loss_and_gradients(name):
     config = replace(TRAINING[name].config, width=16, layers=2, dropout=0.0)
     workload = replace(TRAINING[name], config=config, symbols=30, sequences=3, lengths=(7, 7))
-    model, batch = workload.model(), workload.bucketed()
+    model, batch = workload.model(), bucketed(workload)
     flat = model.weights.flat
     flat += 0.1 * np.random.default_rng(0).standard_normal(len(flat), np.float32)  # gains too
     run = Run(model.zero_grads())
