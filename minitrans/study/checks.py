@@ -69,6 +69,7 @@ def check_layer(
 
     `causal` also checks that no output reads a later token, `separate` that none reads another
     sequence, and `cached` that decoding a token at a time gives what the full pass does.
+    A layer of yours that is marked `@incremental` always gets that last check.
     """
     _check_method(method)
     if not isinstance(layer, Layer):
@@ -94,7 +95,7 @@ def check_layer(
             return replace(_check(name, subject, method, seed), setting="in its objective")
 
     wanted = {sequences.causal: causal, sequences.separate: separate, sequences.cached: cached}
-    for holds in filter(wanted.get, wanted):
+    for holds in [*filter(wanted.get, wanted), sequences.marks_hold]:
         for words, subject in subjects.items():
             try:
                 holds(subject)
@@ -223,6 +224,8 @@ def _is_wrong(subject: Subject, method: Method, seed: int, excused: float) -> bo
     """On made-up inputs, right code may refuse or overflow, and differences may mislead."""
     with suppress(Exception), np.errstate(all="ignore"):
         probe, used, errors = compare(Probe(subject, subject.tensors, seed), method)
+        if used == "float32":
+            return False
         excused = excused if used == "complex" else _GROSS
         wrong = not passes(used, errors) and excused < probe.joint_error(used) < np.inf
         return wrong and (used == "complex" or not passes("float32", probe.errors("float32")))

@@ -167,6 +167,17 @@ class Probe:
                         gap += norm(coarse.change(v, method) - self.change(v, method))
                     self.rounding[name] = max(self.rounding[name], float(gap) * EPSILON / NOISE)
 
+    def doubt(self, direction: Named, step: float) -> float:
+        """How far the slope from this step can be off, if the code rounds to float32.
+
+        A parabola has no third differences, so they show what spoils a central difference:
+        rounding, a kink, and a bend that changes.
+        """
+        ys = [self.moved(direction, share * step) for share in (-1.0, -0.5, 0.0, 0.5, 1.0)]
+        thirds = np.diff(ys, 3, axis=0) * self.dy  # (2, *y.shape)
+        last_places = 4 * np.finfo(np.float32).eps * norm(ys[2] * self.dy)
+        return float(2 * norm(thirds) + abs(thirds.sum()) + last_places) / step
+
     def complex_safe(self) -> bool:
         """Whether differences bear out the complex step. `abs` and `var` hide a path from it."""
         direction, unit = self.joint("central")
@@ -231,17 +242,38 @@ def perturbed(probe: Probe) -> Probe:
     return Probe(probe.subject, tensors, probe.seed + 1)
 
 
+def _hold_to_rounding(probe: Probe) -> None:
+    """Code in float32 may be off by what its rounding explains, and by no more."""
+    for name, grad in probe.usable.items():
+        own = grad * grad.size**0.5 / (probe.sizes[name] or 1)  # with entries of about 1
+        for direction in ({name: own}, {name: probe.directions[name]}):
+            claim, scale = probe.claim(direction), probe.scale(name, "float32")
+            doubt = min(probe.doubt(direction, step) for step in probe.steps(direction, "float32"))
+            unit = max(abs(claim), scale)
+            allowed = doubt + TOLERANCES["central"] * unit
+            gap = abs(probe.slope(direction, "float32", claim, allowed) - claim)
+            if gap > allowed:
+                raise Mistake(
+                    f"the gradient of {name} is wrong (relative error {gap / unit:.1e}, float32)",
+                    f"not its rounding to float32, which explains only {allowed / unit:.1e}. "
+                    "An epsilon, a constant or an approximation differs between the passes",
+                    name,
+                )
+
+
 def compare(probe: Probe, method: Method) -> tuple[Probe, str, Errors]:
     """`measure`, moved to a nearby point if this one has no derivative or could hide a mistake."""
     used, errors = measure(probe, method)
     if passes(used, errors):
         inputs = [probe.tensors[name] for name in probe.subject.inputs]
-        if all(len(np.unique(x)) == x.size for x in inputs):  # unlike np.ones
-            return probe, used, errors
-    elif np.inf in errors.values() or not (probe.rounded() or probe.rough()):
-        return probe, used, errors
-    probe = perturbed(probe)
-    used, errors = measure(probe, method)
-    if not passes(used, errors) and method != "complex" and (probe.rounded() or probe.rough()):
-        return probe, "float32", probe.errors("float32")
+        doubtful = any(len(np.unique(x)) < x.size for x in inputs)  # such as np.ones
+    else:
+        doubtful = np.inf not in errors.values() and (probe.rounded() or probe.rough())
+    if doubtful:
+        probe = perturbed(probe)
+        used, errors = measure(probe, method)
+        if not passes(used, errors) and method != "complex" and (probe.rounded() or probe.rough()):
+            used, errors = "float32", probe.errors("float32")
+    if passes(used, errors) and (used == "float32" or (used == "central" and probe.rounded())):
+        _hold_to_rounding(probe)  # among noisy differences, one may agree by chance
     return probe, used, errors

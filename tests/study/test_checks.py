@@ -360,3 +360,51 @@ def test_a_layer_may_give_a_row_for_each_sequence():
     assert check_layer(layer, X, separate=True)
     assert check_layer(L.MeanPool(), X, Packing([2, 0, 3]), separate=True)
     assert check_layer(Sequential(L.MeanPool(), Scale(dgain_error=1)), X).layer == "1 (Scale)"
+
+
+@pytest.mark.parametrize(("scale", "error"), [(1e-3, 1e-5), (1, 1e-3)])
+def test_code_in_float32_is_held_to_its_own_rounding(scale, error):
+    def wrong(x):
+        y, backward = in_float32(x)
+        return y, lambda dy: backward(dy) * (1 + error)
+
+    for seed in range(3):
+        assert check_function(in_float32, scale * X, seed=seed)
+        assert "the gradient of input 1 is wrong" in check_function(wrong, scale * X).summary
+
+
+class Marked(Layer):
+    def __init__(self, inner):
+        self.inner = inner
+
+    @L.incremental
+    def forward(self, x, run):
+        return self.inner(x, run)
+
+
+def test_a_wrong_mark_fails_without_being_asked():
+    class Forgets(Layer):
+        @L.incremental
+        def forward(self, x, run):
+            owners = run.packing_of(x).owners
+            reads = np.tril(owners[:, None] == owners).astype(x.dtype)
+            return reads @ x, lambda dy: reads.T @ dy
+
+    for layer in (Forgets(), Sequential(L.SelfAttention(4, 2), Marked(Forgets()))):
+        summary = check_layer(layer, X, training=True).summary
+        assert "Forgets is @incremental, but with a cache, position 2 differs" in summary
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Sequential(L.SelfAttention(4, 2), Marked(Linear(4, 2))),
+        Marked(L.SelfAttention(4, 2)),
+        Marked(L.Convolution(4, 2, 3, 1, "centred")),
+        Marked(L.BidirectionalGRU(4, 2)),
+        Sequential(L.MeanPool(), Marked(Linear(4, 2))),
+    ],
+)
+def test_a_right_mark_passes_among_layers_that_are_not_causal(layer):
+    check = check_layer(layer, X, training=False)
+    assert check, check

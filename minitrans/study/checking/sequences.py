@@ -1,8 +1,12 @@
 """What a forward pass may read: not the future, not other sequences, and the same with a cache."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 
 from ...backend import Array, Ids, to_host
+from ...compiler.plan import is_foreign, is_incremental
 from ...decoding.steps import Steps, source_of
 from ...errors import InputError
 from ...layers import Memory, Run
@@ -19,7 +23,7 @@ class RowFunction:
 
     def __init__(self, subject: LayerSubject) -> None:
         self.layer, self.call, self.xp = subject.part, subject.call, subject.xp
-        self.rows, self.memory = self.call.x, None
+        self.root, self.rows, self.memory = subject.root, self.call.x, None
         subject.bind({}, float)
         if isinstance(self.rows, Batch) and isinstance(self.layer, Model):
             self.memory = self.layer.encode(self.rows.source, Run())[0]
@@ -49,7 +53,7 @@ class RowFunction:
             rows[changed] += np.random.default_rng(0).exponential(3, size) * (1 + rows.std())
         else:
             rows[changed] = (rows[changed] + 1) % (rows.max() + 1)
-        grads = self.layer.zero_grads()
+        grads = self.root.zero_grads()
         return self.read(
             rows, Run(grads, self.packing, self.memory, self.call.training, self.call.key)
         )
@@ -141,3 +145,30 @@ def cached(subject: LayerSubject) -> None:
                 else "the layer is not causal, or reads other rows without asking for the packing, "
                 "or is @incremental but loses the past or its place in packing.positions",
             )
+
+
+def marks_hold(subject: LayerSubject) -> None:
+    """Decoding trusts `@incremental`, so check each of the user's marked layers on its own."""
+    layers = subject.part.layers().values()
+    marked = {layer for layer in filter(is_incremental, layers) if is_foreign(type(layer).forward)}
+    if not marked:
+        return
+    subject = replace(subject, call=replace(subject.call, training=False))
+    for inner in [*subject.inner_calls(), subject]:
+        if inner.part in marked and kind(inner.call.x) in "fiu" and inner.call.x.size:
+            try:
+                with suppress(InputError):  # with no row for each token, it is never decoded
+                    cached(inner)
+            except Mistake as mistake:
+                if not any(map(_reads_ahead, inner.inner_calls())):  # as in an encoder
+                    fault = f"{type(inner.part).__name__} is @incremental, but {mistake.fault}"
+                    raise Mistake(fault, mistake.cause) from mistake
+
+
+def _reads_ahead(subject: LayerSubject) -> bool:
+    try:
+        with suppress(InputError):
+            causal(subject)
+    except Mistake:
+        return True
+    return False

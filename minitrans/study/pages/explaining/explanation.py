@@ -62,7 +62,7 @@ def explain(
     settings: Mapping[str, Any] | None = None,
     memory: Memory | None = None,
 ) -> Explanation:
-    """PageStep through a forward and a backward pass, with every number.
+    """Step through a forward and a backward pass, with every number.
 
     explain()                           a tiny built-in model, which `settings` or `model` change
     explain(trained, source, target)    a run; without a target, its own output
