@@ -43,8 +43,7 @@ class _Hessian:
         step = 1j * _STEP * np.pad(v, (0, len(self.weights) - self.size))
         self.model.bind(self.xp.asarray(self.weights + step))
         run, share = Run(self.model.zero_grads()), 1 / len(self.batch.targets)
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", np.exceptions.ComplexWarning)
+        with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
             try:
                 loss, backward = self.objective(self.model, self.batch, run)
                 backward(share)

@@ -18,7 +18,6 @@ from ..backend import Array
 from .checking.rounding import EPSILON, NOISE, Coarse
 from .checking.subjects import Named, Pass, Subject, raised
 from .checking.verdict import TOLERANCES, Mistake
-from .checking.verdict import Check as Check
 from .tracing import on_host
 
 Method: TypeAlias = Literal["auto", "complex", "central"]
@@ -181,9 +180,12 @@ class Probe:
     def complex_safe(self) -> bool:
         """Whether differences bear out the complex step. `abs` and `var` hide a path from it."""
         direction, unit = self.joint("central")
-        exact = self.slope(direction, "complex", 0, np.inf)
-        within = TOLERANCES["central"] * max(abs(exact), unit)
-        return abs(self.slope(direction, "central", exact, within) - exact) <= within
+        refusal = warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning)
+        with refusal, suppress(Exception):
+            exact = self.slope(direction, "complex", 0, np.inf)
+            within = TOLERANCES["central"] * max(abs(exact), unit)
+            return abs(self.slope(direction, "central", exact, within) - exact) <= within
+        return False  # the code has run on real numbers, so it is complex ones that it refuses
 
     def rough(self) -> bool:
         """Whether y has a kink here, or is rounded to float32: y(+h) + y(-h) is not 2 y."""
@@ -200,7 +202,7 @@ class Probe:
         cast = {name: x.astype(np.float32) for name, x in self.tensors.items()}
         changed = any((cast[name] != x).any() for name, x in self.tensors.items())
         ignored = changed and alike(on_host(self.subject(cast).y), self.y, 0)
-        return ignored and not _takes_complex(self)
+        return ignored and not self.complex_safe()
 
 
 def _numbers(name: str, grad: Any) -> Array:
@@ -219,18 +221,9 @@ def passes(method: str, errors: Errors) -> bool:
 
 def measure(probe: Probe, method: Method) -> tuple[str, Errors]:
     """The method that suits the code, and each tensor's error. A joint pass has just one, ""."""
-    used = method if method != "auto" else "complex" if _takes_complex(probe) else "central"
+    used = method if method != "auto" else "complex" if probe.complex_safe() else "central"
     joint = {"": probe.joint_error(used)}
     return used, joint if passes(used, joint) else probe.errors(used)
-
-
-def _takes_complex(probe: Probe) -> bool:
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", np.exceptions.ComplexWarning)
-        try:
-            return probe.complex_safe()
-        except Exception:  # the code has run on real numbers, so it is these that it refuses
-            return False
 
 
 def perturbed(probe: Probe) -> Probe:

@@ -1,7 +1,7 @@
 """Everything that flows through a model in one pass, forward and backward."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -40,6 +40,10 @@ class LayerCall:
     def name(self) -> str:
         return self.layer.path.rpartition(".")[2]
 
+    @property
+    def forward(self) -> Any:
+        return type(self.layer).forward
+
     def child(self, name: str) -> Any:
         return next((call for call in self.inside if call.name == name), None)
 
@@ -52,7 +56,7 @@ class LayerCall:
         return f"<{type(self.layer).__name__}: {', '.join(shapes)}>"
 
 
-class Trace(Mapping[str, LayerCall]):
+class Trace(dict[str, LayerCall]):
     """Calls by path, in their order. A layer's later calls are "path#2", and so on.
 
     Give one to `Run(trace=...)`, or let `trace` do it. Of the `closed` layers, only what enters
@@ -60,12 +64,11 @@ class Trace(Mapping[str, LayerCall]):
     """
 
     loss: float | None = None
-    grads: Mapping[str, Array]
+    grads: Tensors
 
     def __init__(self, closed: Container[Layer] = (), detailed: bool = False) -> None:
         self.closed, self.detailed = closed, detailed
         self.outermost: list[LayerCall] = []
-        self._calls: dict[str, LayerCall] = {}
         self._counts: Counter[str] = Counter()
         self._running: list[LayerCall] = []
         self._latest_grads: dict[Parameter, Array] = {}
@@ -78,7 +81,7 @@ class Trace(Mapping[str, LayerCall]):
         (parent.inside if parent else self.outermost).append(call)
         self._counts[layer.path] += 1
         count = self._counts[layer.path]
-        self._calls[f"{layer.path}#{count}" if count > 1 else layer.path] = call
+        self[f"{layer.path}#{count}" if count > 1 else layer.path] = call
         if self.detailed and run.memory is not None:
             inherited = parent is not None and parent.reads_memory
             call.reads_memory = inherited or np.may_share_memory(x, run.memory.states)
@@ -110,15 +113,6 @@ class Trace(Mapping[str, LayerCall]):
             return dx
 
         return y, traced_backward
-
-    def __getitem__(self, path: str) -> LayerCall:
-        return self._calls[path]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._calls)
-
-    def __len__(self) -> int:
-        return len(self._calls)
 
     def __repr__(self) -> str:
         return "\n".join(f"{path or '(top)'} {call}" for path, call in self.items())

@@ -1,6 +1,7 @@
 """Random shapes and values for the built-in checks."""
 
 import random
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -32,6 +33,11 @@ class Draw:
 
     def normal(self, *shape: int) -> Array:
         return self.rng.standard_normal(shape)
+
+    def arrays(self, *shapes: str, **sizes: int) -> list[Array]:
+        """As in `arrays("n i", "i o")`. A letter's size is drawn once, unless it is given."""
+        known = defaultdict(self.size, sizes)
+        return [self.normal(*(known[letter] for letter in shape.split())) for shape in shapes]
 
     def ids(self, count: int, size: int, lowest: int = 0) -> Ids:
         return self.rng.integers(lowest, size, count)

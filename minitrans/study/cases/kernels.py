@@ -7,13 +7,12 @@ import numpy as np
 
 from ... import ops
 from ...backend import Array, kernels_for, load_device, to_host, use_kernels
-from ...ops import updates  # noqa: F401  (registers its ops)
+from ...ops import lattice, logs, updates  # noqa: F401  (updates registers its ops)
 from ...ops.contract import OPS
 from ...packing import Packing
-from ..differences import Check
+from ..checking.verdict import Check
 from .draw import Draw
-from .lattice import KERNEL_ARGUMENTS
-from .ops import ctc_layout
+from .ops import alignments_arguments, ctc_layout, scatter_arguments
 
 _AWKWARD = [1, 2, 3, 7, 16, 17, 31, 32, 33, 48, 64, 65, 100]
 
@@ -69,10 +68,20 @@ def _ctc(d: Draw) -> list[Any]:
     return [ops.log_softmax(d.normal(slots.tokens, size)), slots, targets]
 
 
+def _alignments_backward(d: Draw) -> list[Any]:
+    inputs = alignments_arguments(d)
+    a, shares = lattice.alignments(*inputs)
+    return [d.normal(len(a)), shares, *inputs[3:]]
+
+
+def _scatter_backward(d: Draw) -> list[Any]:
+    x, index, *rest = scatter_arguments(d)
+    y = logs.scatter_log_sum_exp(x, index, *rest)
+    return [d.normal(*y.shape), y, x, index]
+
+
 def arguments(name: str, d: Draw) -> list[Any]:
     """Random arguments for the op of that name."""
-    if name in KERNEL_ARGUMENTS:
-        return KERNEL_ARGUMENTS[name](d)
     n, i, o, r = _size(d, 0, 600), _size(d, 300), _size(d, 300), d.normal
     mask, smoothing = [d.choice([0.1, 0.5]), d.seed, d.choice([0, 5, 2**31])], d.choice([0.0, 0.1])
     pairs, scale = 2 * d.size(1, 3) * i, np.array([d.choice([1.0, 0.3, 0.0])])
@@ -118,6 +127,10 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "softmax": lambda: [20 * r(2, n, o)],
         "pick": lambda: [np.round(r(n, o)) ** 2, d.rng.random(n)],
         "ctc": lambda: _ctc(d),
+        "alignments": lambda: alignments_arguments(d),
+        "alignments_backward": lambda: _alignments_backward(d),
+        "scatter_log_sum_exp": lambda: scatter_arguments(d),
+        "scatter_log_sum_exp_backward": lambda: _scatter_backward(d),
         "monotonic_step": lambda: list(d.rng.random((2, n, i))),
         "monotonic_step_backward": lambda: [r(n, i), *d.rng.random((2, n, i))],
         "gru_step": lambda: [*r(2, n, 3 * i), r(n, i)],

@@ -1,6 +1,7 @@
 """A case for each layer: the arguments of `check_layer`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 from ... import layers as L
@@ -49,17 +50,10 @@ def _embedding(d: Draw) -> Case:
     return layer, d.ids(d.size(2, 9), size), None, None
 
 
-def _wiring(kind: str) -> Callable[[Draw], Case]:
-    def case(d: Draw) -> Case:
-        depth, width = d.size(2, 3), d.size(3, 5)
-        return (
-            wiring.Wiring(kind, depth, depth, width, d.flag()),
-            d.normal(depth, d.size(2), width),
-            None,
-            None,
-        )
-
-    return case
+def _wiring(kind: str, d: Draw) -> Case:
+    depth, width = d.size(2, 3), d.size(3, 5)
+    layer = wiring.Wiring(kind, depth, depth, width, d.flag())
+    return layer, d.normal(depth, d.size(2), width), None, None
 
 
 def _pointer(d: Draw) -> Case:
@@ -105,12 +99,8 @@ def _view(d: Draw) -> Case:
     width, packing = d.size(3, 5), d.packing()
     keys = d.packing(len(packing))
     layer = wiring.ViewAttention(L.CrossAttention(width, 2, 2), d.size(0, 1), 2)
-    return (
-        layer,
-        d.normal(packing.tokens, width),
-        packing,
-        Memory(d.normal(2 * keys.tokens, width), keys),
-    )
+    x, views = d.normal(packing.tokens, width), d.normal(2 * keys.tokens, width)
+    return layer, x, packing, Memory(views, keys)
 
 
 def _additive(kind: str) -> Callable[[Draw], Case]:
@@ -121,10 +111,14 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
     "Linear": _on_rows(lambda d, w: L.Linear(w, d.size())),
     "ReLU": _on_rows(lambda d, w: L.ReLU()),
     "GELU": _on_rows(lambda d, w: L.GELU()),
-    "LoraLinear": _on_rows(lambda d, w: lora.LoraLinear(L.Linear(w, d.size()), d.size(1, 3))),
-    "Identity": _on_rows(lambda d, w: L.Identity()),
     "SiLU": _on_rows(lambda d, w: L.SiLU()),
+    "Tanh": _on_rows(lambda d, w: L.Tanh()),
+    "Sigmoid": _on_rows(lambda d, w: L.Sigmoid()),
     "Softmax": _on_rows(lambda d, w: L.Softmax()),
+    "Identity": _on_rows(lambda d, w: L.Identity()),
+    "MeanPool": _on_rows(lambda d, w: L.MeanPool()),
+    "SinusoidalPositions": _on_rows(lambda d, w: L.SinusoidalPositions()),
+    "LoraLinear": _on_rows(lambda d, w: lora.LoraLinear(L.Linear(w, d.size()), d.size(1, 3))),
     "GatedFeedForward": _on_rows(lambda d, w: L.GatedFeedForward(w, d.size(), bias=d.flag())),
     "RepeatHeads": _on_rows(lambda d, w: L.RepeatHeads(w, d.size(1, 3)), multiple=2),
     "SelfAttention grouped": _on_rows(
@@ -133,11 +127,8 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
     "Block": _on_rows(_block, memory=True),
     "ViewAttention": _view,
     "OpenEmbedding": lambda d: (copying.OpenEmbedding(4, d.size()), d.ids(9, 7), None, None),
-    "Tanh": _on_rows(lambda d, w: L.Tanh()),
-    "Sigmoid": _on_rows(lambda d, w: L.Sigmoid()),
     "Dropout": _on_rows(lambda d, w: L.Dropout(0.3)),
     "Dropout on any shape": _dropout,
-    "MeanPool": _on_rows(lambda d, w: L.MeanPool()),
     "Sequential": _on_rows(lambda d, w: L.Sequential(L.Linear(w, 3), L.Tanh(), L.Linear(3, 2))),
     "FeedForward": _on_rows(lambda d, w: L.FeedForward(w, d.size(), d.choice(["relu", "gelu"]))),
     "LayerNorm": _on_rows(lambda d, w: L.LayerNorm(w)),
@@ -154,7 +145,6 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
     ),
     "Embedding": _embedding,
     "Unembedding": _on_rows(lambda d, w: L.Unembedding(d.size(), w)),
-    "SinusoidalPositions": _on_rows(lambda d, w: L.SinusoidalPositions()),
     "LearnedPositions": _on_rows(lambda d, w: L.LearnedPositions(7, w)),
     "RotaryPositions": _on_rows(lambda d, w: L.RotaryPositions(2 * w), multiple=4),
     "SelfAttention": _on_rows(
@@ -187,7 +177,7 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
         lambda d, w: wiring.EveryOutput([L.Linear(w, w), L.Tanh()], [L.RMSNorm(w), L.RMSNorm(w)])
     ),
     **{
-        f"Wiring {kind}": _wiring(kind)
+        f"Wiring {kind}": partial(_wiring, kind)
         for kind in ("consistent", "parallel", "fine", "full", "adaptive")
     },
 }

@@ -66,31 +66,19 @@ def _case(
     return case
 
 
-def _metric(method: str) -> Callable[[Draw], Case]:
+def _metric(method: str, d: Draw) -> Case:
     """Which translations get sampled has no gradient, so they are drawn once and held."""
+    model = small_model(d)
+    batch, tokenizer = small_batch(d, model), fit_tokenizer("chars", ["abcd"])
+    reward, to_text = lambda output, reference: len(output) / 9, partial(write, tokenizer)
+    training = O.MetricTraining(_PLAIN, tokenizer.end, reward, to_text, method, 2, 0.5, 0.0)
+    source, target = batch.pair()
+    held = training.candidates(model.initialize(d.seed, float), source, target, d.seed)
 
-    def case(d: Draw) -> Case:
-        model = small_model(d)
-        batch, tokenizer = small_batch(d, model), fit_tokenizer("chars", ["abcd"])
-        training = O.MetricTraining(
-            _PLAIN,
-            tokenizer.end,
-            lambda h, r: len(h) / 9,
-            partial(write, tokenizer),
-            method,
-            2,
-            0.5,
-            0.0,
-        )
-        source, target = batch.pair()
-        held = training.candidates(model.initialize(d.seed, float), source, target, d.seed)
+    def objective(model: Any, batch: Batch, run: Run, progress: float = 0.0) -> Any:
+        return training.loss(model, source, *held, run)
 
-        def objective(model: Any, batch: Batch, run: Run, progress: float = 0.0) -> Any:
-            return training.loss(model, source, *held, run)
-
-        return WithLoss(model, objective), batch, None, None
-
-    return case
+    return WithLoss(model, objective), batch, None, None
 
 
 _PLAIN = TeacherForcing(0.1)
@@ -128,6 +116,6 @@ LOSS_CASES: dict[str, Callable[[Draw], Case]] = {
         )
         for method in ("ctc", "length", "canvas", "mask_predict")
     },
-    "MetricTraining risk": _metric("risk"),
-    "MetricTraining self_critical": _metric("self_critical"),
+    "MetricTraining risk": partial(_metric, "risk"),
+    "MetricTraining self_critical": partial(_metric, "self_critical"),
 }

@@ -1,18 +1,21 @@
 """A case for each backward op: a function that returns (y, backward), and its inputs."""
 
+import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ... import ops
 from ...backend import Array, array_module, like
+from ...ops import lattice, logs
 from ...ops.attention import one_head as attend_one_head
 from ...ops.attention import visible
 from ...ops.ctc import slots_needed
 from ...packing import Packing, Sequences
+from ..checking.subjects import kind
 from .draw import Draw
-from .lattice import alignments, scatter_log_sum_exp
 
 Case: TypeAlias = tuple[Callable[..., tuple[Array, Callable[[Array], Any]]], list[Array]]
 
@@ -21,31 +24,32 @@ def _zeros(*arrays: Array) -> list[Array]:
     return [array_module(x).zeros_like(x) for x in arrays]
 
 
-def _elementwise(forward: Any, backward: Any, reads_output: bool) -> Callable[[Draw], Case]:
-    def function(x: Array) -> Any:
-        y = forward(x)
-        return y, lambda dy: backward(dy, y if reads_output else x)
+def _pair(name: str, d: Draw) -> Case:
+    """An op and its backward op, as a function of the op's real arrays.
 
-    return lambda d: (function, [2 * d.normal(d.size(), d.size())])
+    After dy, the backward op asks by name: for an argument of the op, such as `weight`, for
+    `dweight` to add that one's gradient to, or by any other name for y.
+    """
+    module = ops if hasattr(ops, name) else logs
+    forward, backward = getattr(module, name), getattr(module, f"{name}_backward")
+    given = dict(zip(inspect.signature(forward).parameters, _ARGUMENTS[name](d), strict=False))
+    real = [n for n, argument in given.items() if kind(argument) == "f"]
+    _, *parameters = inspect.signature(backward).parameters.values()
+    asked = [p.name for p in parameters if p.name in given or p.default is p.empty]
+    added_to = [n for n in real if f"d{n}" in asked]
 
+    def function(*inputs: Array) -> Any:
+        arguments = given | dict(zip(real, inputs, strict=True))
+        y = forward(**arguments)
 
-def _with_parameters(forward: Any, backward: Any, inputs: list[Array], *rest: Any) -> Case:
-    """forward(x, weight, ..., *rest), and backward(dy, x, weight, dweight, ..., *rest)"""
+        def gradients(dy: Array) -> Any:
+            grads = {f"d{n}": array_module(y).zeros_like(arguments[n]) for n in added_to}
+            returned = backward(dy, **{n: (arguments | grads).get(n, y) for n in asked})
+            return *(returned if isinstance(returned, tuple) else [returned]), *grads.values()
 
-    def function(x: Array, *parameters: Array) -> Any:
-        grads = _zeros(*parameters)
-        return forward(x, *parameters, *rest), lambda dy: (
-            backward(dy, x, parameters[0], *grads, *rest),
-            *grads,
-        )
+        return y, gradients
 
-    return function, inputs
-
-
-def linear(d: Draw) -> Case:
-    i, o = d.size(), d.size()
-    inputs = [d.normal(d.size(), i), d.normal(i, o), d.normal(o)]
-    return _with_parameters(ops.linear, ops.linear_backward, inputs)
+    return function, [given[n] for n in real]
 
 
 def linears(d: Draw) -> Case:
@@ -53,33 +57,14 @@ def linears(d: Draw) -> Case:
         weights, biases = parameters[:2], parameters[2:]
 
         def backward(dy: Array) -> Any:
+            first = len(biases[0])
             dys = dy[:, :first], dy[:, first:]
             dweights, dbiases = tuple(_zeros(*weights)), tuple(_zeros(*biases))
             return ops.linears_backward(dys, x, weights, dweights, dbiases), *dweights, *dbiases
 
         return array_module(x).concatenate(ops.linears(x, weights, biases), axis=1), backward
 
-    i, first, second = d.size(), d.size(), d.size()
-    shapes = (d.size(), i), (i, first), (i, second), (first,), (second,)
-    return function, [d.normal(*shape) for shape in shapes]
-
-
-def dot_rows(d: Draw) -> Case:
-    width = d.size()
-    inputs = [d.normal(d.size(), width), d.normal(d.size(), width)]
-    return _with_parameters(ops.dot_rows, ops.dot_rows_backward, inputs)
-
-
-def rms_norm(d: Draw) -> Case:
-    width = d.size()
-    inputs = [d.normal(d.size(), width), d.normal(width)]
-    return _with_parameters(ops.rms_norm, ops.rms_norm_backward, inputs, 1e-5)
-
-
-def layer_norm(d: Draw) -> Case:
-    width = d.size()
-    inputs = [d.normal(d.size(), width), d.normal(width), d.normal(width)]
-    return _with_parameters(ops.layer_norm, ops.layer_norm_backward, inputs, 1e-5)
+    return function, d.arrays("n i", "i a", "i b", "a", "b")
 
 
 def layer_norm_relu(d: Draw) -> Case:
@@ -94,8 +79,7 @@ def layer_norm_relu(d: Draw) -> Case:
 
         return x + y, backward
 
-    width = d.size()
-    return function, [d.normal(d.size(), width), d.normal(width), d.normal(width)]
+    return function, d.arrays("n d", "d", "d")
 
 
 def power_norm(d: Draw) -> Case:
@@ -108,14 +92,12 @@ def power_norm(d: Draw) -> Case:
 
         return ops.power_norm(x, gain, bias, power, 1e-5), backward
 
-    width = d.size()
-    return function, [d.normal(d.size(2), width), d.normal(width), d.normal(width)]
+    return function, d.arrays("n d", "d", "d", n=d.size(2))
 
 
-def convolve(d: Draw) -> Case:
-    window, packing, i, o = d.window(), d.packing(shortest=0, longest=12), d.size(), d.size()
-    inputs = [d.normal(packing.tokens, i), d.normal(window.kernel, i, o), d.normal(o)]
-    return _with_parameters(ops.convolve, ops.convolve_backward, inputs, packing, window)
+def _convolve(d: Draw) -> list[Any]:
+    window, packing = d.window(), d.packing(shortest=0, longest=12)
+    return [*d.arrays("n i", "k i o", "o", n=packing.tokens, k=window.kernel), packing, window]
 
 
 def gather_rows(d: Draw) -> Case:
@@ -128,13 +110,9 @@ def gather_rows(d: Draw) -> Case:
     return function, [d.normal(rows, d.size())]
 
 
-def sequence_mean(d: Draw) -> Case:
+def _sequence_mean(d: Draw) -> list[Any]:
     packing = d.packing()
-
-    def function(x: Array) -> Any:
-        return ops.sequence_mean(x, packing), lambda dy: ops.sequence_mean_backward(dy, packing)
-
-    return function, [d.normal(packing.tokens, d.size())]
+    return [d.normal(packing.tokens, d.size()), packing]
 
 
 def dropout(d: Draw) -> Case:
@@ -156,21 +134,11 @@ def rotate(d: Draw) -> Case:
     return function, [d.normal(len(positions), d.size(1, 3) * head_width)]
 
 
-def _heads(d: Draw) -> tuple[list[Array], tuple[Packing, Packing, int, bool]]:
+def _attention(d: Draw) -> list[Any]:
     queries, heads, causal = d.packing(), d.size(1, 3), d.flag()
     keys, width = queries if causal else d.packing(len(queries), shortest=0), heads * d.size(1, 3)
-    layout = queries, keys, heads, causal
-    return [d.normal(p.tokens, width) for p in (queries, keys, keys)], layout
-
-
-def attention(d: Draw) -> Case:
-    inputs, layout = _heads(d)
-
-    def function(q: Array, k: Array, v: Array) -> Any:
-        y = ops.attention(q, k, v, *layout)
-        return y, lambda dy: ops.attention_backward(dy, q, k, v, *layout)
-
-    return function, inputs
+    q, k, v = (d.normal(p.tokens, width) for p in (queries, keys, keys))
+    return [q, k, v, queries, keys, heads, causal]
 
 
 def one_head(d: Draw) -> Case:
@@ -179,17 +147,13 @@ def one_head(d: Draw) -> Case:
     return lambda q, k, v: attend_one_head(q, k, v, causal), inputs
 
 
-def repeat_heads(d: Draw) -> Case:
-    layout = d.size(1, 3), d.size(1, 3)
-
-    def function(x: Array) -> Any:
-        return ops.repeat_heads(x, *layout), lambda dy: ops.repeat_heads_backward(dy, *layout)
-
-    return function, [d.normal(d.size(), d.size(1, 3) * layout[0])]
+def _repeat_heads(d: Draw) -> list[Any]:
+    head_width, times = d.size(1, 3), d.size(1, 3)
+    return [d.normal(d.size(), d.size(1, 3) * head_width), head_width, times]
 
 
 def attention_scores(d: Draw) -> Case:
-    inputs, (queries, keys, heads, causal) = _heads(d)
+    *inputs, queries, keys, heads, causal = _attention(d)
 
     def function(q: Array, k: Array) -> Any:
         xp = array_module(q)
@@ -200,36 +164,25 @@ def attention_scores(d: Draw) -> Case:
     return function, inputs[:2]
 
 
-def attention_mix(d: Draw) -> Case:
-    (_, _, values), (queries, keys, heads, _) = _heads(d)
-
-    def function(a: Array, v: Array) -> Any:
-        y = ops.attention_mix(a, v, queries, keys)
-        return y, lambda dy: ops.attention_mix_backward(dy, a, v, queries, keys)
-
-    return function, [d.normal(len(keys), heads, queries.grid.shape[1], keys.grid.shape[1]), values]
+def _attention_mix(d: Draw) -> list[Any]:
+    _, _, v, queries, keys, heads, _ = _attention(d)
+    return [d.normal(len(keys), heads, queries.grid.shape[1], keys.grid.shape[1]), v, queries, keys]
 
 
-def cross_entropy(d: Draw) -> Case:
-    rows, size, smoothing = d.size(), d.size(2), d.choice([0.0, 0.1])
-    targets = d.ids(rows, size)
-
-    def function(logits: Array) -> Any:
-        losses = ops.cross_entropy(logits, targets, smoothing)
-        return losses, lambda dy: ops.cross_entropy_backward(dy, logits, targets, smoothing)
-
-    return function, [3 * d.normal(rows, size)]
+def _cross_entropy(d: Draw) -> list[Any]:
+    rows, size = d.size(), d.size(2)
+    return [3 * d.normal(rows, size), d.ids(rows, size), d.choice([0.0, 0.1])]
 
 
 def cross_entropy_with_gradient(d: Draw) -> Case:
-    rows, size, smoothing = d.size(), d.size(2), d.choice([0.0, 0.1])
-    targets, shares = d.ids(rows, size), d.rng.random(rows)
+    logits, targets, smoothing = _cross_entropy(d)
+    shares = d.rng.random(len(logits))
 
     def function(logits: Array) -> Any:
         total, dlogits = ops.cross_entropy_with_gradient(logits, targets, shares, smoothing)
         return total, lambda dy: dy * dlogits
 
-    return function, [3 * d.normal(rows, size)]
+    return function, [logits]
 
 
 def squared_error(d: Draw) -> Case:
@@ -259,35 +212,58 @@ def ctc(d: Draw) -> Case:
     return function, [d.normal(slots.tokens, size)]
 
 
-def gru_step(d: Draw) -> Case:
-    def function(*inputs: Array) -> Any:
-        return ops.gru_step(*inputs), lambda dy: ops.gru_step_backward(dy, *inputs)
-
-    rows, width = d.size(), d.size()
-    return function, [*d.normal(2, rows, 3 * width), d.normal(rows, width)]
+def _gru_step(d: Draw) -> list[Any]:
+    width = d.size()
+    return d.arrays("n g", "n g", "n d", g=3 * width, d=width)
 
 
-def monotonic_step(d: Draw) -> Case:
-    def function(*inputs: Array) -> Any:
-        return ops.monotonic_step(*inputs), lambda dy: ops.monotonic_step_backward(dy, *inputs)
+def alignments_arguments(d: Draw, shortest: int = 0) -> list[Any]:
+    tokens = d.packing()
+    cells = Packing(d.packing(len(tokens), shortest).lengths[tokens.owners])
+    before = -abs(d.normal(len(tokens), cells.grid.shape[1])) if d.flag() else None
+    return [3 * d.normal(cells.tokens, 4), 3 * d.normal(cells.tokens), before, tokens, cells]
 
-    return function, list(d.rng.random((2, d.size(), d.size())))
+
+def alignments(d: Draw) -> Case:
+    moves, emitted, before, *packings = alignments_arguments(d, shortest=1)
+
+    def function(moves: Array, emitted: Array) -> Any:
+        start = None if before is None else like(before, moves)
+        a, shares = lattice.alignments(moves, emitted, start, *packings)
+        return a, lambda da: lattice.alignments_backward(da, shares, *packings)
+
+    return function, [moves, emitted]
 
 
-OP_CASES: dict[str, Callable[[Draw], Case]] = {
-    "relu": _elementwise(ops.relu, ops.relu_backward, True),
-    "gelu": _elementwise(ops.gelu, ops.gelu_backward, False),
-    "silu": _elementwise(ops.silu, ops.silu_backward, False),
-    "tanh": _elementwise(ops.tanh, ops.tanh_backward, True),
-    "sigmoid": _elementwise(ops.sigmoid, ops.sigmoid_backward, True),
-    "softmax": _elementwise(ops.softmax, ops.softmax_backward, True),
-} | {
+def scatter_arguments(d: Draw) -> list[Any]:
+    count, rows = d.size(1, 20), d.size()
+    return [5 * d.normal(count, d.choice([1, 3, 16, 33])), d.ids(count, rows), rows, -7.0]
+
+
+_ACTIVATIONS = "relu", "gelu", "silu", "tanh", "sigmoid", "softmax"
+
+# The ops that `_pair` can join to their backward ops, and how to draw their arguments.
+_ARGUMENTS: dict[str, Callable[[Draw], list[Any]]] = {
+    **dict.fromkeys(_ACTIVATIONS, lambda d: [2 * d.normal(d.size(), d.size())]),
+    "linear": lambda d: d.arrays("n i", "i o", "o"),
+    "dot_rows": lambda d: d.arrays("n d", "v d"),
+    "rms_norm": lambda d: [*d.arrays("n d", "d"), 1e-5],
+    "layer_norm": lambda d: [*d.arrays("n d", "d", "d"), 1e-5],
+    "attention_mix": _attention_mix,
+    "attention": _attention,
+    "repeat_heads": _repeat_heads,
+    "convolve": _convolve,
+    "cross_entropy": _cross_entropy,
+    "gru_step": _gru_step,
+    "monotonic_step": lambda d: list(d.rng.random((2, d.size(), d.size()))),
+    "sequence_mean": _sequence_mean,
+    "scatter_log_sum_exp": scatter_arguments,
+}
+OP_CASES: dict[str, Callable[[Draw], Case]] = {name: partial(_pair, name) for name in _ARGUMENTS}
+OP_CASES |= {
     case.__name__: case
     for case in (
-        linear, dot_rows, gather_rows, dropout, rms_norm, layer_norm, power_norm, rotate,
-        attention_scores, attention_mix, attention, convolve, cross_entropy, ctc, gru_step,
-        monotonic_step, linears, layer_norm_relu, one_head, repeat_heads,
-        cross_entropy_with_gradient, sequence_mean, squared_error,
-        alignments, scatter_log_sum_exp,
+        linears, gather_rows, dropout, layer_norm_relu, power_norm, rotate, attention_scores,
+        one_head, cross_entropy_with_gradient, squared_error, ctc, alignments,
     )
 }  # fmt: skip

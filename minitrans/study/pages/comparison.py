@@ -14,7 +14,7 @@ from ...errors import InputError
 from ...runs.folder import RunFolder
 from ...runs.trained import Trained
 from ...training.store import FROZEN, MANIFEST, MODEL
-from .page import View, section
+from .page import View, section, table
 from .report import curve
 
 Table = dict[str, dict[str, Any]]  # by row, then by run; None where a run has no such value
@@ -33,7 +33,7 @@ class Comparison(View):
         from rich.cells import cell_len
 
         names = list(next(iter(self.results.values())))
-        blocks = [_cells(table) for table in (self.settings, self.results) if table]
+        blocks = [_cells(values) for values in (self.settings, self.results) if values]
         rows = [["", *map(printable, names)], *blocks[0]]
         rows += [row for block in blocks[1:] for row in ([""] * len(rows[0]), *block)]
         widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
@@ -58,21 +58,17 @@ def compare(*runs: str | Path | Trained | Iterable[str | Path | Trained]) -> Com
     results = _by_row({name: _results(folder, logs[name]) for name, folder in folders.items()})
 
     manifests = [json.loads((folder.path / MANIFEST).read_bytes()) for folder in folders.values()]
+    tokenizers = {manifest.get("tokenizers", {}).get("target.tokenizer") for manifest in manifests}
     warnings = []
     if len({manifest["data"] for manifest in manifests}) > 1:
         warnings.append("the runs differ in their data, so their scores may not be comparable")
-    elif (
-        len({manifest.get("tokenizers", {}).get("target.tokenizer") for manifest in manifests}) > 1
-    ):
+    elif len(tokenizers) > 1:
         warnings.append("the runs differ in their tokens, so losses a token are not comparable")
     differing = _markup(settings) if settings else "<p>Nothing: the settings are the same.</p>"
     scored = "Scores are of the weights that each run kept, on its validation data."
-    views = [
-        section("What differs", "", differing),
-        section(
-            "How each did", scored + "".join(f"\nNote: {w}." for w in warnings), _markup(results)
-        ),
-    ]
+    scored += "".join(f"\nNote: {warning}." for warning in warnings)
+    views = [section("What differs", "", differing)]
+    views.append(section("How each did", scored, _markup(results)))
     if charts := _charts(logs):
         views.append(section("Curves", "Training loss includes smoothing and dropout.", charts))
     markup = "<h1>Runs compared</h1>" + "".join(view.markup for view in views)
@@ -134,23 +130,18 @@ def _kept(folder: RunFolder, log: list[dict[str, Any]]) -> dict[str, Any] | None
     return best(scored, key=lambda record: _scores(record)[metric], default=None)
 
 
-def _cells(table: Table) -> list[list[str]]:
+def _cells(values: Table) -> list[list[str]]:
     def cell(value: Any) -> str:
         if isinstance(value, float):
             return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
         return "-" if value is None else f"{value:,}" if type(value) is int else printable(value)
 
-    return [[printable(key), *map(cell, row.values())] for key, row in table.items()]
+    return [[printable(key), *map(cell, row.values())] for key, row in values.items()]
 
 
-def _markup(table: Table) -> str:
-    names = "".join(f"<th>{text(name)}</th>" for name in next(iter(table.values())))
-    rows = (
-        f"<tr><th>{text(key)}</th>{''.join(f'<td>{text(cell)}</td>' for cell in cells)}</tr>"
-        for key, *cells in _cells(table)
-    )
-    body = f"<tr><th></th>{names}</tr>{''.join(rows)}"
-    return f'<div class="wide"><table class="ruled">{body}</table></div>'
+def _markup(values: Table) -> str:
+    rows = ([key, *map(text, cells)] for key, *cells in _cells(values))
+    return table("ruled", next(iter(values.values())), rows)
 
 
 def _charts(logs: Mapping[str, list[dict[str, Any]]]) -> str:

@@ -1,5 +1,6 @@
 """What the pages share: one file that needs nothing else, and text that stays text."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -34,15 +35,9 @@ def document(body: str) -> str:
     )
 
 
-def write(path: str | Path, page: str) -> None:
-    check_output(path, "page")
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(page, encoding="utf-8")
-
-
 @dataclass(frozen=True)
 class View:
-    """A page without scripts, or a piece of one. A notebook shows it as it is."""
+    """A page, or a piece of one. A notebook shows it as it is."""
 
     markup: str
 
@@ -53,8 +48,23 @@ class View:
     def __repr__(self) -> str:
         return f"<a view of {len(self.markup):,} characters: save it, or show it in a notebook>"
 
+    @property
+    def html(self) -> str:
+        return document(self._repr_html_())
+
     def save(self, path: str | Path) -> None:
-        write(path, document(self._repr_html_()))
+        check_output(path, "page")
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(self.html, encoding="utf-8")
+
+
+def table(kind: str, columns: Iterable[str], rows: Iterable[Sequence[str]]) -> str:
+    """A row is its name, and then the markup of each cell."""
+    lines = ["".join(f"<th>{text(name)}</th>" for name in ["", *columns])]
+    for name, *cells in rows:
+        lines.append(f"<th>{text(name)}</th>" + "".join(f"<td>{cell}</td>" for cell in cells))
+    body = "".join(f"<tr>{line}</tr>" for line in lines)
+    return f'<div class="wide"><table class="{kind}">{body}</table></div>'
 
 
 def section(title: str, note: str, body: str) -> View:

@@ -17,7 +17,7 @@ from ...workers import Workers
 from ..fields import receptive_field, sees_all
 from ..tracing import Trace, saliency, trace
 from .example import NO_TOKEN, Namer, from_run
-from .page import View, label, section
+from .page import View, label, section, table
 from .svg import colour_scale, heat_map, thumbnail
 
 MAX_TOKENS = 256  # a side; saliency takes a backward pass for each
@@ -140,12 +140,8 @@ def _attention(
 def _glance(attention: dict[str, AttentionMap]) -> str:
     """Every head of every layer, in one table."""
     heads = max(len(layer.weights) for layer in attention.values())
-    rows = ["<th></th>" + "".join(f"<th>head {head}</th>" for head in range(heads))]
-    for name, layer in attention.items():
-        maps = "".join(f"<td>{thumbnail(weights)}</td>" for weights in layer.weights)
-        rows.append(f"<th>{text(name)}</th>{maps}")
-    table = "".join(f"<tr>{row}</tr>" for row in rows)
-    return f'<div class="wide"><table class="glance">{table}</table></div>{colour_scale()}'
+    rows = ([name, *map(thumbnail, layer.weights)] for name, layer in attention.items())
+    return table("glance", [f"head {head}" for head in range(heads)], rows) + colour_scale()
 
 
 def _heads(attention: dict[str, AttentionMap]) -> Iterator[str]:

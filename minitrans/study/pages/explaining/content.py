@@ -1,8 +1,12 @@
 """The parts and their steps as the data that the page's script reads."""
 
+import ast
 import base64
+import inspect
 import json
+import textwrap
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,76 +15,92 @@ from ....backend import Array
 from ....charts import printable
 from ...checking.verdict import Check
 from ..page import visible
-from .formulas import Axis
-from .source import listing
+from .formulas import Axis, Grid
 from .steps import PageStep, Part
 
 
-class Content:
-    """Each axis and array is stored once. That is also how the page follows one between steps."""
+def content(diagram: Part, **heading: Any) -> tuple[list[PageStep], str]:
+    """The steps in order, and JSON that is safe inside a script element, since it has no "<".
 
-    def __init__(self, diagram: Part, **heading: Any) -> None:
-        self.axes: dict[Axis, int] = {}
-        self.arrays: dict[bytes, int] = {}
-        parts = diagram.walk()
-        ahead = [part.forward for part in parts if part.forward]
-        back = [part.backward for part in reversed(parts) if part.backward]
-        self.steps = ahead + back
-        self._numbers = {id(step): i for i, step in enumerate(self.steps)}
-        self._data = heading | {
-            "turn": len(ahead),
-            "diagram": self._part(diagram),
-            "steps": [self._step(step, i >= len(ahead)) for i, step in enumerate(self.steps)],
-        }
+    Each axis and array is stored once. That is also how the page follows one between steps.
+    """
+    ahead = [part.forward for part in diagram.walk() if part.forward]
+    steps = ahead + [part.backward for part in reversed(diagram.walk()) if part.backward]
+    numbers = {step: i for i, step in enumerate(steps)}
+    axes: dict[Axis, int] = {}
+    arrays: dict[bytes, int] = {}
 
-    def json(self) -> str:
-        """Safe inside a script element, since it has no "<"."""
-        body = json.loads(json.dumps(self._data, default=self._stored))
-        body["axes"] = [asdict(a) | {"labels": list(map(visible, a.labels))} for a in self.axes]
-        body["arrays"] = [base64.b64encode(array).decode() for array in self.arrays]
-        return json.dumps(body, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    def stored(item: Part | PageStep | Grid | Axis | Array) -> Any:
+        match item:
+            case Part():
+                return vars(item) | {"label": printable(item.label)}
+            case PageStep():
+                return numbers[item]
+            case Grid(_, own_axes, role, about):
+                window = np.asarray(item.window())
+                return {"array": window, "axes": own_axes, "role": role, "about": about}
+            case Axis():
+                return axes.setdefault(item, len(axes))
+        return arrays.setdefault(np.asarray(item, "<f4").tobytes(), len(arrays))
 
-    def _stored(self, item: Axis | Array) -> int:
-        if isinstance(item, Axis):
-            return self.axes.setdefault(item, len(self.axes))
-        return self.arrays.setdefault(np.asarray(item, "<f4").tobytes(), len(self.arrays))
+    told = [_step(step, backward=i >= len(ahead)) for i, step in enumerate(steps)]
+    data = heading | {"turn": len(ahead), "diagram": diagram, "steps": told}
+    body = json.loads(json.dumps(data, default=stored))
+    body["axes"] = [asdict(axis) | {"labels": list(map(visible, axis.labels))} for axis in axes]
+    body["arrays"] = [base64.b64encode(array).decode() for array in arrays]
+    return steps, json.dumps(body, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
-    def _part(self, part: Part) -> dict[str, Any]:
-        return {
-            "label": printable(part.label),
-            "shape": part.shape,
-            "forward": self._numbers.get(id(part.forward)),
-            "backward": self._numbers.get(id(part.backward)),
-            "inside": [self._part(child) for child in part.inside],
-        }
 
-    def _step(self, step: PageStep, backward: bool) -> dict[str, Any]:
-        shown = {name: step.grids[name] for name in step.reads + step.working + step.writes}
-        return {
-            "title": step.title,
-            "path": step.path,
-            "equation": step.equation,
-            "note": step.note,
-            "source": listing(step.source, backward),
-            "reads": step.reads,
-            "working": step.working,
-            "writes": step.writes,
-            "grids": {
-                name: {
-                    "array": np.asarray(grid.window()),
-                    "axes": grid.axes,
-                    "role": grid.role,
-                    "about": grid.about,
-                }
-                for name, grid in shown.items()
-            },
-            "formulas": {f.name: {"letters": f.letters, "tree": f.tree()} for f in step.formulas},
-            "check": None if step.check is None else _verdict(step.check),
-            "cone": step.cone,
-        }
+def _step(step: PageStep, backward: bool) -> dict[str, Any]:
+    return vars(step) | {
+        "source": _listing(step.source, backward),
+        "grids": {name: step.grids[name] for name in step.reads + step.working + step.writes},
+        "formulas": {f.name: {"letters": f.letters, "tree": f.tree()} for f in step.formulas},
+        "check": None if step.check is None else _verdict(step.check),
+    }
 
 
 def _verdict(check: Check) -> dict[str, Any]:
     """JSON has no infinity, and the script reads None as "not a number"."""
     numbers = [x if np.isfinite(x) else None for x in (*check.slopes, check.relative_error)]
     return {"passed": check.passed, "method": check.method, "numbers": numbers}
+
+
+def _listing(function: Any, backward: bool) -> dict[str, Any] | None:
+    """A function's body under a short form of its signature, as {file, lines: [text, lit]}.
+
+    A layer's `forward` holds both passes, and `backward` says which of them to light.
+    Going forward, the body of its backward function is left out.
+    """
+    function = inspect.unwrap(function)
+    try:
+        lines, first_line = inspect.getsourcelines(function)
+        lines = textwrap.dedent("".join(lines)).splitlines()
+        definition: Any = ast.parse("\n".join(lines)).body[0]
+    except (OSError, TypeError, SyntaxError):  # typed at a prompt, or not written in Python
+        return None
+    if not isinstance(definition, ast.FunctionDef):
+        return None
+    body = definition.body[bool(ast.get_docstring(definition)) :] or definition.body
+    nested: set[int] = set()  # the numbers of the lines
+    lambdas: set[int] = set()
+    for node in (node for statement in body for node in ast.walk(statement)):
+        if isinstance(node, ast.FunctionDef):
+            nested.update(range(node.lineno, (node.end_lineno or 0) + 1))
+        elif isinstance(node, ast.Lambda):
+            lambdas.update(range(node.lineno, (node.end_lineno or 0) + 1))
+
+    def lit(number: int) -> bool:
+        if not nested | lambdas:
+            return True
+        return number in nested | lambdas if backward else number not in nested
+
+    arguments = ", ".join(argument.arg for argument in definition.args.args)
+    shown = [[f"def {definition.name}({arguments}):", False]]
+    for number in range(body[0].lineno, len(lines) + 1):
+        inside_backward = {number, number - 1} <= nested
+        if lines[number - 1].strip() and (backward or not inside_backward):
+            rest = " ..." if number in nested and not backward else ""
+            shown.append([lines[number - 1] + rest, lit(number)])
+    place = "/".join(Path(function.__code__.co_filename).parts[-2:])
+    return {"file": f"{place}:{first_line + definition.lineno - 1}", "lines": shown}

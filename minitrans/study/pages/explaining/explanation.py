@@ -19,12 +19,11 @@ from ....packing import Batch
 from ....runs.trained import Trained, load
 from ...tracing import Trace
 from ..example import Example, from_run, refuse_long
-from ..page import assets, document, write
-from .blocks import closed_blocks
-from .content import Content
+from ..page import View, assets, document
+from .content import content
 from .formulas import Axis
 from .loss import cross_entropy_parts, objective_part
-from .outline import parts_of
+from .outline import closed_blocks, parts_of
 from .steps import PageStep, Part, Scene, Side
 from .tiny import tiny_example
 
@@ -34,11 +33,14 @@ _MAX_DOUBLED = 20_000_000  # a model of more weights is traced as it is, and not
 
 
 @dataclass(frozen=True, repr=False)
-class Explanation:
+class Explanation(View):
     """A page that needs nothing else. A notebook shows it as a cell's result."""
 
-    html: str
     steps: list[PageStep]
+
+    @property
+    def html(self) -> str:
+        return document(self.markup)
 
     def __repr__(self) -> str:
         return f"<an explanation in {len(self.steps)} steps: save it, or show it in a notebook>"
@@ -46,9 +48,6 @@ class Explanation:
     def _repr_html_(self) -> str:
         frame = 'sandbox="allow-scripts" allowfullscreen style="width:100%;height:720px;border:0"'
         return f'<iframe title="minitrans explain" {frame} srcdoc="{escape(self.html)}"></iframe>'
-
-    def save(self, path: str | Path) -> None:
-        write(path, self.html)
 
 
 def explain(
@@ -175,13 +174,13 @@ def _of_layer(
 
 
 def _page(parts: list[Part], **heading: str) -> Explanation:
-    content = Content(Part("", "plain", inside=parts), **heading)
-    if not content.steps:
+    steps, data = content(Part("", "plain", inside=parts), **heading)
+    if not steps:
         raise InputError("this layer does nothing outside training, so there is no step to show")
     scripts = assets("dom.js", "grids.js", "sums.js", "cone.js", "diagram.js", "explain.js")
-    html = document(
+    html = (
         f"<style>{assets('colours.css', 'explain.css')}</style>{assets('explain.html')}"
-        f'<script type="application/json" id="content">{content.json()}</script>'
+        f'<script type="application/json" id="content">{data}</script>'
         f"<script>{scripts}</script>"
     )
     if len(html) > MAX_BYTES:
@@ -189,4 +188,4 @@ def _page(parts: list[Part], **heading: str) -> Explanation:
             f"the page would take {len(html) / 1e6:.0f} MB, and the limit is 10: "
             "give a shorter input, or choose one block"
         )
-    return Explanation(html, content.steps)
+    return Explanation(html, steps)

@@ -116,13 +116,13 @@ def _positions(call: LayerCall, scene: Scene) -> Part | None:
     forward = Rule(
         "y = x + P",
         "Attention is blind to order, so each position adds a pattern of its own.",
-        type(call.layer).forward,
+        call.forward,
         "y[t,i] = x[t,i] + P[t,i]",
     )
     backward = Rule(
         "dx = dy" if table is None else "dx = dy; dP += dy",
         "A sum hands its gradient on unchanged.",
-        type(call.layer).forward,
+        call.forward,
         "dx[t,i] = dy[t,i]\ndP[t,i] = dy[t,i]",
     )
     return s.part("positions", forward, backward)

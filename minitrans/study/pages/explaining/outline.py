@@ -7,18 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ....layers import (
-    Attention,
-    CrossAttention,
-    Dropout,
-    FeedForward,
-    GatedFeedForward,
-    Identity,
-    PostNormResidual,
-    PreNormResidual,
-    SelfAttention,
-    Sequential,
-)
+from .... import layers
+from ....errors import InputError
+from ....layers import Layer
 from ....methods.wiring import ViewAttention
 from ...checks import check_call
 from ...tracing import LayerCall, own_parameters
@@ -28,16 +19,36 @@ from .leaves import LEAVES
 from .steps import Operation, Part, Rule, Scene, operation, weight_grids
 
 _ATTENTION = {
-    SelfAttention: "self-attention",
-    CrossAttention: "cross-attention",
+    layers.SelfAttention: "self-attention",
+    layers.CrossAttention: "cross-attention",
     ViewAttention: "cross-attention",
 }
+
+
+def _stacks(root: Layer) -> list[list[Layer]]:
+    """The runs of blocks: the outermost numbered layers that have layers inside them."""
+    found: dict[str, list[Layer]] = {}
+    for path, layer in root.layers().items():
+        stack = re.fullmatch(r"((?:[^\d.][^.]*\.)*)\d+", path)
+        if stack and len(layer.layers()) > 1:
+            found.setdefault(stack[1], []).append(layer)
+    return list(found.values())
+
+
+def closed_blocks(root: Layer, chosen: int | None) -> set[Layer]:
+    """All but the chosen block of each stack. A stack that has no such block shows its last."""
+    found = _stacks(root)
+    most = max(map(len, found), default=1)
+    if chosen is not None and not 0 <= chosen < most:
+        raise InputError(f"there is no block {chosen}: choose from 0 to {most - 1}")
+    last = most - 1 if chosen is None else chosen
+    return {block for stack in found for block in stack if block is not stack[: last + 1][-1]}
 
 
 def parts_of(calls: list[LayerCall], scene: Scene) -> list[Part]:
     """A run of closed blocks makes one part. Dropout is off, and makes none."""
     parts: list[Part] = []
-    calls = [call for call in calls if type(call.layer) not in (Dropout, Identity)]
+    calls = [call for call in calls if type(call.layer) not in (layers.Dropout, layers.Identity)]
     for closed, group in groupby(calls, lambda call: call.layer in scene.closed):
         run = list(group)
         parts += [_closed(run, scene)] if closed else [_part(call, scene) for call in run]
@@ -53,11 +64,11 @@ def _part(call: LayerCall, scene: Scene) -> Part:
     pattern = call.child("pattern")
     if flows and kind in _ATTENTION and len(pattern.output) == 1:
         return _attention(call, scene)
-    if not call.inside or recurs or (pattern and not isinstance(call.layer, Attention)):
+    if not call.inside or recurs or (pattern and not isinstance(call.layer, layers.Attention)):
         return _whole(call, scene)
-    if flows and kind is GatedFeedForward:
+    if flows and kind is layers.GatedFeedForward:
         return _gated(call, scene)
-    if flows and kind.forward in (PreNormResidual.forward, PostNormResidual.forward):
+    if flows and call.forward in (layers.PreNormResidual.forward, layers.PostNormResidual.forward):
         return _residual(call, scene)
     return _parent(call, scene)
 
@@ -65,9 +76,9 @@ def _part(call: LayerCall, scene: Scene) -> Part:
 def _label(call: LayerCall) -> str:
     if re.search(r"\bblocks\.\d+$", call.layer.path):
         return f"block {call.name}"
-    if call.name == "branch" and isinstance(call.layer, FeedForward):
+    if call.name == "branch" and isinstance(call.layer, layers.FeedForward):
         return "feed-forward"
-    anonymous = ("",) if type(call.layer) is Sequential else ("", "branch")
+    anonymous = ("",) if type(call.layer) is layers.Sequential else ("", "branch")
     named = call.name not in anonymous and not call.name.isdigit()
     return call.name.replace("_", " ") if named else type(call.layer).__name__
 
@@ -78,27 +89,26 @@ def _equation(call: LayerCall) -> str:
     return line if " = " in line else f"y = {type(call.layer).__name__}(x)"
 
 
-def _with_weights(s: Operation, call: LayerCall) -> tuple[list[str], list[str]]:
-    """Add the layer's own parameters. Their names, and their gradients'."""
-    names = []
+def _with_weights(call: LayerCall, scene: Scene) -> tuple[Operation, list[str], list[str]]:
+    """The call with the layer's own parameters, their names, and their gradients' names."""
+    s, names = operation(type(call.layer).__name__, call, scene), []
     for name, parameter in own_parameters(call.layer).items():
         shape = parameter.shape
         sizes = shape if len(shape) < 2 else (parameter.size // shape[-1], shape[-1])
         names.append(f"{name}′" if name in s.grids else name)
         s.grids |= weight_grids(call, names[-1], parameter, tuple(map(Axis.numbered, sizes)))
-    return names, [f"d{name}" for name in names]
+    return s, names, [f"d{name}" for name in names]
 
 
 def _whole(call: LayerCall, scene: Scene) -> Part:
     """A layer without a rule: what goes in and what comes out."""
-    s, source = operation(type(call.layer).__name__, call, scene), type(call.layer).forward
-    weights, grads = _with_weights(s, call)
+    s, weights, grads = _with_weights(call, scene)
     if (pattern := call.child("pattern")) and scene.source and scene.target:
         square = scene.target.tokens, scene.source.tokens
         if np.shape(pattern.output)[2:] == (square[0].size, square[1].size):
             s.grids["A"] = Grid(pattern.output[0, 0], square, about="attention")
-    forward = Rule(_equation(call), "", source, reads=["x", *weights], writes=["A", "y"])
-    backward = Rule("dx = backward(dy)", "", source, reads=["dy"], writes=["dx", *grads])
+    forward = Rule(_equation(call), "", call.forward, reads=["x", *weights], writes=["A", "y"])
+    backward = Rule("dx = backward(dy)", "", call.forward, reads=["dy"], writes=["dx", *grads])
     return s.part(_label(call), forward, backward)
 
 
@@ -109,9 +119,8 @@ def _closed(run: list[LayerCall], scene: Scene) -> Part:
     check = check_call(first) if first is last else None
     s = Operation(label.capitalize(), first.layer.path, grids, check)
     note = "Only one block is shown step by step. The option --block chooses it."
-    source = type(first.layer).forward
-    forward = Rule("y = block(x)", note, source, reads=["x"], writes=["y"])
-    backward = Rule("dx = backward(dy)", note, source, reads=["dy"], writes=["dx"])
+    forward = Rule("y = block(x)", note, first.forward, reads=["x"], writes=["y"])
+    backward = Rule("dx = backward(dy)", note, first.forward, reads=["dy"], writes=["dx"])
     return s.part(label, forward, backward)
 
 
@@ -119,7 +128,7 @@ def _fork(call: LayerCall, scene: Scene, title: str, roads: dict[str, Grid], not
     """Where x went several ways, its gradient is the sum of what comes back."""
     s = Operation(title, call.layer.path, scene.entering(call) | roads, check_call(call))
     formula = "dx[t,i] = " + " + ".join(f"{name}[t,i]" for name in roads)
-    rule = Rule("dx = " + " + ".join(roads), note, type(call.layer).forward, formula)
+    rule = Rule("dx = " + " + ".join(roads), note, call.forward, formula)
     return s.part("fork", None, rule, "fork")
 
 
@@ -137,7 +146,7 @@ def _attention(call: LayerCall, scene: Scene) -> Part:
     head = Head(call, scene)
     readers = [call.child(name) for name in ("query", "key", "value")]
     inside = [Part("", "row", inside=[_plain(_part(reader, scene)) for reader in readers])]
-    if type(call.layer) is SelfAttention:
+    if type(call.layer) is layers.SelfAttention:
         roads = _returns(readers, scene)
         inside.insert(0, _fork(call, scene, "Three readers", roads, _SUM_OF_READERS))
     inside += [*head.parts(), _part(call.child("out"), scene)]
@@ -148,13 +157,12 @@ def _gated(call: LayerCall, scene: Scene) -> Part:
     gate, up, activation, down = map(call.child, ("gate", "up", "activation", "down"))
     grids = scene.leaving(activation, "g") | scene.leaving(up, "u") | scene.entering(down, "h")
     s = Operation("Gating", call.layer.path, grids, check_call(call))
-    source = type(call.layer).forward
     note = "The gate says how much of each number passes."
-    forward = Rule("h = g ⊙ u", note, source, "h[t,i] = g[t,i] * u[t,i]")
+    forward = Rule("h = g ⊙ u", note, call.forward, "h[t,i] = g[t,i] * u[t,i]")
     backward = Rule(
         "dg = dh ⊙ u; du = dh ⊙ g",
         "Each factor's gradient is made of the other factor.",
-        source,
+        call.forward,
         "dg[t,i] = dh[t,i] * u[t,i]\ndu[t,i] = dh[t,i] * g[t,i]",
     )
     roads = [Part("", "plain", inside=parts_of(road, scene)) for road in ([gate, activation], [up])]
@@ -173,23 +181,22 @@ def _plain(part: Part) -> Part:
 
 def _residual(call: LayerCall, scene: Scene) -> Part:
     norm, branch = call.child("norm"), call.child("branch")
-    before = type(call.layer).forward is PreNormResidual.forward
+    before = call.forward is layers.PreNormResidual.forward
     road = [norm, branch] if before else [branch]
     summed = scene.leaving(call) if before else scene.entering(norm, "y")
     grids = scene.entering(call) | summed | scene.leaving(branch, "update")
     s = Operation("Residual sum", call.layer.path, grids, check_call(call))
-    source = type(call.layer).forward
     adding = Rule(
         "y = x + update",
         "The branch does not replace the stream. It adds to it.",
-        source,
+        call.forward,
         "y[t,i] = x[t,i] + update[t,i]",
     )
     copying = Rule(
         "dupdate = dy",
         "A sum hands its gradient to both terms. One copy enters the branch. The other takes the "
         "skip road, and waits at the fork.",
-        source,
+        call.forward,
         "dupdate[t,i] = dy[t,i]",
     )
     roads = {"dx_skip": summed["dy"], "dx_branch": scene.entering(road[0])["dx"]}
@@ -213,22 +220,20 @@ def _parent(call: LayerCall, scene: Scene) -> Part:
     inside = parts_of(call.inside, scene)
     if 1 < len(inside) <= 4 and all(_same(c.input, call.input) for c in call.inside):
         inside = [Part("", "row", inside=list(map(_plain, inside)))]
-    source = type(call.layer).forward
-    opens = bool(call.grads) or not _same(call.dinput, first.dinput)
     if not (_same(call.output, last.output) and _same(call.doutput, last.doutput)):
-        s = operation(type(call.layer).__name__, call, scene)
-        weights, _ = _with_weights(s, call)
+        s, weights, _ = _with_weights(call, scene)
         opened = [inner for inner in call.inside if inner.layer not in scene.closed]
         names = [f"y_{inner.name}" for inner in opened]
         for name, inner in zip(names, opened, strict=True):
             s.grids |= scene.leaving(inner, name)
         note = "The layer puts its parts together."
-        forward = Rule(_equation(call), note, source, reads=["x", *names, *weights], writes=["y"])
+        reads = ["x", *names, *weights]
+        forward = Rule(_equation(call), note, call.forward, reads=reads, writes=["y"])
         note = "The layer hands each of its parts a gradient."
         grads = [f"d{name}" for name in names]
-        backward = Rule("", note, source, reads=["dy"], writes=grads)
+        backward = Rule("", note, call.forward, reads=["dy"], writes=grads)
         inside.append(s.part("combine", forward, backward))
-    if opens:
+    if call.grads or not _same(call.dinput, first.dinput):
         inside.insert(0, _gathering(call, scene))
     if len(inside) == 1 or call.name == "blocks" or not call.layer.path:
         return Part("", "plain", inside=inside)
@@ -237,18 +242,16 @@ def _parent(call: LayerCall, scene: Scene) -> Part:
 
 def _gathering(call: LayerCall, scene: Scene) -> Part:
     """The end of a parent's backward pass."""
-    title = type(call.layer).__name__
     readers = [inner for inner in call.inside if _same(inner.input, call.input)]
     readers = [inner for inner in readers if inner.dinput is not None]
     roads = _returns(readers, scene)
     if len(readers) > 1 and not call.grads and np.ndim(call.dinput) == 2:
         total = sum(inner.dinput for inner in readers)
         if np.allclose(total, call.dinput, 1e-6, 1e-6 * np.abs(total).max()):
-            return _fork(call, scene, title, roads, _SUM_OF_READERS)
-    s = operation(title, call, scene)
+            return _fork(call, scene, type(call.layer).__name__, roads, _SUM_OF_READERS)
+    s, _, grads = _with_weights(call, scene)
     s.grids |= roads
-    _, grads = _with_weights(s, call)
     note = "The layer gathers what its parts return."
-    source = type(call.layer).forward
-    rule = Rule("dx = backward(dy)", note, source, reads=["dy", *roads], writes=["dx", *grads])
+    reads, writes = ["dy", *roads], ["dx", *grads]
+    rule = Rule("dx = backward(dy)", note, call.forward, reads=reads, writes=writes)
     return s.part("fork", None, rule, "fork")

@@ -31,7 +31,7 @@ class Rule:
     writes: Iterable[str] = ()
 
 
-@dataclass
+@dataclass(eq=False)
 class PageStep:
     title: str
     path: str

@@ -53,17 +53,8 @@ def tiny_example(
         vocabulary = Vocabulary(len(target_names), len(source_names))
     model = build_model(config, vocabulary).initialize(0, np.float64)
     _warm_up(model, batch)
-
-    title = f"A tiny {type(model).__name__}"
-    return Example(
-        model,
-        batch,
-        title,
-        source,
-        target or "",
-        partial(_names, source_names),
-        partial(_names, target_names),
-    )
+    namers = partial(_names, source_names), partial(_names, target_names)
+    return Example(model, batch, f"A tiny {type(model).__name__}", source, target or "", *namers)
 
 
 def _tokens(sentence: str, limit: int) -> list[str]:
@@ -87,7 +78,5 @@ def _names(names: list[str], ids: Ids) -> list[str]:
 def _warm_up(model: Model, batch: Batch) -> None:
     """A few steps downhill, since gains of 1 and biases of 0 would hide their part in the sums."""
     for _ in range(_STEPS):
-        grads = trace(model, batch).grads
-        length = max(np.linalg.norm([np.linalg.norm(g) for g in grads.values()]), 1e-12)
-        for name, grad in grads.items():
-            model.weights[name][...] -= _STRIDE * grad / length
+        gradient = trace(model, batch).grads.flat
+        model.weights.flat -= _STRIDE * gradient / max(np.linalg.norm(gradient), 1e-12)
