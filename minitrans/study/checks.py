@@ -16,8 +16,7 @@ from ..models import Model
 from ..packing import Batch, Packing
 from .checking import conduct, sequences
 from .checking.causes import table
-from .checking.settings import settings
-from .checking.subjects import Arguments, FunctionSubject, LayerSubject, Subject, WithLoss
+from .checking.subjects import Arguments, FunctionSubject, LayerSubject, Subject, WithLoss, settings
 from .checking.verdict import TOLERANCES, Check, Mistake
 from .differences import Method, Probe, compare, passes
 from .tracing import LayerCall, on_host, own_parameters

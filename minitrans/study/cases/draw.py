@@ -50,8 +50,8 @@ class Draw:
         packing = self.packing(count, 1, 4)
         return Sequences(self.ids(packing.tokens, size, 3), packing).ended(1)
 
-    def memory(self, count: int, width: int, shortest: int = 1) -> Memory:
-        packing = self.packing(count, shortest)
+    def memory(self, count: int, width: int) -> Memory:
+        packing = self.packing(count)
         return Memory(self.normal(packing.tokens, width), packing)
 
     def window(self) -> Window:

@@ -80,7 +80,7 @@ def inspect(trained: Trained, source: str, target: str | None = None) -> Report:
             "Each token with its probability and, below it, the likeliest others.",
             f"<p>{text(source)}\n→ <b>{text(example.output)}</b></p>"
             + "".join(_tokens(outputs, ids, chances, example.target_names))
-            + colour_scale("0", "1", "doubt"),
+            + colour_scale("doubt"),
         ),
         "saliency": (
             "Gradient saliency",

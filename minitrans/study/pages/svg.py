@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...backend import Array
-from ...charts import figure, svg, text, text_width
+from ...charts import figure, svg, text_width
 from .page import label
 
 _SHADES = 25
 
 
-def colour_scale(low: str = "0", high: str = "1", kind: str = "") -> str:
-    return f'<div class="scale {kind}">{text(low)}<span></span>{text(high)}</div>'
+def colour_scale(kind: str = "") -> str:
+    return f'<div class="scale {kind}">0<span></span>1</div>'
 
 
 def _cells(values: Array) -> str:

@@ -55,7 +55,7 @@ def _step(step: PageStep, backward: bool) -> dict[str, Any]:
     return vars(step) | {
         "source": _listing(step.source, backward),
         "grids": {name: step.grids[name] for name in step.reads + step.working + step.writes},
-        "formulas": {f.name: {"letters": f.letters, "tree": f.tree()} for f in step.formulas},
+        "formulas": {f.name: {"letters": f.letters, "tree": f.tree} for f in step.formulas},
         "check": None if step.check is None else _verdict(step.check),
     }
 

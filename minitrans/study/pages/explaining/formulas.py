@@ -7,7 +7,6 @@ array, so the terms of a sum that it cannot see are added up here, as that sum's
 """
 
 import ast
-import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -21,13 +20,8 @@ WHOLE, WINDOW = 12, 8  # an axis is shown whole up to the first size, and past i
 _LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _CHUNK = 1024  # terms of a sum at a time
 
-_OPERATORS: dict[type, tuple[str, Any]] = {
-    ast.Add: ("+", operator.add),
-    ast.Sub: ("-", operator.sub),
-    ast.Mult: ("*", operator.mul),
-    ast.Div: ("/", operator.truediv),
-    ast.Pow: ("^", operator.pow),
-}
+_SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
+_OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
 _FUNCTIONS: dict[str, Any] = {
     "exp": np.exp,
     "log": np.log,
@@ -87,7 +81,7 @@ class Formula:
     def __init__(self, line: str, grids: dict[str, Grid], lookups: Mapping[str, Ids]) -> None:
         statement: Any = ast.parse(line.strip()).body[0]
         self.grids, self.lookups = grids, lookups
-        target, self.right = statement.targets[0], statement.value
+        target = statement.targets[0]
         self.name = _name(target)
         self.letters = [index.id for index in _indices(target)]
         self.axes: dict[str, Axis] = {}
@@ -97,35 +91,37 @@ class Formula:
                     if isinstance(index, ast.Name):
                         self.axes.setdefault(index.id, axis)
         self.own_axes = tuple(self.axes[letter] for letter in self.letters)
+        self.tree = self._parsed(statement.value)
         if self.name not in grids:
             grids[self.name] = Grid(self.evaluate(), self.own_axes)
 
     def evaluate(self) -> Array:
         everywhere = self._places([range(axis.size) for axis in self.own_axes])
-        return self._value(self.right, everywhere)[..., 0]
+        return self._value(self.tree, everywhere)[..., 0]
 
-    def tree(self, node: Any = None) -> list[Any]:
-        """The right side as nested lists, each led by its kind."""
-        match self.right if node is None else node:
+    def _parsed(self, node: Any) -> list[Any]:
+        """An expression as nested lists, each led by its kind. The page reads the same lists."""
+        match node:
             case ast.Constant(value):
                 return ["number", value]
             case ast.UnaryOp(ast.USub(), operand):
-                return ["negative", self.tree(operand)]
+                return ["negative", self._parsed(operand)]
             case ast.BinOp(left, sign, right):
-                return [_OPERATORS[type(sign)][0], self.tree(left), self.tree(right)]
-            case ast.Call(ast.Name("sum"), [ast.Name(letter), term]):
-                return ["sum", letter, self.axes[letter], self.tree(term), self._rest(letter, term)]
+                return [_SIGNS[type(sign)], self._parsed(left), self._parsed(right)]
+            case ast.Call(ast.Name("sum"), [ast.Name(letter), summed]):
+                term = self._parsed(summed)
+                return ["sum", letter, self.axes[letter], term, self._rest(letter, term)]
             case ast.Call(ast.Name(function), [argument]):
-                return ["call", function, self.tree(argument)]
-            case cell:
-                return ["cell", _name(cell), [self._index(index) for index in _indices(cell)]]
+                return ["call", function, self._parsed(argument)]
+        return ["cell", _name(node), [self._index(index) for index in _indices(node)]]
 
     def _index(self, index: Any) -> list[Any]:
         """[letter, the offset to add to it or the list to look it up in]"""
         if isinstance(index, ast.Subscript):
-            return [_indices(index)[0].id, self.lookups[_name(index)].tolist()]
+            return [_name(index.slice), self.lookups[_name(index)].tolist()]
         if isinstance(index, ast.BinOp):
-            return [_name(index.left), int(self._place(index, {_name(index.left): 0}))]
+            offset = ast.literal_eval(index.right)
+            return [_name(index.left), offset if isinstance(index.op, ast.Add) else -offset]
         return [index.id, 0]
 
     def _rest(self, letter: str, term: Any) -> Array | None:
@@ -141,14 +137,6 @@ class Formula:
         """Each letter's places along an axis of its own. One more axis is left for a sum."""
         return dict(zip(self.letters, np.ix_(*ranges, [0]), strict=False))
 
-    def _place(self, index: Any, places: Mapping[str, Ids]) -> Ids:
-        if isinstance(index, ast.Subscript):
-            return self.lookups[_name(index)][places[_indices(index)[0].id]]
-        if isinstance(index, ast.BinOp):
-            move = _OPERATORS[type(index.op)][1]
-            return move(places[_name(index.left)], ast.literal_eval(index.right))
-        return places[index.id]
-
     def _sum(self, letter: str, over: Ids, term: Any, places: Mapping[str, Ids]) -> Array:
         chunks = (over[first : first + _CHUNK] for first in range(0, len(over), _CHUNK))
         terms = (self._value(term, {**places, letter: chunk}) for chunk in chunks)
@@ -156,26 +144,23 @@ class Formula:
 
     def _value(self, node: Any, places: Mapping[str, Ids]) -> Array:
         match node:
-            case ast.Constant(value):
+            case ["number", value]:
                 return value
-            case ast.UnaryOp(ast.USub(), operand):
+            case ["negative", operand]:
                 return -self._value(operand, places)
-            case ast.BinOp(left, sign, right):
-                combine = _OPERATORS[type(sign)][1]
-                return combine(self._value(left, places), self._value(right, places))
-            case ast.Call(ast.Name("sum"), [ast.Name(letter), term]):
-                return self._sum(letter, np.arange(self.axes[letter].size), term, places)
-            case ast.Call(ast.Name(function), [argument]):
+            case ["sum", letter, axis, term, _]:
+                return self._sum(letter, np.arange(axis.size), term, places)
+            case ["call", function, argument]:
                 return _FUNCTIONS[function](self._value(argument, places))
-        values = self.grids[_name(node)].values
-        wanted = [self._place(index, places) for index in _indices(node)]
-        nearest = [
-            place.clip(0, size - 1) for place, size in zip(wanted, values.shape, strict=True)
-        ]
-        found = values[tuple(nearest)].astype(np.float64)
-        for place, kept in zip(wanted, nearest, strict=True):
-            found = np.where(place == kept, found, 0)
-        return found
+            case [sign, left, right] if sign in _OPERATORS:
+                return _OPERATORS[sign](self._value(left, places), self._value(right, places))
+        _, name, indices = node
+        values, nearest, inside = self.grids[name].values, [], True
+        for (letter, by), size in zip(indices, values.shape, strict=True):
+            place = np.take(by, places[letter]) if isinstance(by, list) else places[letter] + by
+            nearest.append(place.clip(0, size - 1))
+            inside = inside & (place == nearest[-1])
+        return np.where(inside, values[tuple(nearest)].astype(np.float64), 0)
 
 
 def _name(node: Any) -> str:
