@@ -120,7 +120,7 @@ def line_chart(
             parts.append(_line(spots, i))
             sample = svg(22, 8, 9, [_line(np.array([[0, 4], [22, 4]]), i, dots=False)])
             legend.append(f"<span>{sample} {text(name)}</span>")
-    key = f'<div class="legend">{"".join(legend)}</div>' if len(series) > 1 else ""
+    key = f'<div class="legend">{" ".join(legend)}</div>' if len(series) > 1 else ""
     return figure(caption, svg(width + 90, 190 + below, 12, parts), key)
 
 

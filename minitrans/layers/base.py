@@ -11,6 +11,7 @@ import numpy as np
 from ..backend import Array, aligned_empty, array_module, like, load_device, to_host
 from ..errors import InputError
 from ..limits import MAX_PARAMETERS
+from ..packing import Packing
 from .parameters import Parameter, Role, Tensors
 from .run import Backward as Backward
 from .run import Run
@@ -32,6 +33,10 @@ class Layer:
 
     def forward(self, x: Any, run: Run) -> tuple[Array, Backward]:
         raise NotImplementedError
+
+    def packing_after(self, packing: Packing) -> Packing:
+        """Where the sequences lie in the output. Only a layer that resizes them has to say."""
+        return packing
 
     def __call__(self, x: Any, run: Run) -> tuple[Array, Backward]:
         if run.hooks and self._origin:
@@ -123,6 +128,13 @@ class Layer:
                 parameter.value[...] = to_host(value)
         self.draw(seed, [parameter.name for parameter, value in old.items() if value is None])
         return self.bind(xp.asarray(self.weights.flat))
+
+    def is_packed(self) -> bool:
+        """Whether `weights` is this layer's buffer as it now is, so that it needs no `repack`."""
+        weights, parameters = vars(self).get("weights"), self.parameters()
+        if not isinstance(weights, Tensors) or list(weights) != list(parameters):
+            return False
+        return all(p.value is weights[name] for name, p in parameters.items())
 
     def draw(self, seed: int, names: Iterable[str]) -> None:
         """Give these parameters their starting values."""

@@ -16,8 +16,7 @@ from .run import Run
 class Convolution(Layer):
     """y[t] = b + sum_j x[t stride + j dilation - left] W[j], never across two sequences.
 
-    Unpadded, it shortens them: the next layer runs over
-    `run.packing.resized(layer.window.output_lengths)`.
+    Unpadded, it shortens them.
     """
 
     def __init__(
@@ -33,6 +32,10 @@ class Convolution(Layer):
         self.window = Window(kernel, dilation, padding, stride)
         self.weight = Parameter((kernel, inputs, outputs), "matrix", std=(kernel * inputs) ** -0.5)
         self.bias = Parameter((outputs,))
+
+    def packing_after(self, packing: Packing) -> Packing:
+        padded = self.window.padding != "none"
+        return packing if padded else packing.resized(self.window.output_lengths)
 
     @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..backend import Array
+from ..packing import Packing
 from .base import Backward, Layer
 from .fusable import fusable
 from .run import Run
@@ -16,6 +17,9 @@ def in_turn(layers: Iterable[Layer], x: Any, run: Run) -> tuple[Array, Backward]
         x, layer_backward = layer(x, run)
         if run.grads is not None:  # otherwise the activations can go at once
             backwards.append(layer_backward)
+        if isinstance(layer, Layer) and run.packing is not None:
+            packing = layer.packing_after(run.packing)
+            run = run if packing is run.packing else run.over(packing, run.memory)
 
     def backward(dy: Array) -> Array:
         run.require_grads()
@@ -38,6 +42,11 @@ class Sequential(Layer):
     @fusable
     def forward(self, x: Any, run: Run) -> tuple[Array, Backward]:
         return in_turn(self.steps.values(), x, run)
+
+    def packing_after(self, packing: Packing) -> Packing:
+        for layer in self.steps.values():
+            packing = layer.packing_after(packing)
+        return packing
 
     def members(self) -> Iterator[tuple[str, Any]]:
         return ((name.removeprefix("steps."), member) for name, member in super().members())

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..ops.contract import require
 from ..packing import Batch, Packing, Sequences
 
 IGNORED = -100  # the class that has no loss, as in PyTorch
+Form = Literal["rows", "tokens", "ragged"]  # whether x came with an axis of tokens, or as a list
 
 
 class EvenPacking(Packing):
@@ -106,6 +107,7 @@ def forward(model: Layer, batch: ArrayBatch | Batch, run: Run) -> tuple[Array, B
 
 def is_ragged(values: Any) -> bool:
     """A list of arrays, or of lists of unequal length, holds one sequence in each item."""
+    values = np.asarray(values) if hasattr(values, "to_numpy") else values  # as from pandas
     if isinstance(values, np.ndarray) and (values.dtype != object or values.ndim != 1):
         return False
     if not isinstance(values, list | tuple | np.ndarray) or not len(values):
@@ -123,7 +125,9 @@ def numbers(values: Any, name: str) -> tuple[Any, Packing]:
             packing = Packing([len(item) for item in values])
         else:
             array = np.asarray(values)
-            array = array.astype(float) if array.dtype == object else array  # as from a DataFrame
+            if array.dtype == object:  # as from a DataFrame, where None is a missing number
+                array = np.array(array.tolist())
+                array = array.astype(float) if array.dtype == object else array
             packing = EvenPacking(np.ones(len(array), np.int64))
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} is no array, or list of arrays, of numbers: {error}") from None
@@ -143,55 +147,71 @@ def finite(array: Any, packing: Packing, dtype: Any, name: str) -> Any:
     return cast
 
 
-def inputs(model: Layer, x: Any, name: str = "x") -> tuple[Any, Packing]:
+def inputs(model: Layer, x: Any) -> tuple[Any, Packing, Form]:
     """(tokens, features) numbers in the model's dtype, or (tokens,) ids, and their packing."""
     ragged = is_ragged(x)
-    array, packing = numbers(x, name)
+    array, packing = numbers(x, "x")
     for example in np.flatnonzero(packing.lengths == 0):
-        raise InputError(f"{name}[{example}] is empty")
-    require(array.size, f"{name} has shape {array.shape}, and so holds no numbers")
-    flat = ragged or array.ndim == 1
-    as_tokens = packing if flat else EvenPacking(np.full(len(array), array.shape[1]))
-    if is_whole(array) and array.ndim <= (1 if ragged else 2) and _takes_ids(model, array.ravel()):
-        return array.ravel().astype(np.int64), as_tokens
-    array = finite(array, packing, model.weights.flat.dtype, name)
-    if array.ndim == 3 and not ragged:
-        return array.reshape(-1, array.shape[2]), as_tokens
-    return array[:, None] if array.ndim == 1 else array, packing
+        raise InputError(f"x[{example}] is empty")
+    require(array.size, f"x has shape {array.shape}, and so holds no numbers")
+    ids = is_whole(array) and array.ndim <= (1 if ragged else 2) and _takes_ids(model, array)
+    array = array.astype(np.int64) if ids else finite(array, packing, model.weights.flat.dtype, "x")
+    if not ragged and array.ndim == (2 if ids else 3):
+        packing = EvenPacking(np.full(len(array), array.shape[1]))
+        return array.reshape(-1, *array.shape[2:]), packing, "tokens"
+    if not ids and array.ndim == 1:
+        array = array[:, None]
+        even = ragged and (packing.lengths == packing.longest).all()
+        if even and rows_for(model, array[: packing.longest]) is None:  # a list of feature rows
+            return inputs(model, array.reshape(len(packing), -1))
+    return array, packing, "ragged" if ragged else "rows"
 
 
-def _takes_ids(model: Layer, ids: Ids) -> bool:
-    """Whole numbers are ids if the model has an embedding or can read them so, else features."""
-    if any(isinstance(layer, Embedding) for layer in model.layers().values()):
-        return True
+def rows_for(model: Layer, x: Any) -> int | None:
+    """How many rows of output the model gives for one sequence, or None if it cannot read it."""
     try:
-        model(ids[:2].astype(np.int64), Run())
-    except Exception:  # a layer that wants rows of numbers fails on ids in many ways
+        return len(model(x if is_whole(x) else like(x, model.weights.flat), Run())[0])
+    except Exception:  # a layer fails on another kind of input in many ways
+        return None
+
+
+def _takes_ids(model: Layer, x: Any) -> bool:
+    """Whole numbers are ids if the model has an embedding or can read them so, else features."""
+    embeds = any(isinstance(layer, Embedding) for layer in model.layers().values())
+    return embeds or rows_for(model, x.ravel()[:2].astype(np.int64)) is not None
+
+
+def _are_classes(y: Any, loss: Any) -> bool:
+    """Under a user's loss, whole numbers are classes unless one of them is a negative amount."""
+    if loss == "cross_entropy":
+        return y.dtype.kind != "f" or bool((np.abs(y) < 2**31).all() and (y == np.rint(y)).all())
+    if loss == "mse" or y.dtype.kind == "f":
         return False
-    return True
+    return loss is None or bool(((y >= 0) | (y == IGNORED)).all())
 
 
-def as_batch(model: Layer, data: Any, real: bool, name: str = "the data") -> ArrayBatch | Batch:
-    """From (x, y). If `real`, whole numbers in y are amounts and not classes."""
+def as_batch(model: Layer, data: Any, loss: Any, name: str = "the data") -> ArrayBatch | Batch:
+    """From (x, y), for that `loss` of `fit`."""
     if isinstance(data, Batch):
         return data
     if not (isinstance(data, tuple | list) and len(data) == 2):
         raise InputError(f"{name} must be a pair (x, y), not {type(data).__name__}")
     try:
-        x, packing = inputs(model, data[0])
+        x, packing, _ = inputs(model, data[0])
         y, y_packing = numbers(data[1], "y")
         if is_ragged(data[1]) and (y_packing.lengths == y_packing.longest).all():
             y, y_packing = numbers(np.array(list(data[1])), "y")  # it may be a row for each example
         if len(packing) != len(y_packing):
             raise InputError(f"x has {len(packing):,} examples, but y has {len(y_packing):,}")
-        if y_packing.tokens == packing.tokens and not isinstance(model, Model):
-            for i in np.flatnonzero(y_packing.lengths != packing.lengths):
-                n, m = packing.lengths[i], y_packing.lengths[i]
-                raise InputError(f"x[{i}] has {n} tokens, but y[{i}] has {m}")
-        if real or y.dtype.kind == "f":
-            y = finite(y, y_packing, model.weights.flat.dtype, "y")
-        else:
+        outputs = model.packing_after(packing)
+        if y_packing.longest > 1 and y_packing.tokens == outputs.tokens:
+            for i in np.flatnonzero(y_packing.lengths != outputs.lengths):
+                n, m = outputs.lengths[i], y_packing.lengths[i]
+                require(isinstance(model, Model), f"x[{i}] gives {n} tokens, but y[{i}] has {m}")
+        if _are_classes(y, loss):
             y = y.astype(np.int64)
+        else:
+            y = finite(y, y_packing, model.weights.flat.dtype, "y")
     except InputError as error:
         raise InputError(f"in {name}, {error}") from None
     return ArrayBatch(x, packing, y, y_packing)

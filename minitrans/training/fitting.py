@@ -18,13 +18,13 @@ from ..models.base import Model
 from ..models.objective import Objective
 from ..ops.contract import require
 from ..packing import Batch
-from .arrays import IGNORED, ArrayBatch, as_batch, forward
+from .arrays import IGNORED, ArrayBatch, as_batch, forward, is_whole
 from .batching import endless_epochs
 from .checkpoint import Checkpoint
 from .config import TrainConfig
 from .history import History
 from .loop import Loop, Step
-from .losses import Supervised, objective_for
+from .losses import Supervised, objective_for, whole_if_examples_meet
 from .optimizer import Optimizer, settings_of
 from .progress import Reporter
 from .ranks import RankTrainer, make_trainer, make_workers, mpi_job
@@ -75,19 +75,22 @@ def fit(
     given = {name: v for name, v in (settings_of(optimizer) | settings).items() if v is not None}
     given = FitConfig.typed(given)
     store = MemoryStore() if out is None else Store(out)
-    if not hasattr(model, "weights"):
-        model.initialize(given.get("seed", 0))
+    if not model.is_packed():  # parts that have weights keep them
+        model.repack(given.get("seed", 0))
     with mpi_job() as world, _moved(model, device) as device, ExitStack() as stack:
         leads = not (world and world.rank)
         resumes = leads and resume and store.holds_run()
-        source = _Source(model, data, real=loss == "mse")
+        source = _Source(model, data, loss)
         config = _config(_resumed(store, given) if resumes else given, source.examples)
         config = world.bcast(config) if world else config
+        validated = valid is not None or not (config.patience or config.average > 1)
+        require(validated, "patience and average go by validations: give valid")
         sample = source.first(config.batch_size)
         objective = objective_for(model, loss, sample)
-        held = None if valid is None else as_batch(model, valid, loss == "mse", "valid")
+        held = None if valid is None else as_batch(model, valid, loss, "valid")
         for name, batch in ("the data", source.examples or sample), ("valid", held):
-            _try(model, objective, batch, config.batch_size, name)
+            _try(model, objective, batch, len(sample), name)
+        objective = whole_if_examples_meet(model, objective, sample)
         shardable = config.accumulate == 1 or not takes_whole_batch(model, objective)
         require(shardable, "accumulate would split a batch that this model or loss needs whole")
 
@@ -125,9 +128,8 @@ def load_weights(model: Layer, run: str | Path) -> Layer:
     """Give a model the weights that a run of `fit` kept. It must be built as it was then."""
     store = Store(run)
     dtype = store.saved_settings().get("dtype", "float32")
-    weights = getattr(model, "weights", None)
-    if weights is None:
-        model.initialize(dtype=np.dtype(dtype))
+    if not model.is_packed():
+        model.repack(dtype=np.dtype(dtype))
     loaded = model.weights.zeros_like()  # the model stays as it is if they do not fit
     store.load_tensors(MODEL, loaded)
     model.weights.flat[...] = loaded.flat
@@ -137,14 +139,14 @@ def load_weights(model: Layer, run: str | Path) -> Layer:
 class _Source:
     """Where the batches come from: `examples`, or else the user's function."""
 
-    def __init__(self, model: Layer, data: Any, real: bool) -> None:
+    def __init__(self, model: Layer, data: Any, loss: Any) -> None:
         self.model = model
         self.data = data
-        self.real = real
+        self.loss = loss
         self.examples: ArrayBatch | None = None
         self._first: ArrayBatch | Batch | None = None  # so that no step is asked for twice
         if not callable(data):
-            examples = as_batch(model, data, real)
+            examples = as_batch(model, data, loss)
             if isinstance(examples, Batch):
                 raise InputError("the data must be (x, y) or a function, as in lambda step: batch")
             self.examples = examples
@@ -156,7 +158,7 @@ class _Source:
         return self._first
 
     def _made(self, step: int) -> ArrayBatch | Batch:
-        batch = as_batch(self.model, self.data(step), self.real, f"the data of step {step}")
+        batch = as_batch(self.model, self.data(step), self.loss, f"the data of step {step}")
         return _for_model(self.model, batch)
 
     def _taken(self, chosen: Ids) -> ArrayBatch | Batch:
@@ -228,17 +230,30 @@ def _try(model: Layer, objective: Objective, batch: Any, batch_size: int, name: 
     if batch is None:
         return
     try:
-        few: Any = _for_model(model, batch.shard(0, min(batch_size, len(batch))))
-        loss = objective(model, few, Run(), 0.0)
-        require(isinstance(loss, tuple), "an objective must return (loss, backward)")
+        few: Any = _for_model(model, _extremes(batch, batch_size))
         require(batch.scored, f"every class in y is {IGNORED}, so there is nothing to score")
         if isinstance(objective, Supervised) and objective.loss == "cross_entropy":
-            classes = forward(model, few, Run())[0].shape[-1]
+            classes = objective.compared(forward(model, few, Run())[0], few)[0].shape[1]
             y = batch.targets if isinstance(batch, Batch) else batch.y
             for wrong in y[(y != IGNORED) & ((y < 0) | (y >= classes))][:1]:
                 raise InputError(f"y has the class {wrong}, but the model has 0 to {classes - 1}")
+        loss = objective(model, few, Run(), 0.0)
+        require(isinstance(loss, tuple), "an objective must return (loss, backward)")
     except InputError as error:
         raise InputError(f"{name} does not fit the model: {error}") from None
+
+
+def _extremes(batch: ArrayBatch | Batch, size: int) -> ArrayBatch | Batch:
+    """The longest example, those with the lowest and highest ids, and the first up to `size`."""
+    if isinstance(batch, Batch):
+        return batch.shard(0, min(size, len(batch)))
+    chosen = {int(batch.sizes.argmax())}
+    for ids, packing in (batch.x, batch.packing), (batch.y, batch.y_packing):
+        if is_whole(ids) and ids.size:
+            rows = np.unravel_index([ids.argmin(), ids.argmax()], ids.shape)[0]
+            chosen.update(np.searchsorted(packing.offsets, rows, "right") - 1)
+    others = [i for i in range(min(size, len(batch))) if i not in chosen]
+    return batch.take(np.array([*chosen, *others][: max(size, len(chosen))]))
 
 
 def _name(loss: Any) -> str:
@@ -272,14 +287,16 @@ def _open(
 ) -> None:
     """Begin a run in the checkpoint's folder, or go back to where the one in it stopped."""
     store = checkpoint.folder
-    manifest = {"settings": {"fit": config.values() | about}, "data": digest}
+    layers = [type(layer).__name__ for layer in model.layers().values()]
+    manifest = {"settings": {"fit": config.values() | about}, "data": digest, "layers": layers}
     if not resumes:
         store.begin(model, manifest, {})
         return
     refuse_changes(store.saved_settings(), about, f"the run in {store.path}")
     with store.saved() as saved:
-        same_data = saved["data"] == digest
+        same_data, same_layers = saved["data"] == digest, saved["layers"] == layers
     require(same_data, f"the run in {store.path} was trained on other data: use another out")
     store.load_tensors(MODEL, model.weights.zeros_like())  # another model is refused untouched
+    require(same_layers, f"the run in {store.path} is of another model: its layers differ")
     checkpoint.restore(model.weights)
     store.save_manifest(manifest)

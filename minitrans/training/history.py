@@ -1,5 +1,6 @@
 """What `fit` returns."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,9 @@ class History:
     def keys(self) -> list[str]:
         names = {name: None for record in self.records for name in record}
         return [name for name in names if name != "step"]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
 
     def __getitem__(self, name: str) -> Any:
         return np.array([record[name] for record in self._having(name)])
@@ -43,7 +47,9 @@ class History:
             known = {label: name for label, name in names.items() if name in self.keys()}
             return {k: np.stack([self.steps(v), self[v]], axis=1) for k, v in known.items()}
 
-        loss = line_chart("Loss", "step", curves(training="loss", validation="valid_loss"), True)
+        losses = curves(training="loss", validation="valid_loss")
+        positive = all((points[:, 1] > 0).all() for points in losses.values())
+        loss = line_chart("Loss", "step", losses, log=positive)
         accuracy = line_chart("Validation accuracy, %", "step", curves(accuracy="valid_accuracy"))
         return f'<div style="display: flex; flex-wrap: wrap">{loss}{accuracy}</div>'
 

@@ -137,7 +137,9 @@ class Loop:
             if signals:
                 self.selection.save()
                 if not isinstance(self.folder, MemoryStore):
-                    self.reporter.say(f"Saved at step {state.step:,}. Go on with --resume.")
+                    self.reporter.say(
+                        f"Saved at step {state.step:,}. Go on with --resume (or resume=True)."
+                    )
             elif self.progress() < 1:
                 self.reporter.say(f"Stopped early: no new best in {state.stale} validations")
 

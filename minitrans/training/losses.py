@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -15,6 +16,8 @@ from ..models.objective import Loss, Objective, token_loss
 from ..ops.contract import require
 from ..packing import Batch
 from .arrays import IGNORED, ArrayBatch, forward, is_whole
+from .measure import summed_loss
+from .step import takes_whole_batch
 
 LossFunction: TypeAlias = Callable[[Array, Any], tuple[Array, Callable[[Any], Array]]]
 NAMED = "mse", "cross_entropy"
@@ -51,16 +54,11 @@ class Supervised:
         if self.loss == "mse":
             y = y[:, None] if y.ndim == 1 else y
         if self.loss == "cross_entropy":
-            require(is_whole(y), "cross_entropy needs whole numbers in y: convert them, or use mse")
+            require(is_whole(y), "cross_entropy needs whole numbers in y: give classes, or use mse")
             require(rows.shape[1] > 1, "cross_entropy needs an output for each class, not just one")
             y = y[:, 0] if y.shape[1:] == (1,) else y
         if self.loss in NAMED and y.shape != (rows.shape if self.loss == "mse" else (len(rows),)):
-            pooling = len(y) == len(batch) < len(rows)
-            raise InputError(
-                f"{self.loss} cannot compare an output of shape {output.shape} with y of shape "
-                f"{given}, from {len(batch)} examples"
-                + (": MeanPool gives one row for each example" if pooling else "")
-            )
+            raise _mismatch(self.loss, output, given, batch)
         if is_whole(y) and y.shape == (len(rows),) and (ignored := y == IGNORED).any():
             return rows, np.where(ignored, 0, y), (~ignored).astype(float)
         return rows, y, weights
@@ -74,6 +72,16 @@ class Supervised:
             losses, hits = ops.cross_entropy(rows, y), to_host(rows.argmax(axis=1)) == y
         scores = np.stack([to_host(losses), np.ones(len(y)), hits], axis=1)
         return scores if weights is None else scores * weights[:, None]
+
+
+def _mismatch(loss: str, output: Array, y_shape: tuple[int, ...], batch: Any) -> InputError:
+    message = f"{loss} cannot compare an output of shape {output.shape} with y of shape {y_shape}"
+    message += f", from {len(batch)} examples"
+    if y_shape[0] == len(batch) < len(output):
+        message += ": MeanPool gives one row for each example"
+    elif loss == "cross_entropy" and y_shape == output.shape:
+        message += ": give each row's class, as y.argmax(-1) does"
+    return InputError(message)
 
 
 def _squared_error(rows: Array, y: Array) -> Loss:
@@ -135,9 +143,40 @@ def objective_for(model: Any, loss: Any, batch: ArrayBatch | Batch) -> Objective
     if isinstance(loss, str) or not callable(loss):
         require(loss in NAMED, f"loss must be {', '.join(NAMED)} or a function, not {loss!r}")
         return Supervised(loss)
+    if not _accepts(loss, "output", "y"):
+        is_objective = _accepts(loss, "model", "batch", "run", "progress")
+        require(is_objective, "a loss takes (output, y), or (model, batch, run, progress)")
+        return cast(Objective, loss)
+    output = forward(model, batch, Run())[0]
+    rows, y, _ = Supervised(loss).compared(output, batch)
     try:
-        inspect.signature(loss).bind("output", "y")
+        losses, _ = call_loss(loss, rows, y)
+    except (ValueError, IndexError) as error:
+        if isinstance(error, InputError) or len(y) == len(rows):
+            raise
+        raise _mismatch("the loss", output, y.shape, batch) from error
+    return Supervised(loss, whole_batch=not losses.ndim)
+
+
+def _accepts(function: Any, *arguments: str) -> bool:
+    try:
+        inspect.signature(function).bind(*arguments)
     except TypeError:
-        return cast(Objective, loss)  # it takes (model, batch, run, progress)
-    rows, y, _ = Supervised(loss).compared(forward(model, batch, Run())[0], batch)
-    return Supervised(loss, whole_batch=not call_loss(loss, rows, y)[0].ndim)
+        return False
+    return True
+
+
+def whole_if_examples_meet(model: Layer, objective: Objective, batch: Any) -> Objective:
+    """Unless a batch's loss is the sum of its halves', it must not be cut into shards."""
+    if len(batch) < 2 or takes_whole_batch(model, objective):
+        return objective
+    half = len(batch) // 2
+    parts = batch, batch.shard(0, half), batch.shard(half, len(batch))
+    both, first, second = (summed_loss(model, objective, part, Run()) for part in parts)
+    if not abs(both - first - second) > 1e-4 * (abs(first) + abs(second)):
+        return objective
+    if isinstance(objective, Supervised):
+        return replace(objective, whole_batch=True)
+    marked: Any = partial(objective)
+    marked.whole_batch = True
+    return cast(Objective, marked)

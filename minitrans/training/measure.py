@@ -58,6 +58,11 @@ class Validate(Protocol):
         """Score the weights as they are now."""
 
 
+def summed_loss(model: Layer, objective: Any, batch: Any, run: Run) -> float:
+    loss, _ = objective(model, batch, run, 1.0)
+    return float(to_host(loss).item() if hasattr(loss, "dtype") else loss)
+
+
 def objective_losses(
     model: Layer,
     objective: Any,
@@ -72,7 +77,6 @@ def objective_losses(
 
     def measure(number: int) -> tuple[float, float]:
         batch = batch_of(groups[number])
-        loss, _ = objective(model, batch, Run(key=number), 1.0)
-        return to_host(loss).item() if hasattr(loss, "dtype") else loss, batch.scored
+        return summed_loss(model, objective, batch, Run(key=number)), batch.scored
 
     return np.array(workers.map(measure, range(len(groups))), float).reshape(-1, 2).T

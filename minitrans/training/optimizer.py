@@ -8,7 +8,7 @@ import numpy as np
 
 from ..backend import Array, array_module, like, to_host
 from ..config import OWN
-from ..errors import InputError
+from ..errors import InputError, notice
 from ..layers import Layer, Parameter, Tensors
 from ..ops import updates
 from ..ops.contract import require
@@ -155,6 +155,7 @@ class Optimizer:
 
     def _update_each(self, grads: Array, lr: float, scale: float) -> None:
         """A subclass's `update`, a parameter at a time. A scale of 0 marks a bad gradient."""
+        before = self.weights.copy() if self.steps == 1 and scale and lr else None
         for p, span in self._spans.items():
             if scale and p.role != "statistic":
                 moments = self.moments[:, span].reshape(len(self.moments), *p.shape)
@@ -162,6 +163,8 @@ class Optimizer:
                 clipped = scale * grads[span].reshape(p.shape)
                 if self.update(p.value, clipped, moments, lr, decay) is not None:  # type: ignore[func-returns-value]
                     raise InputError("an optimiser's update must change the weights in place")
+        if before is not None and not to_host((before != self.weights).sum()):
+            notice("the optimiser's first step changed nothing: write `weights -= ...`, in place")
 
 
 def settings_of(optimizer: Any) -> dict[str, Any]:

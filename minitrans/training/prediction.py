@@ -9,9 +9,10 @@ from ..errors import InputError
 from ..layers import Layer, Run
 from ..models.base import Model
 from ..ops.contract import require
-from ..packing import Batch, Sequences
+from ..packing import Batch, Packing, Sequences
 from ..workers import Workers, shard_cuts
-from .arrays import ArrayBatch, forward, inputs, is_ragged
+from .arrays import ArrayBatch, forward, inputs, rows_for
+from .step import takes_whole_batch
 from .validator import PIECE
 
 
@@ -22,9 +23,11 @@ def predict(model: Layer, x: Any, *, threads: int | None = None, device: str | N
     gives (examples, tokens, outputs), or a list of arrays if x was one.
     """
     require(isinstance(model, Layer), f"the model must be a Layer, not {type(model).__name__}")
-    require(hasattr(model, "weights"), "the model has no weights yet: call fit or load_weights")
-    model = model if device is None else model.copy(device=device)
-    values, packing = inputs(model, x)
+    drawn = all(p.value is not None for p in model.parameters().values())
+    require(drawn, "the model has no weights yet: call fit or load_weights")
+    if device is not None or not model.is_packed():  # as a part of a larger model is not
+        model = model.copy(device=device)
+    values, packing, form = inputs(model, x)
     batch: Any = ArrayBatch(values, packing, values, packing)
     if isinstance(model, Model):
         require(model.encoder is None, "a translation model needs decoding, not predict")
@@ -35,16 +38,25 @@ def predict(model: Layer, x: Any, *, threads: int | None = None, device: str | N
 
     place = "cpu" if array_module(model.weights.flat) is np else "cuda"
     with Workers(threads, place) as workers:
+        cuts = shard_cuts(batch.sizes, workers.threads, PIECE)
+        cuts = [(0, len(batch))] if takes_whole_batch(model) else cuts
         try:
-            y = np.concatenate(
-                workers.map(outputs, shard_cuts(batch.sizes, workers.threads, PIECE))
-            )
+            y = np.concatenate(workers.map(outputs, cuts))
         except InputError as error:
             raise InputError(f"x does not fit the model: {error}") from None
-    if len(y) == len(batch):
+    packing = model.packing_after(packing)
+    if len(y) == len(batch) and not (form != "rows" and _keeps_tokens(model, batch, packing)):
         return y
-    if is_ragged(x) and len(y) == packing.tokens:
+    if form == "ragged" and len(y) == packing.tokens:
         return packing.split(y)
     if len(y) % len(batch) or (packing.lengths != packing.longest).any():
         raise InputError(f"{len(y):,} rows of output are one neither for each example nor token")
     return y.reshape(len(batch), -1, *y.shape[1:])
+
+
+def _keeps_tokens(model: Layer, batch: Any, outputs: Packing) -> bool:
+    """If each example has one token of output, only a longer one shows whether the model pools."""
+    if isinstance(batch, Batch) or outputs.tokens != len(batch):
+        return isinstance(batch, Batch)
+    first = batch.shard(0, 1).x
+    return (rows_for(model, np.concatenate([first, first])) or 0) > 1

@@ -54,7 +54,7 @@ def next_key(optimizer: Optimizer) -> int:
     return mix_keys(optimizer.config.seed, optimizer.steps)
 
 
-def takes_whole_batch(model: Layer, objective: Objective) -> bool:
+def takes_whole_batch(model: Layer, objective: Objective | None = None) -> bool:
     """Whether a layer or the objective lets examples meet, so that a batch cannot be sharded."""
     return any(
         getattr(part, "whole_batch", False) for part in (objective, *model.layers().values())

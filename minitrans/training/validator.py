@@ -48,18 +48,25 @@ class BatchValidator:
         objective: Any = self.objective
 
         def score(cut: tuple[int, int]) -> Any:
-            return objective.row_scores(self.model, self.batch.shard(*cut))
+            return objective.row_scores(self.model, self._shard(cut))
 
         cuts = shard_cuts(self.batch.sizes, self.workers.threads, PIECE)
+        cuts = self._groups() if takes_whole_batch(self.model, objective) else cuts
         scores = np.concatenate(self.workers.map(score, cuts))
         return np.add.reduceat(scores, np.arange(0, len(scores), -(-len(scores) // _BLOCKS))).T
 
     def _by_group(self) -> Any:
-        """(2, groups). If examples meet in the loss, the groups are as large as in training."""
+        """(2, groups)"""
+        return objective_losses(
+            self.model, self.objective, self._shard, self._groups(), self.workers
+        )
+
+    def _shard(self, cut: tuple[int, int]) -> Any:
+        return self.batch.shard(*cut)
+
+    def _groups(self) -> list[tuple[int, int]]:
+        """If examples meet in the model or the loss, the groups are as large as in training."""
         count = -(-len(self.batch) // self.batch_size)
         if not takes_whole_batch(self.model, self.objective):
             count = max(count, ENOUGH_TO_RANK)
-        cuts = even_cuts(np.ones(len(self.batch)), count)
-        return objective_losses(
-            self.model, self.objective, lambda cut: self.batch.shard(*cut), cuts, self.workers
-        )
+        return even_cuts(np.ones(len(self.batch)), count)

@@ -106,7 +106,7 @@ def test_classes_of_ids_and_the_class_that_has_no_loss():
 def test_the_gradient_of_each_loss_is_that_of_its_mean(loss):
     y = np.where(np.arange(96) % 5, CLASSES, -100) if loss == "cross_entropy" else 3 * X[:, 0, 0]
     model = network(2 if loss == "cross_entropy" else 1).copy(np.float64)
-    batch = as_batch(model, (X, y), loss == "mse")
+    batch = as_batch(model, (X, y), loss)
     objective, run = objective_for(model, loss, batch), Run(model.zero_grads())
     objective(model, batch, run)[1](1 / batch.scored)
     direction, losses = np.random.default_rng(1).standard_normal(len(run.grads.flat)), []
@@ -275,13 +275,15 @@ def with_value(x, place, value):
         ((X, CLASSES), {"loss": lambda output, y: output.sum()}, r"\(loss, backward\)"),
         ((X, CLASSES), {"loss": lambda out, y: (out - y, abs)}, r"has shape \(32, 32\)"),
         ((X, CLASSES), {"loss": lambda out, y: (out.sum(), abs)}, r"of shape \(32, 1\)"),
+        ((X, CLASSES), {"loss": lambda output, y, delta: 0}, r"takes \(output, y\)"),
+        ((X, CLASSES), {"patience": 2}, "give valid"),
         ((X, CLASSES), {"steps": 1, "epochs": 1}, "not more than one"),
         ((X, CLASSES), {"learning_rate": 1}, "unknown setting"),
         ((X, CLASSES), {"optimizer": Lion}, "an instance"),
         ((X, ["a"] * 96), {}, "must hold numbers"),
         (([X[0], X[1, :0]], [1, 2]), {}, r"x\[1\] is empty"),
         (([X[0], X[1, :, :2]], [1, 2]), {}, "no array"),
-        (([X[0, :2], X[1]], [X[0, :, 0], X[1, :2, 0]]), {}, r"x\[0\] has 2 tokens"),
+        (([X[0, :2], X[1]], [X[0, :, 0], X[1, :2, 0]]), {}, r"x\[0\] gives 2 tokens"),
         (X, {}, r"a pair \(x, y\)"),
         (fresh, {"epochs": 1}, "no epochs"),
         (lambda step: (X, CLASSES + (np.inf if step == 2 else 0)), {}, "step 2, y.* inf"),
