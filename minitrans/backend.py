@@ -12,14 +12,14 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from .errors import InputError, notice
 
-Array: TypeAlias = Any  # a NumPy or CuPy array of real numbers
-Ids: TypeAlias = Any  # a NumPy array of integers
+type Array = Any  # a NumPy or CuPy array of real numbers
+type Ids = Any  # a NumPy array of integers
 
 _KERNEL_PACKAGES = {"numpy": "minitrans_kernels.cpu", "cupy": "minitrans_kernels.cuda"}
 kernels_on = ContextVar("kernels_on", default=os.environ.get("MINITRANS_KERNELS") != "0")

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -21,9 +21,6 @@ from threadpoolctl import ThreadpoolController
 from .backend import Ids, kernels_for, kernels_on
 from .errors import InputError
 from .limits import MAX_THREADS
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _in_team = contextvars.ContextVar("in_team", default=False)  # then no thread is free
 
@@ -83,7 +80,9 @@ class Workers:
     def at_exit(self, function: Callable[[], object]) -> None:
         self._stack.callback(function)
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> list[Result]:
         """The results in order. With t threads, each takes every t-th item.
 
         If there are threads to spare, each item gets a team of them.

@@ -1,7 +1,7 @@
 """What layers remember between the steps of decoding."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +9,8 @@ from ..backend import Array, Ids, array_module
 from ..errors import InputError
 from ..packing import Packing
 
-Forward = TypeVar("Forward", bound=Callable[..., Any])
 
-
-def incremental(forward: Forward) -> Forward:
+def incremental[Forward: Callable[..., Any]](forward: Forward) -> Forward:
     """Promise that this `forward` needs only the newest tokens of each sequence in decoding.
 
     It takes their places from `packing.positions`, and keeps what it needs of the past in

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any, cast
 
 FUSIONS: dict[Callable[..., Any], Callable[..., Any]] = {}  # the twin of each fusable function
 
 
-def fusable(plain: Function) -> Function:
+def fusable[Function: Callable[..., Any]](plain: Function) -> Function:
     """A twin may run in this function's place, and gives the same result up to rounding."""
 
     @wraps(plain)

@@ -7,7 +7,7 @@ replaced, subclassed, patched, hooked or is being traced is called as itself.
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from .. import ops
 from ..backend import Array, array_module
@@ -24,7 +24,7 @@ from .residual import PreNormResidual
 from .run import Run
 from .sequential import Sequential, in_turn
 
-Pass: TypeAlias = tuple[Array, Backward]
+type Pass = tuple[Array, Backward]
 
 _KINDS = Linear, ReLU, GELU, Softmax, Dropout, LayerNorm, RMSNorm, Sequential, Unembedding
 _AS_WRITTEN: dict[type[Layer], Any] = {kind: kind.forward for kind in (*_KINDS, CrossAttention)}

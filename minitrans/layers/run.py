@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from ..packing import Packing
 from .cache import Cache
 from .parameters import Parameter, Tensors
 
-Backward: TypeAlias = Callable[[Array], Array]
-Edit: TypeAlias = Callable[[Array], Array] | None
+type Backward = Callable[[Array], Array]
+type Edit = Callable[[Array], Array] | None
 
 
 class Memory:

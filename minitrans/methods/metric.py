@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ..ops.dropout import mix_keys
 from ..packing import Batch, Packing, Sequences
 
 # (model, sources, caps on length, random keys, temperature) -> a translation of each source
-Writer: TypeAlias = Callable[[Model, Sequences, Ids, list[int], float], list[list[int]]]
+type Writer = Callable[[Model, Sequences, Ids, list[int], float], list[list[int]]]
 
 
 class MetricSettings(Config):

@@ -6,7 +6,7 @@ target tokens, and `backward(dloss)` fills `run.grads`. Being a sum, it can be t
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ..layers import Run
 from ..layers.fusable import fusable
 from ..packing import Batch
 
-Loss: TypeAlias = tuple[Array, Callable[[float], Any]]
+type Loss = tuple[Array, Callable[[float], Any]]
 
 
 class Objective(Protocol):

@@ -3,20 +3,20 @@
 import inspect
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from ..backend import Ids, kernels_for, kernels_on, load_device
 from ..errors import InputError
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 OPS: dict[str, Callable[..., Any]] = {}
 _DTYPES = (np.float32, np.float64, np.complex128)
 
 
-def op(check: Callable[..., None] | None = None, **shapes: str) -> Callable[[Function], Function]:
+def op[Function: Callable[..., Any]](
+    check: Callable[..., None] | None = None, **shapes: str
+) -> Callable[[Function], Function]:
     """Declare the shape of each real array, as in `x="n i", weight="i o", bias="o?"`.
 
     Equal letters are equal sizes, "..." is any one shape, and "?" allows None. An argument with

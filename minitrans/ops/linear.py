@@ -4,13 +4,13 @@ The rule for every backward op: the gradient of an input is returned, and the gr
 parameter is added to the array that is passed for it. None stands for a frozen one.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..backend import Array
 from .activations import gelu, relu
 from .contract import op, require
 
-Arrays: TypeAlias = tuple[Array, ...]
+type Arrays = tuple[Array, ...]
 
 
 @op(x="n i", weight="i o", bias="o?")

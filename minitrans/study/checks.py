@@ -130,7 +130,7 @@ def check_values(subject: Subject, dy: Array) -> Check:
 
 
 def _check_method(method: str) -> None:
-    if method not in get_args(Method):
+    if method not in get_args(Method.__value__):
         raise InputError(f"unknown method {method!r}: choose auto, complex or central")
 
 

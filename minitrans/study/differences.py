@@ -9,7 +9,7 @@ import copy
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.linalg import norm
@@ -20,8 +20,8 @@ from .checking.subjects import Named, Pass, Subject, raised
 from .checking.verdict import TOLERANCES, Mistake
 from .tracing import on_host
 
-Method: TypeAlias = Literal["auto", "complex", "central"]
-Errors: TypeAlias = Mapping[str, float]
+type Method = Literal["auto", "complex", "central"]
+type Errors = Mapping[str, float]
 
 # Rounding spoils a step that is too short, and a bend or a kink one that is too long.
 _STEPS = {

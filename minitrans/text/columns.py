@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import mode
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from ..errors import InputError, notice
 from .fields import SEPARATOR
@@ -13,7 +13,7 @@ from .header import HEADER_DEPTH, NUMBER, SOURCE_NAMES, TARGET_NAMES, find_heade
 from .objects import Row, Table, is_row
 from .reading import Reading
 
-Columns: TypeAlias = str | int | Sequence[str | int | Sequence[str | int]]
+type Columns = str | int | Sequence[str | int | Sequence[str | int]]
 Need = Literal["pairs", "sources", "text"]
 ROLES = {"pairs": ["source", "target"], "sources": ["source"], "text": ["text"]}
 MOST_LOPSIDED = 0.01  # the share of pairs that may lack a side

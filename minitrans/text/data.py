@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..errors import InputError, notice
 from .columns import Columns, Layout, Need, holds_pairs, leave_out, one_line
@@ -17,8 +17,8 @@ from .objects import Table, cell_text, is_labelled, is_row, object_table
 from .reading import Reading, Rows
 
 # A path, "-", a folder or several of these; text; a DataFrame, array or dict; an iterable of rows.
-Data: TypeAlias = str | os.PathLike[str] | Iterable[Any]
-Pairs: TypeAlias = list[tuple[str, str] | None]  # None for a row that is blank or left out
+type Data = str | os.PathLike[str] | Iterable[Any]
+type Pairs = list[tuple[str, str] | None]  # None for a row that is blank or left out
 GROUP = 4096  # rows of a table that are translated together
 VALUE = re.compile(r"(?i)true|false|-?[0-9]+(?:\.[0-9]+)?")
 

@@ -3,10 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
-V = TypeVar("V")
 FASTTEXT_COLUMNS = ("text", "label")
 FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+) *")
 
@@ -62,7 +60,7 @@ class Reading:
         return cls(**{"revision": 1, **saved, "numbers": numbers, "names": names})
 
 
-class Rows(list[T]):
+class Rows[T](list[T]):
     """The rows that are not blank, and how they were read."""
 
     def __init__(self, rows: Iterable[T | None] = (), reading: Reading | None = None) -> None:
@@ -72,7 +70,7 @@ class Rows(list[T]):
         self._filled = [row is not None for row in rows]
         self.reading = reading or Reading()
 
-    def spread(self, values: Sequence[V], blank: V) -> list[V]:
+    def spread[V](self, values: Sequence[V], blank: V) -> list[V]:
         """One value for each row of the input: `values` in order, and `blank` at blank rows."""
         remaining = iter(values)
         return [next(remaining) if filled else blank for filled in self._filled]

@@ -5,12 +5,12 @@ import pkgutil
 import sys
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from ..errors import InputError
 from .metrics import bleu_tokenizer_for
 
-Reward: TypeAlias = Callable[[str, str], float]
+type Reward = Callable[[str, str], float]
 NAMED = {"bleu": "bleu", "chrf": "chrf", "edit": "token_error"}  # and the metric that each serves
 
 

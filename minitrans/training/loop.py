@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from .store import MemoryStore
 from .trainer import Trainer
 
 # From (epoch, index) on, batches without end, each with the place from which to go on after it.
-Stream: TypeAlias = Callable[[int, int], Iterator[tuple[Shardable, int, int]]]
+type Stream = Callable[[int, int], Iterator[tuple[Shardable, int, int]]]
 
 _LOG_LINES = 500  # about this many records of the training loss in a run
 _MOST_UNREAD = 64  # steps that a GPU takes before the loop waits for their losses

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from .arrays import IGNORED, ArrayBatch, forward, is_whole
 from .measure import summed_loss
 from .step import takes_whole_batch
 
-LossFunction: TypeAlias = Callable[[Array, Any], tuple[Array, Callable[[Any], Array]]]
+type LossFunction = Callable[[Array, Any], tuple[Array, Callable[[Any], Array]]]
 NAMED = "mse", "cross_entropy"
 
 

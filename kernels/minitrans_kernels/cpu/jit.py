@@ -1,7 +1,7 @@
 """How the CPU kernels are compiled: once, cached on disk, and free of the GIL."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 import numpy as np
@@ -15,8 +15,8 @@ from .cache import KernelCache
 if numba.config.DISABLE_JIT:
     raise ImportError("NUMBA_DISABLE_JIT is set")
 
-Array: TypeAlias = Any
-Compiler: TypeAlias = Callable[[Callable[..., Any]], Any]
+type Array = Any
+type Compiler = Callable[[Callable[..., Any]], Any]
 
 # Argument types. Kernels write only to the `_OUT` ones, and allocate nothing.
 ROW = types.Array(types.float32, 1, "C", readonly=True)

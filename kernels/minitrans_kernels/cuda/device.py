@@ -4,12 +4,12 @@ import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = Any
-Work: TypeAlias = Callable[[], Any]
+type Array = Any
+type Work = Callable[[], Any]
 
 
 def cupy() -> Any:

@@ -7,7 +7,6 @@ exact (Yu et al. 2016, "Online Segment to Segment Neural Transduction").
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -26,7 +25,7 @@ from ...ops.logs import (
 from ...packing import Packing
 from ...special import END, START
 
-Past: TypeAlias = dict[Hashable, Array]  # log a and log e of each sequence's newest token
+type Past = dict[Hashable, Array]  # log a and log e of each sequence's newest token
 
 MOST_CELLS = 1 << 16  # that a pass without gradients holds at a time
 

@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from ...backend import Array, Ids
 from ...layers import Memory
 from ...ops import Window
 from ...packing import Packing, Sequences
-
-Option = TypeVar("Option")
 
 
 class Draw:
@@ -25,7 +23,7 @@ class Draw:
     def size(self, low: int = 1, high: int = 6) -> int:
         return self.chooser.randint(low, high)
 
-    def choice(self, options: Sequence[Option]) -> Option:
+    def choice[Option](self, options: Sequence[Option]) -> Option:
         return options[self.size(0, len(options) - 1)]
 
     def flag(self) -> bool:

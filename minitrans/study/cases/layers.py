@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from ... import layers as L
 from ...layers import Layer, Memory
@@ -13,8 +13,8 @@ from ...models.transducer.reader import SourceReader
 from ...packing import Packing
 from .draw import Draw
 
-Case: TypeAlias = tuple[Layer, Any, Packing | None, Memory | None]
-Build: TypeAlias = Callable[[Draw, int], Layer]
+type Case = tuple[Layer, Any, Packing | None, Memory | None]
+type Build = Callable[[Draw, int], Layer]
 
 
 def _on_rows(build: Build, memory: bool = False, multiple: int = 1) -> Callable[[Draw], Case]:

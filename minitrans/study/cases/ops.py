@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ...packing import Packing, Sequences
 from ..checking.subjects import kind
 from .draw import Draw
 
-Case: TypeAlias = tuple[Callable[..., tuple[Array, Callable[[Array], Any]]], list[Array]]
+type Case = tuple[Callable[..., tuple[Array, Callable[[Array], Any]]], list[Array]]
 
 
 def _zeros(*arrays: Array) -> list[Array]:

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ...packing import Batch, Packing, Sequences
 from ..tracing import LayerCall, Trace
 from .verdict import Mistake
 
-Named: TypeAlias = Mapping[str, Array]
+type Named = Mapping[str, Array]
 
 INPUT, MEMORY = "the input", "the memory"
 
