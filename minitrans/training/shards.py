@@ -26,7 +26,7 @@ SHARD_VALUES = 1 << 17  # tokens * width: a shard's activations then stay in a c
 TEAM_VALUES = 1 << 14  # with less than this, a team spends its time in Python
 BUFFER_VALUES = 1 << 26  # the most that the other teams' gradient buffers may hold together
 TEAMS_IN_A_PROCESS = 2  # more would queue for the GIL
-PATIENCE = 1.0  # seconds in that queue that repay starting processes; two teams lose a tenth
+PATIENCE = 0.5  # seconds in that queue that repay starting processes; two teams lose a fifth
 
 
 @dataclass(frozen=True)
@@ -168,8 +168,9 @@ class Shards:
         except WorkerLost as cause:
             notice(f"training goes on in threads, which is slower, because {cause}")
         result = self._in_threads(tasks)
-        self._queued += (time.perf_counter() - start) * (1 if len(tasks) > 2 else 0.1)
-        if processes is None and self._queued >= PATIENCE and self._portable:
+        self._queued += (time.perf_counter() - start) * (1 if len(tasks) > 2 else 0.2)
+        in_the_run = self._queued / max(tasks[0].progress, 0.05)  # the first steps are no guide
+        if processes is None and in_the_run >= PATIENCE and self._portable:
             self.processes = Processes(self._portable, self.model, self._most_teams - 1)
             self.workers.at_exit(self.processes.close)
         return result

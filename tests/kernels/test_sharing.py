@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from minitrans import ops
+from minitrans import Packing, ops
 from minitrans.study.cases import run_check
 from minitrans.workers import Workers
 from minitrans_kernels.cpu import attention, blas, elementwise, jit, logits, product, sharing
@@ -39,6 +39,23 @@ def test_a_shared_kernel_equals_its_op(name, chooser):
     with Workers(5) as workers, workers.team():
         check = run_check(f"{name} kernel", chooser)
     assert check.passed, str(check)
+
+
+@pytest.mark.usefixtures("split_everything")
+@pytest.mark.parametrize("shared_keys", [False, True])
+def test_many_sequences_give_the_same_bits_in_a_team(shared_keys):
+    rng = np.random.default_rng(0)
+    queries = Packing(rng.integers(0, 7, 70))
+    keys = Packing([5] * 70, starts=[0] * 70) if shared_keys else queries
+    q, k, v, dy = rng.standard_normal((4, queries.tokens, 24), np.float32)
+    inputs = q, k, v, queries, keys, 3, False
+
+    def both():
+        return [ops.attention(*inputs), *ops.attention_backward(dy, *inputs)]
+
+    alone = both()
+    with Workers(3) as workers, workers.team():
+        np.testing.assert_array_equal(both(), alone)
 
 
 @pytest.mark.parametrize("name", PRODUCTS)

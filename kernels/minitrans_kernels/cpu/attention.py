@@ -25,7 +25,7 @@ from .jit import (
 from .product import GRAIN, product
 from .program_query import one_query
 from .scratch import TILE
-from .sharing import own, shared_kernel
+from .sharing import own, shared_kernel, span
 from .simd import (
     LANES,
     below,
@@ -141,6 +141,18 @@ def _attend_head(
         _attend_tile(q[top:end, head], k[:seen, head], v[:seen, head], causal, *outputs, p)
 
 
+@helper()
+def _share(part: int, parts: int, sequences: int, apart: bool) -> tuple[int, int, int, int]:
+    """A part's (first, stop) sequences, and its (part, parts) of their heads.
+
+    Many sequences that lie apart are cut as the products cut their rows, so they stay in one cache.
+    """
+    if apart and sequences >= 16 * parts:
+        some = span(sequences, 1, part, parts)
+        return some.start, some.stop, 0, 1
+    return 0, sequences, part, parts
+
+
 @shared_kernel(*[ROWS] * 3, *[INDEX] * 3, INDEX_OUT, INT, BOOL, *[ROWS_OUT] * 3)
 def _forward(
     part: int, parts: int, q: Array, k: Array, v: Array,
@@ -148,7 +160,8 @@ def _forward(
     heads: int, causal: bool, y: Array, logs: Array, scratch: Array,
 ) -> None:  # fmt: skip
     p = matrix(scratch, part * scratch.shape[1], scratch.shape[1] // TILE, TILE)
-    for s in range(len(key_starts)):
+    first, last, part, parts = _share(part, parts, len(key_starts), True)
+    for s in range(first, last):
         rows = slice(offsets[s], offsets[s + 1])
         keys = slice(key_starts[s], key_starts[s] + key_lengths[s])
         if len(logs) or rows.stop - rows.start != 1:
@@ -158,18 +171,19 @@ def _forward(
             one_query(q[rows], k[keys], v[keys], in_order, heads, 0, heads, y[rows], p)
 
 
-@shared_kernel(*[ROWS] * 6, *[INDEX] * 3, BOOL, *[ROWS_OUT] * 4)
+@shared_kernel(*[ROWS] * 6, *[INDEX] * 3, BOOL, BOOL, *[ROWS_OUT] * 4)
 def _backward(
     part: int, parts: int, dy: Array, y: Array, logs: Array, q: Array, k: Array, v: Array,
-    offsets: Array, key_starts: Array, key_lengths: Array, causal: bool,
+    offsets: Array, key_starts: Array, key_lengths: Array, apart: bool, causal: bool,
     dq: Array, dk: Array, dv: Array, scratch: Array,
 ) -> None:  # fmt: skip
-    """A part takes whole heads, because sequences may share their keys."""
+    """A part takes whole heads, unless the keys lie apart, because sequences may share them."""
     heads, half = logs.shape[1], scratch.shape[1] // 2
     width = q.shape[1] // heads
     p = matrix(scratch, 2 * part * half, half // TILE, TILE)
     ds = matrix(scratch, (2 * part + 1) * half, half // TILE, TILE)
-    for s in range(len(key_starts)):
+    first, last, part, parts = _share(part, parts, len(key_starts), apart)
+    for s in range(first, last):
         stop = offsets[s + 1]
         for h in range(part, heads, parts):
             head = slice(h * width, (h + 1) * width)
@@ -186,7 +200,7 @@ def _backward(
 
 def _plan(q: Array, keys: Any, tiles: int) -> tuple[int, Array]:
     """How many threads to use, and for each of them room for that many tiles of weights."""
-    threads = max(1, min(own.threads, q.size * keys.longest * 4 // GRAIN))
+    threads = max(1, min(own.threads, q.size * max(keys.longest, LANES) * 4 // GRAIN))
     return threads, np.empty((threads, tiles * keys.longest * TILE), np.float32)
 
 
@@ -210,6 +224,6 @@ def attention_backward(
         y = attention(q, k, v, queries, keys, heads, causal, logsumexp)
     dq, dk, dv = np.empty_like(q), np.zeros(k.shape, np.float32), np.zeros(v.shape, np.float32)
     threads, scratch = _plan(q, keys, 2)
-    spans = queries.offsets, keys.starts, keys.lengths
+    spans = queries.offsets, keys.starts, keys.lengths, keys.end_to_end
     _backward(threads, dy, y, logsumexp, q, k, v, *spans, causal, dq, dk, dv, scratch)
     return dq, dk, dv

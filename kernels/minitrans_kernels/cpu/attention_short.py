@@ -6,7 +6,7 @@ Setting up the matrix products of `attention.py` would take several times as lon
 import numpy as np
 
 from .jit import BOOL, VIEW, VIEW_OUT, Array, helper
-from .simd import LANES, exp, lane_max, lane_sum, load, splat, store
+from .simd import LANES, below, exp, lane_max, lane_numbers, lane_sum, load, splat, store
 from .views import on_stack
 
 SHORT = 4  # the most queries and keys; they fit the narrowest register
@@ -21,17 +21,24 @@ def _dot(a: Array, i: int, b: Array, j: int) -> float:
     return lane_sum(total)  # type: ignore[no-any-return]
 
 
+@helper()
+def _dots(a: Array, i: int, b: Array, seen: int, rest: float) -> Array:
+    """a[i] . b[j] in lane j, and `rest` in the lanes from `seen` on."""
+    dots = splat(0.0)
+    for j in range(seen):
+        dots = below(lane_numbers(), np.float32(j), dots, _dot(a, i, b, j))
+    return below(lane_numbers(), np.float32(seen), dots, rest)
+
+
 @helper(VIEW, VIEW, VIEW, BOOL, VIEW_OUT, VIEW_OUT)
 def attend_short(q: Array, k: Array, v: Array, causal: bool, y: Array, logs: Array) -> None:
     """y = softmax(S) v. `logs` is one column, or has no rows."""
     scale, p = np.float32(1 / np.sqrt(q.shape[1])), _per_key(1, LANES)
     for i in range(len(q)):
         seen = len(k) - len(q) + i + 1 if causal else len(k)
-        store(p, 0, 0, -np.inf)
-        for j in range(seen):
-            p[0, j] = _dot(q, i, k, j) * scale
-        top = lane_max(load(p, 0, 0))
-        weights = exp(load(p, 0, 0) - top)
+        scores = _dots(q, i, k, seen, -np.inf) * scale
+        top = lane_max(scores)
+        weights = exp(scores - top)
         total = lane_sum(weights)
         store(p, 0, 0, weights * (np.float32(1) / total))
         if len(logs):
@@ -52,14 +59,9 @@ def short_backward(
     scale, p = np.float32(1 / np.sqrt(q.shape[1])), _per_key(2, LANES)
     for i in range(len(q)):
         seen = len(k) - len(q) + i + 1 if causal else len(k)
-        store(p, 0, 0, -np.inf)
-        store(p, 1, 0, 0.0)
-        for j in range(seen):
-            p[0, j] = _dot(q, i, k, j) * scale
-            p[1, j] = _dot(dy, i, v, j)
-        weights = exp(load(p, 0, 0) - logs[i, 0])
+        weights = exp(_dots(q, i, k, seen, -np.inf) * scale - logs[i, 0])
         store(p, 0, 0, weights)
-        store(p, 1, 0, weights * (load(p, 1, 0) - _dot(dy, i, y, i)) * scale)
+        store(p, 1, 0, weights * (_dots(dy, i, v, seen, 0.0) - _dot(dy, i, y, i)) * scale)
         for c in range(0, y.shape[1], LANES):
             total = splat(0.0)
             for j in range(seen):
