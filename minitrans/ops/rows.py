@@ -37,7 +37,8 @@ def token_rows(packing: Packing) -> Ids:
 @op(lambda x, packing: require(packing.extent <= len(x), "the packing does not fit x"), x="n d")
 def sequence_mean(x: Array, packing: Packing) -> Array:
     """(sequences, width) the mean of each sequence's rows, and zeros for an empty one"""
-    sums = scatter_rows(gather_rows(x, token_rows(packing)), packing.owners, len(packing))
+    rows = x[: packing.tokens] if packing.end_to_end else gather_rows(x, token_rows(packing))
+    sums = scatter_rows(rows, packing.owners, len(packing))
     return sums / like(np.maximum(packing.lengths, 1), x)[:, None]
 
 

@@ -151,7 +151,11 @@ class Optimizer:
                 rates = lr, decay, c.beta1, c.beta2, _EPS
                 updates.adamw(weights, g, moments[0], moments[1], scale, *rates, step)
 
-        workers.map(update, self._pieces)
+        if len(every_weight) > _PIECE or c.optimizer == "muon":
+            workers.map(update, self._pieces)
+        else:  # waking a thread would take longer
+            for piece in self._pieces:
+                update(piece)
 
     def _update_each(self, grads: Array, lr: float, scale: float) -> None:
         """A subclass's `update`, a parameter at a time. A scale of 0 marks a bad gradient."""

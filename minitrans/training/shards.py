@@ -87,7 +87,8 @@ class Shards:
             losses, others = self._side_by_side(tasks)
         else:
             losses, others = self._in_threads(tasks, trace)
-        return sum(losses), self._add_up(others)
+        with np.errstate(all="ignore"):  # what is not finite is reported by name, later
+            return sum(losses), self._add_up(others)
 
     # Who does what
 
@@ -103,9 +104,7 @@ class Shards:
 
     def _teams(self, sequences: int, tokens: int) -> int:
         """The number with which the busiest team should end first, by Amdahl's law."""
-        unsplit = min(
-            40 / self.width, 0.7
-        )  # roughly, the share of the time that a team cannot split
+        unsplit = min(40 / self.width, 0.7)  # roughly, the share that a team cannot split
 
         def duration(teams: int) -> float:
             threads = self.workers.threads // teams
@@ -200,4 +199,4 @@ class Shards:
         """Share out a pass over that many numbers."""
         parts = max(1, min(self.workers.threads, size // SHARD_VALUES))
         spans = [slice(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
-        return self.workers.map(function, spans)
+        return self.workers.map(function, spans) if parts > 1 else [function(spans[0])]

@@ -65,7 +65,7 @@ class Trainer:
 
     def _op_by_op(self, batch: Shardable, lr: float, progress: float) -> tuple[Array, Array]:
         loss, norm = self._whole_gradient(batch, progress)
-        with use_precision(self.config.precision, norm), np.errstate(invalid="ignore"):
+        with use_precision(self.config.precision, norm), np.errstate(all="ignore"):
             guarded = self.optimizer.unless_halted(loss, norm)
             self.optimizer.step(self.grads.flat, lr, guarded, self.workers)
         return loss, norm
