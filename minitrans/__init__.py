@@ -8,6 +8,7 @@ from .errors import DivergenceError, InputError, MinitransError
 if TYPE_CHECKING:
     from .backend import use_kernels as use_kernels
     from .exchange.exporting import export as export
+    from .exchange.importing import import_bert as import_bert
     from .exchange.importing import import_gpt2 as import_gpt2
     from .exchange.importing import import_llama as import_llama
     from .packing import Batch as Batch
@@ -46,6 +47,7 @@ _HOMES = {
     "export": "exchange.exporting",
     "fit": "training.fitting",
     "gradcheck": "study",
+    "import_bert": "exchange.importing",
     "import_gpt2": "exchange.importing",
     "import_llama": "exchange.importing",
     "inspect": "study",

@@ -25,6 +25,7 @@ def _add_importer(family: str, title: str, example: str) -> None:
 
 _add_importer("gpt2", "GPT-2", "distilbert/distilgpt2")
 _add_importer("llama", "Llama-style", "HuggingFaceTB/SmolLM2-135M-Instruct")
+_add_importer("bert", "BERT or DistilBERT", "sentence-transformers/all-MiniLM-L6-v2")
 
 
 def export(

@@ -22,7 +22,11 @@ def train(
     data: options.Files,
     out: options.Out,
     task: Annotated[
-        str | None, Option(metavar="translate|lm|lines", help="Pairs, running text, or a list.")
+        str | None,
+        Option(
+            metavar="translate|labels|tags|lm|lines",
+            help="Pairs, a label for each text, a tag for each word, running text, or a list.",
+        ),
     ] = None,
     arch: Arch = None,
     model: options.OwnModel = None,

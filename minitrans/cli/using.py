@@ -149,7 +149,8 @@ def evaluate(
     fields = asdict(result) | {"confusions": [found._asdict() for found in result.confusions]}
     if as_json:
         return print_json(fields)
-    for name, value in fields.items():
+    leading = {name: fields[name] for name in ("span_f1", "accuracy", "macro_f1")}
+    for name, value in (leading | fields).items():
         if name in result.intervals:
             low, high = result.intervals[name]
             print(f"{name:16}{value:<10.4f}({low:.4f} to {high:.4f})")

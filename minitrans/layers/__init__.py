@@ -7,7 +7,19 @@ from . import fusions  # it registers the faster twins
 from .additive import AdditiveAttention, NormalisedEnergy
 from .attention import Attention, CrossAttention, RepeatHeads, SelfAttention
 from .base import Backward, Layer
-from .basic import GELU, Dropout, Identity, Linear, MeanPool, ReLU, Sigmoid, SiLU, Softmax, Tanh
+from .basic import (
+    GELU,
+    Dropout,
+    ErfGELU,
+    Identity,
+    Linear,
+    MeanPool,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Tanh,
+)
 from .cache import Cache, incremental
 from .convolution import Convolution
 from .embedding import (

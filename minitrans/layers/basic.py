@@ -53,6 +53,13 @@ class GELU(Layer):
         return ops.gelu(x), lambda dy: ops.gelu_backward(dy, x)
 
 
+class ErfGELU(Layer):
+    """y = x Phi(x), with the normal distribution Phi itself, to float32's precision"""
+
+    def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
+        return ops.erf_gelu(x), lambda dy: ops.erf_gelu_backward(dy, x)
+
+
 class SiLU(Layer):
     """y = x sigmoid(x)"""
 

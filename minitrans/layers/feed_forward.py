@@ -3,9 +3,11 @@
 from ..backend import Array
 from ..ops.contract import require
 from .base import Backward, Layer
-from .basic import GELU, Linear, ReLU, SiLU
+from .basic import GELU, ErfGELU, Linear, ReLU, SiLU
 from .fusable import fusable
 from .run import Run
+
+_ACTIVATIONS = {"relu": ReLU, "gelu": GELU, "erf_gelu": ErfGELU}
 
 
 class FeedForward(Layer):
@@ -19,9 +21,9 @@ class FeedForward(Layer):
         out_gain: float = 1.0,
         bias: bool = True,
     ) -> None:
-        require(activation in ("relu", "gelu"), "the activation is relu or gelu")
+        require(activation in _ACTIVATIONS, f"the activation is one of {', '.join(_ACTIVATIONS)}")
         self.up: Layer = Linear(width, hidden, bias=bias)
-        self.activation: Layer = ReLU() if activation == "relu" else GELU()
+        self.activation: Layer = _ACTIVATIONS[activation]()
         self.down: Layer = Linear(hidden, width, out_gain, bias)
 
     @fusable

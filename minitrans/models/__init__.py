@@ -10,6 +10,7 @@ from .architectures import ARCHITECTURES
 from .base import Model
 from .bytenet import ByteNet
 from .config import ModelSettings, Vocabulary
+from .encoder import Encoder
 from .nat import NAT
 from .rnn import RNN
 from .transducer import Transducer

@@ -3,6 +3,7 @@
 from . import fusions  # noqa: F401  (registers the faster twins)
 from .base import Model
 from .bytenet import ByteNet
+from .encoder import Encoder
 from .nat import NAT
 from .rnn import RNN
 from .transducer import Transducer
@@ -14,4 +15,5 @@ ARCHITECTURES: dict[str, type[Model]] = {
     "nat": NAT,
     "rnn": RNN,
     "transducer": Transducer,
+    "encoder": Encoder,
 }

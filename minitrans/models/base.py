@@ -9,6 +9,7 @@ import numpy as np
 from ..backend import Array, Ids
 from ..errors import InputError
 from ..layers import Backward, Embedding, Layer, Memory, Run, Unembedding
+from ..limits import MAX_LINE_TOKENS
 from ..packing import Batch, Packing, Sequences
 from .config import ModelSettings, Vocabulary, WordSettings
 from .objective import Objective, TeacherForcing, token_losses
@@ -36,6 +37,7 @@ class Model(Layer, metaclass=_Finished):
         (64, 1), (64, 2), (96, 2), (128, 2), (128, 3), (128, 4), (192, 4), (256, 4), (384, 6),
     ]  # fmt: skip
     stepwise = True  # it writes a token at a time
+    longest = MAX_LINE_TOKENS  # the most tokens of a line, unless its positions allow fewer
     windowed = True  # as a language model, it is good for no more tokens than it was trained on
 
     encoder: Layer | None = None  # a language model has none

@@ -43,7 +43,7 @@ class TransformerSettings(WordSettings):
     kv_heads: Size | None = None  # None: as many as `heads`
     head_width: Size | None = None  # None: width / heads
     ff_width: Size | None = None  # None: 4 * width; two thirds of that for swiglu's three matrices
-    activation: Literal["relu", "gelu", "swiglu"] = "relu"
+    activation: Literal["relu", "gelu", "erf_gelu", "swiglu"] = "relu"
     bias: bool = True  # in the linear maps
     norm: Literal["layer", "rms", "none"] = "layer"
     norm_position: Literal["pre", "post"] = "pre"

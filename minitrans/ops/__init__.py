@@ -4,6 +4,8 @@
 # mypy: implicit-reexport
 
 from .activations import (
+    erf_gelu,
+    erf_gelu_backward,
     gelu,
     gelu_backward,
     relu,

@@ -11,6 +11,11 @@ from ..backend import Array, array_module
 from .contract import op
 
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(8 / math.pi), 0.044715
+# A minimax fit: sigmoid(x (c0 + c1 x^2 + c2 x^4 + ...)) is the normal distribution Phi(x).
+_ERF_SERIES = (
+    1.59576899, 0.0726678227, -6.59094928e-05, -1.10555892e-04,
+    7.94622759e-06, -2.6729381e-07, 3.61872825e-09,
+)  # fmt: skip
 
 
 @op(x="...")
@@ -36,6 +41,31 @@ def gelu_backward(dy: Array, x: Array) -> Array:
     """dx = dy (s + x s (1 - s) u') with s = sigmoid(u)"""
     s = sigmoid(_GELU_SLOPE * (x + _GELU_CUBIC * x * x * x))
     du = _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x)
+    return dy * (s + x * s * (1 - s) * du)
+
+
+def _erf_logit(x: Array) -> tuple[Array, Array]:
+    """u, for which sigmoid(u) = Phi(x), and its slope. Past 10, where Phi is 1, u is linear."""
+    squares = array_module(x).where((x * x).real > 100, 100, x * x)
+    series: Array = 0
+    slope: Array = 0
+    for k, c in reversed(list(enumerate(_ERF_SERIES))):
+        series = series * squares + c
+        slope = slope * squares + (2 * k + 1) * c
+    return x * series, slope
+
+
+@op(x="...")
+def erf_gelu(x: Array) -> Array:
+    """y = x Phi(x) within 1e-7, which is BERT's form. NumPy has no erf, so Phi is a sigmoid."""
+    return x * sigmoid(_erf_logit(x)[0])
+
+
+@op(dy="...", x="...")
+def erf_gelu_backward(dy: Array, x: Array) -> Array:
+    """dx = dy (s + x s (1 - s) u') with s = sigmoid(u)"""
+    u, du = _erf_logit(x)
+    s = sigmoid(u)
     return dy * (s + x * s * (1 - s) * du)
 
 

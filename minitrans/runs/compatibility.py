@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InputError
-from ..models import ARCHITECTURES, ByteNet
+from ..models import ARCHITECTURES, NAT, ByteNet, Encoder
+from ..text.config import CLASS_TASKS
 from .settings import Settings
 
 _ENCODER = (
@@ -21,7 +22,9 @@ def refuse_nonsense(settings: Settings, given: Mapping[str, Any], prompted: bool
     """
     text, model, train = settings.text, settings.model, settings.train
     kind = model.architecture
-    lm = text.task != "translate"
+    lm = text.task in ("lm", "lines")
+    classifies = text.task in CLASS_TASKS
+    nat = issubclass(kind, NAT)
     running = text.task == "lm" and not prompted
     limit = model.position_limit
     parallel = not kind.stepwise
@@ -33,6 +36,8 @@ def refuse_nonsense(settings: Settings, given: Mapping[str, Any], prompted: bool
         (_ENCODER, lm, "task"),
         ("cap_extra labels", lm and not prompted, "task"),
         ("select_by", lm and not prompted and train.select_by != "last", "task"),
+        (f"{_ENCODER} cap_extra", classifies, "task"),
+        ("max_length heads", classifies and model.body == "ngrams", "body"),
         ("max_length", running, "task"),
         ("context", text.task != "lm", "task"),
         ("freeze", train.lora, "lora"),
@@ -40,12 +45,12 @@ def refuse_nonsense(settings: Settings, given: Mapping[str, Any], prompted: bool
         ("wiring", "heads" in others and not model.own, "arch"),
         (_ALIGNING, issubclass(kind, ByteNet), "arch"),
         (f"copy coverage_loss ensemble {stepwise}", parallel, "arch"),
-        ("block kernel max_dilation", parallel and model.nat_encoder != "bytenet", "nat_encoder"),
-        ("wiring", parallel and model.nat_encoder == "bytenet", "nat_encoder"),
+        ("block kernel max_dilation", nat and model.nat_encoder != "bytenet", "nat_encoder"),
+        ("wiring", nat and model.nat_encoder == "bytenet", "nat_encoder"),
         ("rotary_base", "positions" in given and model.positions != "rotary", "positions"),
         ("norm_eps", model.norm == "none", "norm"),
         ("glancing", model.nat_method == "mask_predict", "nat_method"),
-        ("label_smoothing", parallel and model.nat_method == "ctc", "nat_method"),
+        ("label_smoothing", nat and model.nat_method == "ctc", "nat_method"),
         (f"coverage {_ALIGNING}", model.attention == "none", "attention"),
         ("multi_view", model.wiring == "last", "wiring"),
         ("label_smoothing", model.copy, "copy"),
@@ -77,9 +82,20 @@ def refuse_nonsense(settings: Settings, given: Mapping[str, Any], prompted: bool
     )
     clashes = [
         (train.steps and train.minutes, "give steps or minutes, not both"),
+        (classifies != issubclass(kind, Encoder), "labels and tags are the tasks of arch=encoder"),
+        (classifies and model.per_word != (text.task == "tags"), "per_word follows the task"),
+        ((model.body == "bert") != (text.source_tokens == "imported"), "body=bert needs --init"),
+        (classifies != (text.target_tokens == "classes"), "only an encoder's targets are classes"),
+        (
+            given.get("select_by") and classifies != (train.select_by == "accuracy"),
+            "an encoder, and no other model, has select_by=accuracy",
+        ),
         (lm and parallel, f"arch={model.arch} needs task=translate"),
         (model.copy and not copyable, "copy needs one shared vocabulary, of words or of chars"),
-        (length in given and limit and longest > limit, f"{length} is past max_positions={limit}"),
+        (
+            length in given and limit and longest > limit,
+            f"{length} is past this model's limit of {limit} positions",
+        ),
     ]
     for clash, message in clashes:
         if clash:

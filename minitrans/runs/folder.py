@@ -9,6 +9,7 @@ from ..config import OWN
 from ..errors import InputError
 from ..layers import Layer, Parameter
 from ..models import ARCHITECTURES, Model
+from ..text.classes import ClassCodec, Listed, Ngrams, load_listed
 from ..text.codec import Codec
 from ..text.imported import ImportedTokenizer
 from ..text.reading import Reading
@@ -89,10 +90,15 @@ class RunFolder(Store):
                 raise InputError(f"{path} is missing, damaged or from another run")
             if kind in OWN_KINDS:
                 return load_tokenizer(kind, path.read_bytes())
+            if kind in (Listed.kind, Ngrams.kind):
+                return load_listed(path.read_bytes())
             return ImportedTokenizer.from_bytes(path.read_bytes())
 
         text = settings.text
         target = read("target.tokenizer", text.target_tokens)
+        if isinstance(target, Listed):
+            source = read("source.tokenizer", text.source_tokens)
+            return ClassCodec(target, source, per_word=text.task == "tags")
         if "source.tokenizer" in checksums:
             return Codec(target, read("source.tokenizer", text.source_tokens))
         return Codec(target, target if text.task == "translate" else None, settings.model.copy)

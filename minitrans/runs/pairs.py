@@ -22,12 +22,13 @@ from .scoring import pair_examples
 from .settings import Settings
 from .trained import Trained
 
-FEWEST_TO_SPLIT = 300  # distinct sources
 _SHORTEST_ANSWER_CAP = 64  # tokens
 
 
 class RawPairs(Raw):
     """With a teacher, training targets become its translations. Validation keeps the true ones."""
+
+    fewest_to_split = 300  # distinct sources
 
     def __init__(
         self, pairs: Rows[tuple[str, str]], valid: Pairs, teacher: Trained | None = None
@@ -35,6 +36,7 @@ class RawPairs(Raw):
         rows = (f"{source}\0{target}" for source, target in (*pairs, ("", ""), *valid))
         taught = [str(zlib.crc32(to_host(teacher.model.weights.flat)))] if teacher else []
         super().__init__(pairs, valid, fingerprint(chain(rows, taught)))
+        self.as_read = pairs, valid
         keys = [source for source, _ in pairs]
         if self.reading.revision > 1:  # each turn is a pair, held out with its conversation
             keys = [pair[0] for pair in pairs for _ in turns([pair])]
@@ -92,13 +94,7 @@ class RawPairs(Raw):
                 train = train[roomy]
                 note += f"; {(~roomy).sum():,} of those kept are then left out for the canvas"
                 require(len(train), "no target fits its canvas: raise canvas_ratio or canvas_extra")
-        source, target = self.training[0]
-        notes = [f"First pair: {source[:200]!r} -> {target[:200]!r}", note]
-        if shared := self._shared_sources():
-            notes.append(
-                f"{shared:,} validation pairs have a source that training also has, "
-                "which can mislead the choice of the best weights"
-            )
+        notes = self.first_notes(note)
         valid_pairs, spelling = [pairs[i] for i in valid], 0.0
         if has_unknown(codec, *(side.ids for side in examples.sides)):
             in_training = unknown_in_pairs(codec, [pairs[i] for i in train])
@@ -109,6 +105,16 @@ class RawPairs(Raw):
         notes += labels_note(labels, settings.text.labels)
         parts = examples.take(train), examples.take(valid)
         return Corpus(codec, *parts, notes, fitted, valid_pairs, labels, spelling)
+
+    def first_notes(self, counts: str) -> list[str]:
+        source, target = self.training[0]
+        notes = [f"First pair: {source[:200]!r} -> {target[:200]!r}", counts]
+        if shared := self._shared_sources():
+            notes.append(
+                f"{shared:,} validation pairs have a source that training also has, "
+                "which can mislead the choice of the best weights"
+            )
+        return notes
 
     def _shared_sources(self) -> int:
         if not self.valid:

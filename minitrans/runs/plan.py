@@ -8,19 +8,22 @@ from typing import Any
 from ..catalog import config_for
 from ..config import refuse_changes
 from ..errors import InputError
+from ..models import ARCHITECTURES, Encoder, Model
 from ..ops.contract import require
+from ..text.config import CLASS_TASKS
 from ..text.data import Data, Reader
 from ..text.inputs import Text
 from ..text.objects import is_numeric, is_row
 from ..text.reading import Reading
 from ..text.rewards import NAMED
+from .classes import RawClasses, find_class_task
 from .compatibility import refuse_nonsense
 from .corpus import Corpus, Raw, RawLines, RawText
 from .defaults import Choice
-from .defaults.approach import choose_approach
+from .defaults.approach import choose_approach, has_model_in_mind
 from .defaults.device import choose_for_device
 from .folder import RunFolder, Usage
-from .pairs import FEWEST_TO_SPLIT, RawPairs
+from .pairs import RawPairs
 from .settings import Settings
 from .trained import Trained
 from .validation import suited_metric
@@ -79,8 +82,12 @@ def plan_new(
 ) -> Plan:
     require(start or not given.get("lora"), "lora tunes a trained model: name one with --init")
     task = given.get("task") or _usual_task(start)
+    task = "translate" if task in CLASS_TASKS else task
     _refuse_arrays(dataset, task)
     raw = dataset.read(task, _reading_after(start), raw="task" in given)
+    classes = _class_task(raw, given, start) if isinstance(raw, RawPairs) else None
+    if classes and isinstance(raw, RawPairs):
+        raw, given = RawClasses(*raw.as_read), {"task": classes[0]} | dict(given)
     prompted = isinstance(raw, RawPairs) and start is not None and start.codec.source is None
     given = {name: value for name, value in given.items() if name != "task" or not prompted}
     approach = _approach(raw, given, start)
@@ -89,17 +96,40 @@ def plan_new(
     refuse_nonsense(asked, given, prompted)
     codec = raw.codec(asked, start.codec if start else None)
     corpus = raw.encode(codec, asked, wanted)
-    if start and start.translates and isinstance(raw, RawPairs):
+    if classes and classes[1]:
+        corpus.notes.append(
+            f"Took the targets as {classes[0]}, as {classes[1]}. --task overrules it"
+        )
+    if start and start.translates and isinstance(raw, RawPairs) and not classes:
         corpus = _continued(corpus, {target for _, target in raw.training}, start, asked)
-    wanted = {"select_by": suited_metric(asked, corpus)} | wanted
+    wanted = {"select_by": "accuracy" if classes else suited_metric(asked, corpus)} | wanted
     choice = choose_for_device(wanted, corpus, device, threads, start)
     settings = Settings.from_flat(choice.settings)
     if reasons := approach.reasons + choice.reasons:
         corpus.notes.append(f"Chose {'; '.join(reasons)}")
     refuse_nonsense(settings, given, prompted)
     inherited = (start.model.vocabulary.target, start.model.vocabulary.source or 0) if start else ()
-    usage = Usage(raw.reading, corpus.labels, prompted, inherited)
+    usage = Usage(raw.reading, corpus.labels, prompted, () if classes else inherited)
     return Plan(settings, corpus, raw.fingerprint, usage, start=start)
+
+
+def _class_task(
+    raw: RawPairs, given: Mapping[str, Any], start: Trained | None
+) -> tuple[str, str] | None:
+    """The task if an encoder is to learn these pairs, and the reason if the data has decided it."""
+    kind = given.get("model") or ARCHITECTURES.get(given.get("arch", ""), Model)
+    wanted = issubclass(kind, Encoder) or bool(start and isinstance(start.model, Encoder))
+    if (task := given.get("task")) in CLASS_TASKS:
+        require(wanted or not start, f"task={task} needs an encoder to start from: import bert")
+        require(not raw.teacher, "a teacher needs task=translate")
+        return task, ""
+    if task or raw.teacher or given.get("labels") is False:
+        return None
+    if not wanted and (start or has_model_in_mind(given)):
+        return None
+    found = find_class_task(raw, given.get("labels"))
+    require(found or not wanted, "an encoder needs labels or tags: give --task labels or tags")
+    return found
 
 
 def _refuse_arrays(dataset: Dataset, task: str | None) -> None:
@@ -133,6 +163,9 @@ def _usual_task(start: Trained | None) -> str | None:
 def _approach(raw: Raw, given: Mapping[str, Any], start: Trained | None) -> Choice:
     """The settings that the user's class, the starting run and the raw data decide."""
     declared = config_for(given.get("model")).declared
+    if isinstance(raw, RawClasses):
+        fixed = _inherited(start, given) if start else raw.suggested(given)
+        return Choice(declared | fixed | {"per_word": given["task"] == "tags"})
     if start:
         return Choice(declared | _inherited(start, given))
     asked = declared | dict(given)
@@ -146,7 +179,7 @@ def _approach(raw: Raw, given: Mapping[str, Any], start: Trained | None) -> Choi
 def _wanted(raw: Raw, wanted: dict[str, Any]) -> dict[str, Any]:
     """With what follows from those settings before there is a tokeniser."""
     if isinstance(raw, RawPairs):
-        wanted = {"hold_out": raw.split.twentieth(FEWEST_TO_SPLIT)} | wanted
+        wanted = {"hold_out": raw.split.twentieth(raw.fewest_to_split)} | wanted
     if wanted.get("copy"):  # a word must be the same token with and without its punctuation
         sides = ("source_tokens", "target_tokens")
         wanted |= {side: "bare_words" for side in sides if wanted.get(side) == "words"}
@@ -164,6 +197,8 @@ def _inherited(start: Trained, given: Mapping[str, Any]) -> dict[str, Any]:
     fixed = {name: value for name, value in fixed.items() if name not in (*_FREE, *_CAP)}
     if text.task == "lm" and given.get("task") == "lines":
         del fixed["task"]
+    if start.settings.model.body == "bert":  # it can take either kind of head
+        del fixed["task"], fixed["per_word"]
     extends = issubclass(given.get("model", object), start.settings.model.architecture)
     if extends and not start.settings.model.own:
         del fixed["arch"]
@@ -183,8 +218,10 @@ def _continued(corpus: Corpus, targets: set[str], start: Trained, asked: Setting
 def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) -> Plan:
     """Only the length of the run may change."""
     settings, codec, usage = folder.read(folder.if_own(given.get("model")))
-    task = "translate" if usage.prompted else settings.text.task
+    classifies = settings.text.task in CLASS_TASKS
+    task = "translate" if usage.prompted or classifies else settings.text.task
     raw = dataset.read(task, usage.reading or Reading(revision=1), raw=usage.reading is None)
+    raw = RawClasses(*raw.as_read) if classifies and isinstance(raw, RawPairs) else raw
     with folder.saved() as manifest:
         is_same = manifest["data"] == raw.fingerprint
     if not is_same:
@@ -192,7 +229,11 @@ def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) 
         if usage.reading is None and task == "translate":
             fix = f"give the --columns and --header or --no-header that it read by, or {fix}"
         raise InputError(f"the run in {folder.path} was trained on other data; {fix}")
-    given = {name: value for name, value in given.items() if (name, value) != ("task", task)}
+    given = {
+        name: value
+        for name, value in given.items()
+        if classifies or (name, value) != ("task", task)
+    }
     if "steps" in given or "minutes" in given:
         settings = settings.changed(steps=given.get("steps"), minutes=given.get("minutes"))
     saved = settings.flat()

@@ -7,16 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import Array
+from ..backend import Array, Ids
 from ..errors import InputError
 from ..models import ARCHITECTURES, Model
 from ..packing import Sequences
+from ..text.classes import ClassCodec
 from ..text.codec import Codec
 from ..text.inputs import Text
 from ..text.unknown import Unknown
 from ..training.batching import Examples, SequenceExamples, TextExamples
 from ..training.measure import objective_losses
 from ..workers import Workers, shard_cuts
+from .classifying import ClassExamples
 from .notices import report, unknown_in_pairs
 from .prompts import prompt_examples
 from .translating import line_limit, too_long
@@ -38,9 +40,20 @@ def has_own_objective(model: Model) -> bool:
 
 
 def pair_examples(codec: Codec, pairs: Pairs) -> SequenceExamples:
+    if isinstance(codec, ClassCodec):
+        return ClassExamples.of(codec, pairs)
     if codec.source is None:
         return prompt_examples(codec, pairs)
     return SequenceExamples(*codec.pairs(pairs), codec.target.start)
+
+
+def even_sample(examples: Examples, most: int | None) -> tuple[Ids, Ids]:
+    """The numbers and the lengths of examples that have about that many tokens, or of all."""
+    chosen, lengths = examples.order(None)
+    if most is None or examples.tokens <= most:
+        return chosen, lengths
+    sample = np.linspace(0, len(chosen) - 1, max(1, len(chosen) * most // examples.tokens))
+    return chosen[sample.astype(int)], lengths[sample.astype(int)]
 
 
 def refuse_long(model: Model, examples: SequenceExamples, noun: str) -> None:
@@ -65,10 +78,7 @@ class Scorer:
         an example at a time.
         """
         model, workers = self.model, self.workers
-        chosen, lengths = examples.order(None)
-        if most is not None and examples.tokens > most:
-            sample = np.linspace(0, len(chosen) - 1, max(1, len(chosen) * most // examples.tokens))
-            chosen, lengths = chosen[sample.astype(int)], lengths[sample.astype(int)]
+        chosen, lengths = even_sample(examples, most)
         if self.by_objective and has_own_objective(model):
             groups = np.array_split(chosen, min(len(chosen), _GROUPS) if most else len(chosen))
             return objective_losses(model, model.objective(), examples.batch, groups, workers)

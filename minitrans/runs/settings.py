@@ -16,7 +16,9 @@ from ..training.config import TrainConfig
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 
-Metric = Literal["loss", "bleu", "chrf", "sequence_error", "token_error", "reward", "last"]
+Metric = Literal[
+    "loss", "accuracy", "bleu", "chrf", "sequence_error", "token_error", "reward", "last"
+]
 
 
 class RunConfig(*OBJECTIVE_METHODS, TrainConfig):  # type: ignore[misc]

@@ -10,8 +10,9 @@ from typing import Any
 from ..backend import load_device
 from ..catalog import config_for
 from ..errors import InputError, notice
-from ..models import Model
+from ..models import Encoder, Model
 from ..ops.contract import require
+from ..text.config import CLASS_TASKS
 from ..text.data import Data, Reader
 from ..text.rewards import Reward, find_reward
 from ..training.checkpoint import Checkpoint
@@ -21,12 +22,13 @@ from ..training.progress import Reporter
 from ..training.ranks import RankTrainer, make_trainer, make_workers, mpi_job
 from ..workers import Workers, thread_count
 from .folder import RunFolder
+from .head import fit_head
 from .objectives import choose_objective
 from .plan import Dataset, Plan, plan_new, plan_resumed
 from .settings import Settings, read_recipe
 from .trained import Trained, load, without_weights
-from .validation import Validator
-from .weights import first_model
+from .validation import validator
+from .weights import first_model, has_new_head
 
 _LARGE_DATA = 100_000_000  # tokens. With more, they are the likely cause if memory runs out
 
@@ -153,6 +155,8 @@ def _carry_out(
             checkpoint.restore(model.weights)
             folder.update(settings, plan.usage)
         else:
+            if has_new_head(plan) and isinstance(model, Encoder):
+                fit_head(model, corpus.train, workers, config.seed)
             folder.create(settings, codec, model, plan.fingerprint, plan.usage)
         for line in [*corpus.notes, _summary(plan, model, checkpoint.state.step)]:
             reporter.say(line)
@@ -160,7 +164,7 @@ def _carry_out(
             world.bcast((model.copy(device="cpu"), config, objective))
         stream = partial(corpus.train.stream, config.batch_tokens * config.accumulate, config.seed)
         run = Trained(model, codec, settings, folder, usage=plan.usage)
-        validate = Validator(run, corpus, workers, reward)
+        validate = validator(run, corpus, workers, reward)
         Loop(trainer, stream, validate, checkpoint, reporter, callback).run()
 
 
@@ -190,10 +194,15 @@ def _summary(plan: Plan, model: Model, step: int) -> str:
     weights = f"{count:,} weights" + (f" ({trained:,} trained)" if trained < count else "")
     sides = [text.source_tokens, text.target_tokens] if codec.source else [text.target_tokens]
     labels = f", {len(plan.usage.labels)} labels" if plan.usage.labels else ""
+    depth = f", {_some(shape.layers, 'layer')}"
+    tokens = f"{' to '.join(sides)}, {codec.target.size:,} ids{labels}"
+    if text.task in CLASS_TASKS and codec.source:
+        depth = depth if shape.per_word or shape.body == "bert" else ""
+        tokens = f"{codec.source.size:,} pieces, {codec.target.size:,} {text.task}"
     start = f", from step {step:,}" if step else ""
     return (
-        f"Model: {shape.arch}, {weights}, width {shape.width}, {_some(shape.layers, 'layer')}, "
-        f"dropout {shape.dropout:g}; {' to '.join(sides)}, {codec.target.size:,} ids{labels}\n"
+        f"Model: {shape.arch}, {weights}, width {shape.width}{depth}, "
+        f"dropout {shape.dropout:g}; {tokens}\n"
         f"Training: {length}, {config.optimizer} at {config.lr:g}, "
         f"{config.batch_tokens:,} tokens a batch{start}"
     )

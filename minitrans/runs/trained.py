@@ -17,6 +17,7 @@ from ..methods.lora import add_lora, merge_lora
 from ..models import NAT, Model, Vocabulary, build_model
 from ..ops.contract import require
 from ..packing import Batch, Sequences
+from ..text.classes import ClassCodec
 from ..text.codec import Codec
 from ..text.columns import Columns
 from ..text.conversations import are_messages, turns
@@ -27,6 +28,7 @@ from ..text.tokenizers import OWN_KINDS
 from ..text.unknown import Unknown
 from ..training.store import MODEL
 from ..workers import Workers
+from .classifying import Classifier
 from .evaluation import Evaluation, evaluate_losses, evaluate_pairs
 from .folder import RunFolder, Usage, refuse_if_unlike
 from .generating import Continuation, Generator, Stop
@@ -104,7 +106,7 @@ class Trained:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """All that it can write, if its targets are a closed set."""
+        """All that it can write, if its targets are a closed set: its labels, or its tags."""
         return self.usage.labels
 
     def save(self, out: str | Path, model: type[Model] | None = None) -> "Trained":
@@ -317,7 +319,10 @@ class Trained:
         search = Search.read({"beam": beam} | options)
         if not self.translates:
             codec, text = self._chat_codec, text.changed(cap_extra=MAX_TOKENS)
-        kind = Answerer if codec.source is None else Translator
+        kind: type[Translator] = Answerer if codec.source is None else Translator
+        if isinstance(codec, ClassCodec):
+            require(self.labels, "this encoder has no head yet: train one with --init")
+            kind = Classifier
         return kind(model, codec, text, search, batch_size, self.labels, self.multiline)
 
     @cached_property

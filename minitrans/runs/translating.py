@@ -12,7 +12,7 @@ from ..decoding.decode import decode, label_log_probabilities
 from ..decoding.sampling import draw
 from ..decoding.search import Rules, Search
 from ..errors import InputError
-from ..limits import MAX_BEAM_TOKENS, MAX_LINE_TOKENS, MAX_OUTPUT_TOKENS
+from ..limits import MAX_BEAM_TOKENS, MAX_OUTPUT_TOKENS
 from ..models import Model
 from ..ops.dropout import mix_keys
 from ..text.codec import Codec
@@ -164,7 +164,7 @@ def accepted(results: list[list[Translation] | InputError]) -> list[list[Transla
 
 def line_limit(model: Model) -> int:
     """The most tokens of a sentence, without its end symbol."""
-    return min(MAX_LINE_TOKENS, (model.config.position_limit or 2**31) - 1)
+    return min(model.longest, (model.config.position_limit or 2**31) - 1)
 
 
 def too_long(what: str, tokens: int, limit: int) -> InputError:

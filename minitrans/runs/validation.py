@@ -5,15 +5,25 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..decoding.tree import LABEL_BEAM
+from ..models import Encoder
 from ..text import metrics
 from ..text.rewards import NAMED, Reward
 from ..text.tokenizers import OWN_KINDS
 from ..training.batching import TextExamples
-from ..training.measure import ENOUGH_TO_RANK, Criterion, Measure, Validated, ratio_measure
+from ..training.losses import Supervised
+from ..training.measure import (
+    ENOUGH_TO_RANK,
+    Criterion,
+    Measure,
+    Validate,
+    Validated,
+    ratio_measure,
+)
+from ..training.validator import BatchValidator
 from ..workers import Workers
 from .corpus import ENOUGH_TOKENS_TO_RANK, Corpus
 from .evaluation import error_unit
-from .scoring import Scorer
+from .scoring import Scorer, even_sample, has_own_objective
 from .settings import Settings
 from .trained import Trained
 
@@ -43,6 +53,16 @@ def suited_metric(settings: Settings, corpus: Corpus) -> str:
     if train.objective != "likelihood" and (sentences or train.reward != "bleu"):
         return NAMED.get(train.reward, "reward")
     return "sequence_error" if corpus.labels else "chrf" if sentences else "token_error"
+
+
+def validator(run: Trained, corpus: Corpus, workers: Workers, reward: Reward) -> Validate:
+    """An encoder is validated as `fit` validates classes, in one pass."""
+    if not isinstance(run.model, Encoder):
+        return Validator(run, corpus, workers, reward)
+    model, examples = run.model, corpus.valid
+    objective = model.objective() if has_own_objective(model) else Supervised("cross_entropy")
+    chosen, _ = even_sample(examples, run.settings.train.valid_tokens)
+    return BatchValidator(model, objective, examples.batch(chosen), 32, workers)
 
 
 @dataclass(frozen=True)

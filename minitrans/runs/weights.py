@@ -1,14 +1,15 @@
 """The first weights of a run: random ones, or another run's."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from ..backend import Array, aligned_empty, like, load_device, to_host
 from ..errors import InputError, notice
+from ..layers import Parameter
 from ..methods.lora import add_lora
-from ..models import Model, Vocabulary, build_model
+from ..models import Encoder, Model, Vocabulary, build_model
 from ..training.store import MODEL
 from .plan import Plan
 from .trained import Trained, model_for
@@ -19,6 +20,8 @@ def first_model(plan: Plan, device: str) -> Model:
     config, model = plan.settings.train, model_for(plan.settings, plan.corpus.codec)
     if config.lora:
         add_lora(model, config.lora)
+        for parameter in _head(model).values():
+            parameter.frozen = False  # an encoder's head may be new
     if config.freeze:
         model.freeze(config.freeze)
     if plan.usage.inherited_ids and (config.lora or config.freeze):
@@ -27,8 +30,20 @@ def first_model(plan: Plan, device: str) -> Model:
         return model.initialize(config.seed, device=device)
     model.bind(load_device(device).asarray(aligned_empty((model.parameter_count(),))))
     if plan.start:
-        _inherit(model, plan.start, config.seed)
+        _inherit(model, plan.start, config.seed, _head(model) if has_new_head(plan) else {})
     return model
+
+
+def has_new_head(plan: Plan) -> bool:
+    """Whether an encoder that has been trained now has other classes."""
+    start = plan.start
+    return bool(start and isinstance(start.model, Encoder) and start.labels != plan.usage.labels)
+
+
+def _head(model: Model) -> dict[str, Parameter]:
+    """An encoder's. Other models have none that is theirs alone."""
+    named = model.parameters() if isinstance(model, Encoder) else {}
+    return {name: p for name, p in named.items() if name.startswith("decoder.head.")}
 
 
 def _thaw_new_rows(model: Model, target: int, source: int) -> None:
@@ -43,9 +58,10 @@ def _thaw_new_rows(model: Model, target: int, source: int) -> None:
             p.fixed = [(*[slice(None)] * axis, part) for part in np.s_[:first, stop:]]
 
 
-def _inherit(model: Model, start: Trained, seed: int) -> None:
-    """Weights go by name. Those that `start` lacks are drawn, as are the rows of new tokens."""
-    unfilled = dict(model.weights)
+def _inherit(model: Model, start: Trained, seed: int, afresh: Collection[str]) -> None:
+    """Weights go by name. The `afresh`, any that `start` lacks and new tokens' rows are drawn."""
+    model.draw(seed, afresh)
+    unfilled = {name: value for name, value in model.weights.items() if name not in afresh}
     for name, old in _weights_of(start):
         if name not in unfilled:
             continue

@@ -3,7 +3,7 @@
 import json
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import date
 from functools import cached_property
@@ -101,6 +101,28 @@ class ImportedTokenizer(Tokenizer):
     def pieces(self, ids: Ids) -> list[str]:
         return [self._model.decode([i], skip_special_tokens=False) for i in self._checked(ids)]
 
+    def encode_words(self, words: Sequence[str], per_word: bool) -> tuple[list[int], list[int]]:
+        """The ids, with the checkpoint's markers round them, and the place of each word's first.
+
+        A word that its tokeniser would drop, such as a lone control character, is unknown.
+        """
+        words = [word.encode(errors="replace").decode() for word in words]
+        encoding = self._model.encode(words, is_pretokenized=True)
+        firsts = {word: i for i, word in reversed(list(enumerate(encoding.word_ids)))}
+        if per_word and len(firsts.keys() - {None}) < len(words):
+            unknown = self._model.model.unk_token
+            return self.encode_words(
+                [w if i in firsts else unknown for i, w in enumerate(words)], True
+            )
+        ids = encoding.ids
+        return ids, [firsts.get(i, len(ids) - 1) for i in range(len(words))]
+
+    def unknown_words(self, text: str) -> list[str]:
+        """Those that WordPiece cannot spell."""
+        encoding, unknown = self._encoding(text), self._model.model.unk_token
+        spans = zip(encoding.tokens, encoding.offsets, strict=True)
+        return [text[first:stop] for token, (first, stop) in spans if token == unknown]
+
     def chat(self, source: str) -> NDArray[np.int32] | None:
         """The ids that ask for a reply to a message or a conversation, if there is a template."""
         text = self.chat_text(source)
@@ -185,7 +207,12 @@ def read_tokenizer(folder: Path, config: Mapping[str, Any]) -> ImportedTokenizer
     """From a checkpoint's files. `config` is its config.json."""
     library = require_extra("tokenizers", "import")
     options = read_json(folder / "tokenizer_config.json", {})
-    if (folder / "tokenizer.json").exists() or not (folder / "merges.txt").exists():
+    if (folder / "vocab.txt").exists() and not (folder / "tokenizer.json").exists():
+        case = {"lowercase": options.get("do_lower_case", True)}
+        case["strip_accents"] = options.get("strip_accents")
+        definition = library.BertWordPieceTokenizer(str(folder / "vocab.txt"), **case).to_str()
+        model = library.Tokenizer.from_str(definition)
+    elif (folder / "tokenizer.json").exists() or not (folder / "merges.txt").exists():
         model = library.Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
     else:
         files = str(folder / "vocab.json"), str(folder / "merges.txt")
@@ -207,7 +234,8 @@ def read_tokenizer(folder: Path, config: Mapping[str, Any]) -> ImportedTokenizer
             found += np.atleast_1d(source.get(f"{name}_id", [])).tolist()
         return [i for i in dict.fromkeys(found) if i is not None and i < model.get_vocab_size()]
 
-    ends = ids_of("eos_token") or [model.token_to_id(END_OF_TEXT)]
+    usual = "[SEP]" if isinstance(model.model, library.models.WordPiece) else END_OF_TEXT
+    ends = ids_of("eos_token") or [model.token_to_id(usual)]
     if ends == [None]:
         raise InputError("it names no eos_token")
     template = options.get("chat_template")

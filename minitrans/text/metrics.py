@@ -3,7 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,11 +66,11 @@ class Comparison:
         intervals = {name: interval(measure) for name, measure in measures.items()}
         if labels:
             low, high = intervals["sequence_error"]
-            macro_f1 = _macro_f1(self.outputs, self.references)
+            both = zip(self.outputs, self.references, strict=True)
+            pairs = [(output, output if output in group else group[0]) for output, group in both]
             scores["accuracy"] = 100 - scores["sequence_error"]
-            scores["macro_f1"] = macro_f1(np.ones(len(self.outputs)))
             intervals["accuracy"] = 100 - high, 100 - low
-            intervals["macro_f1"] = _bootstrap(macro_f1, len(self.outputs))
+            scores["macro_f1"], intervals["macro_f1"] = macro_f1(pairs, [1] * len(pairs))
         return {**scores, "bleu_signature": str(bleu.get_signature()), "intervals": intervals}
 
     def confusions(self, labels: bool = False) -> list[Confusion]:
@@ -159,16 +159,21 @@ def _clean(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
-def _macro_f1(outputs: list[str], answers: list[list[str]]) -> Callable[[NDArray[Any]], float]:
-    """The mean over labels of F1 = 2 hits / (written + true), given how often each line counts."""
-    truths = [o if o in group else group[0] for o, group in zip(outputs, answers, strict=True)]
-    numbers = {label: i for i, label in enumerate(dict.fromkeys(outputs + truths))}
-    written, true = (np.array([numbers[label] for label in side]) for side in (outputs, truths))
+def macro_f1(
+    pairs: Sequence[tuple[str, str]], sizes: Sequence[int]
+) -> tuple[float, tuple[float, float]]:
+    """The mean over classes of F1 = 2 hits / (written + true), and its interval.
 
-    def weighted(weights: NDArray[Any]) -> float:
+    `pairs` are (output, reference), and `sizes` says how many of them each line has.
+    """
+    numbers = {name: i for i, name in enumerate(dict.fromkeys(chain(*pairs)))}
+    written, true = np.array([[numbers[name] for name in pair] for pair in pairs]).T
+
+    def weighted(draws: NDArray[Any]) -> float:
+        weights = draws.repeat(sizes)
         hits = np.bincount(true, weights * (written == true), len(numbers))
         both = np.bincount(written, weights, len(numbers))
         both += np.bincount(true, weights, len(numbers))
         return float(100 * np.mean(2 * hits[both > 0] / both[both > 0]))
 
-    return weighted
+    return weighted(np.ones(len(sizes))), _bootstrap(weighted, len(sizes))

@@ -15,6 +15,7 @@ from itertools import islice
 from typing import Any
 
 from ..errors import InputError, notice
+from . import conll
 from .conversations import as_pair
 from .lines import split_lines
 from .objects import Row, Table, ToText, cell_text, object_table
@@ -43,6 +44,11 @@ def text_table(name: str, text: str, suffix: str, revision: int) -> Table:
     sample = first_lines(text)
     if suffix in JSON_SUFFIXES or (suffix not in (".csv", ".tsv") and _is_json(sample)):
         return _json_table(name, text, partial(_json_text, lists=revision > 1))
+    if suffix in conll.SUFFIXES and revision > 1:
+        return conll.conll_table(name, text)
+    if suffix != ".csv" and revision > 1 and conll.is_conll(text):
+        notice(f"{name} is read as CoNLL: a word to a line, and a blank line after each sentence")
+        return conll.conll_table(name, text)
     if suffix == ".csv":
         return Table(name, _csv_rows(name, text, _delimiter(name, text)))
     if suffix != ".tsv" and revision > 1 and (read := find_format(sample)):

@@ -21,6 +21,7 @@ class State:
     best: float | None = None  # the best score; lower is better
     best_shape: list[int] | None = None  # of the counts that it came from
     best_loss: float | None = None  # the lowest validation loss
+    start: float | None = None  # with keep_start, the score of the first weights
     stale: int = 0  # validations since either of them fell
     snapshots: int = 0
     validating: float = 0.0  # seconds, of those above

@@ -28,6 +28,7 @@ class TrainConfig(Config):
     validations: Size = 10
     valid_share: Share = 1.0  # of a timed run; validations that would take more are skipped
     patience: Count = 0  # stop after this many validations without a new best; 0: never
+    keep_start: bool = False  # the first weights stand against any that validate worse
     average: Annotated[int, Range(1, 100)] = 1  # the weights of the last validations
     save_seconds: Weight = 60.0
 

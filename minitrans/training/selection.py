@@ -49,6 +49,14 @@ class Selection:
                 self.state.best = None
                 self._note_if_best(self._validated())
 
+    def note_start(self) -> None:
+        """With `keep_start`, the first weights are validated, and set the score to beat."""
+        if self.config.keep_start and self.validate and self.state.start is None:
+            found = self._validated()
+            self.state.start = self._score(found)
+            self._note_if_best(found)
+            self._record("valid", found, True, "before training")
+
     def choose_best(self, progress: float, finished: bool, status: str) -> None:
         """Validate the weights and, at the end, the mean of the last few."""
         state, snapshots = self.state, self.checkpoint.snapshots
@@ -106,7 +114,9 @@ class Selection:
 
         They must have learnt the task, too: short nonsense has fewer errors than long nonsense.
         """
-        best = self.state.best
+        best, start = self.state.best, self.state.start
+        if start is not None and self._score(found) > start:
+            return True
         if best is None or best >= min(self._score(found), self.criterion.chance):
             return False
         if not found.enough:

@@ -7,10 +7,14 @@ import numpy as np
 from .jit import FLOAT, INT, ROW, ROW_OUT, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, kernel
 from .linear import linear
 from .sharing import VALUES, shared_kernel, span
-from .simd import LANES, below, exp, load, store
+from .simd import LANES, below, exp, load, splat, store
 
-RELU, GELU, TANH, SIGMOID, SILU = range(5)
+RELU, GELU, TANH, SIGMOID, SILU, ERF_GELU = range(6)
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+_ERF_SERIES = (
+    1.59576899, 0.0726678227, -6.59094928e-05, -1.10555892e-04,
+    7.94622759e-06, -2.6729381e-07, 3.61872825e-09,
+)  # fmt: skip
 
 
 @helper()
@@ -29,6 +33,17 @@ def _gelu_gate(x: Array) -> Array:
     return sigmoid_lanes(x * (_GELU_SLOPE + _GELU_SLOPE * 0.044715 * x * x))
 
 
+@helper()
+def _erf_gate(x: Array) -> tuple[Array, Array]:
+    """Phi(x) as a sigmoid, and the slope of that sigmoid's input."""
+    squares = below(100.0, x * x, 100.0, x * x)
+    series, slope = splat(0.0), splat(0.0)
+    for k in range(6, -1, -1):
+        series = series * squares + _ERF_SERIES[k]
+        slope = slope * squares + (2 * k + 1) * _ERF_SERIES[k]
+    return sigmoid_lanes(x * series), slope
+
+
 @helper(INT, VIEW, VIEW_OUT)
 def activate(kind: int, x: Array, y: Array) -> None:
     for j in range(0, x.shape[1], LANES):
@@ -37,6 +52,8 @@ def activate(kind: int, x: Array, y: Array) -> None:
             store(y, 0, j, below(v, 0.0, 0.0, v))
         elif kind == GELU:
             store(y, 0, j, v * _gelu_gate(v))
+        elif kind == ERF_GELU:
+            store(y, 0, j, v * _erf_gate(v)[0])
         elif kind == SILU:
             store(y, 0, j, v * sigmoid_lanes(v))
         else:
@@ -59,6 +76,9 @@ def _activate_backward(part: int, parts: int, kind: int, dy: Array, x: Array, dx
         elif kind == SILU:
             gate = sigmoid_lanes(v)
             store(dx, 0, j, d * gate * (1.0 + v * (1.0 - gate)))
+        elif kind == ERF_GELU:
+            gate, slope = _erf_gate(v)
+            store(dx, 0, j, d * gate * (1.0 + v * (1.0 - gate) * slope))
         elif kind != GELU:
             store(dx, 0, j, d * (1.0 - v) * (1.0 + v if kind == TANH else v))
         else:
@@ -105,6 +125,14 @@ def gelu(x: Array) -> Array:
 
 def gelu_backward(dy: Array, x: Array) -> Array:
     return _backward(GELU, dy, x)
+
+
+def erf_gelu(x: Array) -> Array:
+    return _forward(ERF_GELU, x)
+
+
+def erf_gelu_backward(dy: Array, x: Array) -> Array:
+    return _backward(ERF_GELU, dy, x)
 
 
 def silu(x: Array) -> Array:

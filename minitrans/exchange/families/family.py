@@ -50,6 +50,7 @@ class Family:
     written: dict[str, str]  # fields that are only written, and the setting that each repeats
     modules: dict[str, str]  # theirs, by the path of ours. {} is a block's number
     transposed: bool  # its linear maps are (outputs, inputs)
+    stack: str = "decoder"  # the part of our model that it fills
 
     def read(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """Our settings, from config.json."""
@@ -77,7 +78,10 @@ class Family:
         """Theirs, by name. Where several modules of ours are one of theirs, they lie in order."""
         found: dict[str, Source] = {}
         for name in model.parameters():
-            path, kind = name.removeprefix("decoder.").replace(".linear.", ".").rsplit(".", 1)
+            stack, _, inner = name.partition(".")
+            if stack != self.stack:
+                continue
+            path, kind = inner.replace(".linear.", ".").rsplit(".", 1)
             module = self.modules[re.sub(r"\d+", "{}", path)].format(*re.findall(r"\d+", path))
             theirs = f"{module}.bias" if kind == "bias" else f"{module}.weight"
             transposed = self.transposed and kind == "weight"

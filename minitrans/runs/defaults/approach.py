@@ -30,6 +30,11 @@ _MODEL |= {"scheduled_sampling", "token_noise", "hide_words"}
 _MODEL -= {"dropout", "token_dropout", "copy", "ensemble"}
 
 
+def has_model_in_mind(given: Mapping[str, Any]) -> bool:
+    """Whether the settings speak of a model that writes its output, and not of an encoder."""
+    return bool(given.keys() & {*_MODEL, *_TOKENS, "copy", "ensemble", "objective", "select_by"})
+
+
 def choose_approach(choice: Choice, pairs: Pairs, given: Mapping[str, Any]) -> None:
     """Add to `choice`, which holds the kinds of token that suit each side on its own."""
     usual, longest = _without_odd_rows(pairs)

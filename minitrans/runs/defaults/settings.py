@@ -10,6 +10,7 @@ import numpy as np
 from ...models.bytenet import dilations
 from ...packing import Sequences
 from ...special import UNKNOWN
+from ...text.config import CLASS_TASKS
 from ...text.tokenizers import OWN_KINDS
 from ...training.batching import Examples, SequenceExamples
 from ...training.config import TrainConfig
@@ -17,6 +18,7 @@ from ..corpus import Corpus
 from ..settings import Settings
 from ..trained import Trained, load
 from . import Choice
+from .encoder import choose_for_encoder
 from .sizes import LARGE, SMALL_VOCABULARY, Sizer
 
 _LONGEST_FIELD = 4096
@@ -27,6 +29,8 @@ def choose_settings(
 ) -> Choice:
     """`start` is the run that has the first weights. The result holds what is `given` too."""
     asked = Settings.from_flat(given)
+    if asked.text.task in CLASS_TASKS:
+        return choose_for_encoder(given, corpus)
     choice = Choice(dict(corpus.fitted))
     refines = bool(given.get("lora")) or asked.train.objective != "likelihood"
     tuning = start is not None and (refines or _needs_care(start, corpus.train))

@@ -145,7 +145,7 @@ def arguments(name: str, d: Draw) -> list[Any]:
     }
     table["rotate_backward"] = table["rotate"]
     table["layer_norm_relu"] = table["layer_norm"]
-    for activation in ("relu", "gelu", "silu", "tanh", "sigmoid"):
+    for activation in ("relu", "gelu", "erf_gelu", "silu", "tanh", "sigmoid"):
         table[activation] = lambda: [4 * r(n, i)]
         table[f"{activation}_backward"] = lambda: list(4 * r(2, n, i))
     return table[name]()

@@ -111,6 +111,7 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
     "Linear": _on_rows(lambda d, w: L.Linear(w, d.size())),
     "ReLU": _on_rows(lambda d, w: L.ReLU()),
     "GELU": _on_rows(lambda d, w: L.GELU()),
+    "ErfGELU": _on_rows(lambda d, w: L.ErfGELU()),
     "SiLU": _on_rows(lambda d, w: L.SiLU()),
     "Tanh": _on_rows(lambda d, w: L.Tanh()),
     "Sigmoid": _on_rows(lambda d, w: L.Sigmoid()),

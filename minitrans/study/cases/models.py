@@ -8,10 +8,10 @@ import numpy as np
 
 from ... import methods as O
 from ...layers import Run
-from ...models import Model, ModelConfig, Vocabulary, build_model
+from ...models import Encoder, Model, ModelConfig, Vocabulary, build_model
 from ...models.nat import ParallelLoss
 from ...models.objective import Objective, TeacherForcing
-from ...packing import Batch
+from ...packing import Batch, Sequences
 from ...runs.objectives import write
 from ...text.fitting import fit_tokenizer
 from ..checking.subjects import WithLoss
@@ -51,6 +51,10 @@ def small_model(d: Draw, pairs: bool = True, **fixed: Any) -> Model:
 
 def small_batch(d: Draw, model: Model) -> Batch:
     target = d.sentences(SYMBOLS)
+    if isinstance(model, Encoder):  # each output pools two pieces
+        pieces = target.packing.resized(lambda lengths: 2 * lengths)
+        source = Sequences(d.ids(pieces.tokens, SYMBOLS), pieces)
+        return Batch(source, Sequences(2 * target.packing.places, target.packing), target.ids)
     if model.encoder is None:
         return Batch.of_text(target)
     return Batch.of_pairs(d.sentences(SYMBOLS + 2 * model.config.copy, len(target)), target)
@@ -99,6 +103,10 @@ MODEL_CASES: dict[str, Callable[[Draw], Case]] = {
     "RNN lm": _case(pairs=False, arch="rnn"),
     "Transducer": _case(arch="transducer", heads=1, width=4, token_dropout=0.2),
     "Transducer copy": _case(arch="transducer", heads=2, width=4, copy=True),
+    "Encoder labels": _case(arch="encoder", token_dropout=0.3),
+    "Encoder tags": _case(arch="encoder", per_word=True),
+    "Encoder bert labels": _case(arch="encoder", body="bert", activation="erf_gelu"),
+    "Encoder bert tags": _case(arch="encoder", body="bert", per_word=True),
     "Transformer ensemble": _case(ensemble=2),
 }
 LOSS_CASES: dict[str, Callable[[Draw], Case]] = {

@@ -240,7 +240,7 @@ def scatter_arguments(d: Draw) -> list[Any]:
     return [5 * d.normal(count, d.choice([1, 3, 16, 33])), d.ids(count, rows), rows, -7.0]
 
 
-_ACTIVATIONS = "relu", "gelu", "silu", "tanh", "sigmoid", "softmax"
+_ACTIVATIONS = "relu", "gelu", "erf_gelu", "silu", "tanh", "sigmoid", "softmax"
 
 # The ops that `_pair` can join to their backward ops, and how to draw their arguments.
 _ARGUMENTS: dict[str, Callable[[Draw], list[Any]]] = {

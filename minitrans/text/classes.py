@@ -1,0 +1,213 @@
+"""Text as an encoder reads it, and the classes that it answers with."""
+
+import json
+import re
+import unicodedata
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import accumulate, chain, groupby, pairwise
+from typing import Any
+
+import numpy as np
+
+from ..backend import Ids
+from ..errors import InputError
+from ..packing import Packing, Sequences
+from .codec import Codec
+from .unknown import Unknown
+from .vocabulary import Tokenizer
+
+NO_CLASS = -1  # of a target that training never saw
+_WORD_OR_MARK = re.compile(r"[^\s!-/:-@\[-`{-~]+|\S")
+_LONGEST_WORD = 40  # characters; a longer one, as in a script without spaces, is not remembered
+
+
+class Listed(Tokenizer):
+    """A plain list of tokens, with no special symbols. As it stands, it lists the classes."""
+
+    kind = "classes"
+    multiline = False
+    unwritable = ()
+
+    def __init__(self, tokens: Sequence[str], inner: Sequence[str] = ()) -> None:
+        self.inner = list(inner)  # the I- tags that only ever came after their B- or themselves
+        self.tokens = self._labels = self._texts = list(tokens)
+        self.size = max(len(tokens), 1)
+        self._id_of = {token: i for i, token in enumerate(tokens)}
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({"kind": self.kind, "tokens": self.tokens, "inner": self.inner}).encode()
+
+    def __reduce__(self) -> Any:
+        return type(self), (self.tokens, self.inner)
+
+    def id_of(self, token: str) -> int:
+        return self._id_of.get(token, NO_CLASS)
+
+    def _encode_chunk(self, text: str) -> bytes:
+        return array("i", [self.id_of(text)]).tobytes()
+
+    def _join(self, texts: list[str]) -> str:
+        return " ".join(texts)
+
+
+class Ngrams(Listed):
+    """A word's pieces are its lower-cased character n-grams, so its spelling tells of a new one.
+
+    The commonest come first. Every word has piece 0, and pieces that training lacked are dropped.
+    """
+
+    kind = "ngrams"
+
+    @cached_property
+    def _word_ids(self) -> Callable[[str, bool], list[int]]:
+        return lru_cache(maxsize=1 << 17)(self._spelling_ids)
+
+    def extended_by(self, texts: Iterable[str], per_word: bool, most: int) -> "Ngrams":
+        """With at most that many more pieces. Among very many, one that comes once is left out."""
+        sentences = [words_of(text, per_word) for text in texts]
+        counts = Counter(() if per_word else chain.from_iterable(map(_word_pairs, sentences)))
+        for word, count in Counter(chain.from_iterable(sentences)).items():
+            for piece in _spelling(word, per_word):
+                counts[piece] += count
+        fewest = 1 if len(counts) <= (3000 if per_word else 30_000) else 2
+        new = [p for p, n in counts.most_common() if n >= fewest and p not in self._id_of]
+        return Ngrams([*(self.tokens or ["\t"]), *new[:most]])
+
+    def encode_words(self, words: Sequence[str], per_word: bool) -> tuple[list[int], list[int]]:
+        """The ids of the pieces, and the place of each word's first."""
+        found = []
+        for word, pair in zip(words, _word_pairs(words), strict=True):
+            spell = self._word_ids if len(word) <= _LONGEST_WORD else self._spelling_ids
+            found.append([0, *spell(word, per_word), *self._known([] if per_word else [pair])])
+        return list(chain(*found)), [0, *accumulate(map(len, found))][:-1]
+
+    def _spelling_ids(self, word: str, per_word: bool) -> list[int]:
+        return self._known(_spelling(word, per_word))
+
+    def _known(self, pieces: list[str]) -> list[int]:
+        return [i for i in map(self.id_of, pieces) if i != NO_CLASS]
+
+
+def words_of(text: str, per_word: bool) -> list[str]:
+    """To be tagged, words are what spaces part. Otherwise a punctuation mark is a word too."""
+    text = unicodedata.normalize("NFC", text)
+    return text.split() if per_word else _WORD_OR_MARK.findall(text)
+
+
+def _spelling(word: str, per_word: bool) -> list[str]:
+    """With spaces round it: all of it, runs of 2 to 5 characters, and each one beyond ASCII.
+
+    A tag depends on how a word begins and ends, and on its shape, which counts twice.
+    """
+    spaced = f" {word.casefold()} "
+    sizes = range(2, min(len(spaced), 6))
+    if per_word:
+        runs = [spaced[-n:] for n in sizes] + [spaced[:n] for n in sizes[:3]] + 2 * [_shape(word)]
+    else:
+        runs = [spaced[i : i + n] for n in sizes for i in range(len(spaced) - n + 1)]
+    return [spaced, *runs, *(character for character in spaced if not character.isascii())]
+
+
+def _shape(word: str) -> str:
+    """After a tab, "Aa-0" for "Apollo-13"."""
+    kinds = ("A" if c.isupper() else "a" if c.isalpha() else "0" if c.isdigit() else c for c in word)
+    return "\t" + "".join(kind for kind, _ in groupby(kinds))
+
+
+def _word_pairs(words: Sequence[str]) -> list[str]:
+    """Each word after the one before it."""
+    return [f"{a}\t{b}".casefold() for a, b in pairwise(["^", *words])]
+
+
+@dataclass(frozen=True)
+class ClassCodec(Codec):
+    """An encoder's: the source is `Ngrams` or an imported tokeniser, and the target is `Listed`."""
+
+    target: Listed
+    source: Any = None
+    per_word: bool = False
+
+    def words(self, text: str) -> list[str]:
+        return words_of(text, self.per_word or self.source.kind != "ngrams")
+
+    def pieces(self, texts: Iterable[str]) -> tuple[Sequences, Sequences]:
+        """The pieces of each text and, for each of its outputs, the place of the first to pool."""
+        found = [self.source.encode_words(self.words(text), self.per_word) for text in texts]
+        firsts = (places if self.per_word else [0] for _, places in found)
+        return _packed([ids for ids, _ in found]), _packed(list(firsts))
+
+    def classes(self, target: str) -> list[str]:
+        target = unicodedata.normalize("NFC", target.strip())
+        return target.split() if self.per_word else [target]
+
+    def targets(self, pairs: Sequence[tuple[str, str]]) -> Sequences:
+        found = [self.classes(target) for _, target in pairs]
+        for number, ((source, _), classes) in enumerate(zip(pairs, found, strict=True), 1):
+            if self.per_word and (words := len(source.split())) != len(classes):
+                raise InputError(
+                    f"pair {number:,} has {words} words but {len(classes)} tags: {source[:60]!r}. "
+                    "Each word needs one tag; if these are no tags, train with --task translate"
+                )
+        return _packed([list(map(self.target.id_of, classes)) for classes in found])
+
+    def unknown_sources(self, texts: Iterable[str]) -> Unknown:
+        """Pieces spell any word, but a character may be in none of them."""
+        found = ((len(text), self._strangers(text)) for text in texts)
+        return Unknown.of(found)
+
+    def _strangers(self, text: str) -> list[str]:
+        if self.source.kind != "ngrams":
+            return list(self.source.unknown_words(text))
+        folded = "".join(self.words(text)).casefold()
+        return [c for c in folded if not c.isascii() and self.source.id_of(c) == NO_CLASS]
+
+    def unknown_targets(
+        self, texts: Iterable[str], sources: Iterable[str] | None = None
+    ) -> Unknown:
+        def unseen(text: str) -> list[str]:
+            return [name for name in self.classes(text) if self.target.id_of(name) == NO_CLASS]
+
+        return Unknown.of(((len(text), unseen(text)) for text in texts), words=True)
+
+    def best_tags(self, log_p: Any) -> list[int]:
+        """From (words, tags) log-probabilities, the likeliest tags whose spans are well formed.
+
+        This is Viterbi's algorithm, where I-kind may only follow B-kind or itself.
+        """
+        if not self._follows.any():
+            return list(log_p.argmax(axis=1).tolist())
+        best, links = log_p[0] + self._follows[-1], []  # (tags,) of the paths that end in each
+        for row in log_p[1:]:
+            paths = best[:, None] + self._follows[:-1]  # (tag before, tag)
+            links.append(paths.argmax(axis=0))
+            best = paths.max(axis=0) + row
+        tags = [int(best.argmax())]
+        for link in reversed(links):
+            tags.append(int(link[tags[-1]]))
+        return tags[::-1]
+
+    @cached_property
+    def _follows(self) -> Any:
+        """(tags + 1, tags) -inf where a tag cannot follow another or, in the last row, begin."""
+        tags = self.target.tokens
+        follows = np.zeros((len(tags) + 1, len(tags)), np.float32)
+        for i, tag in enumerate(tags):
+            if tag in self.target.inner:
+                follows[[name not in (tag, f"B{tag[1:]}") for name in [*tags, ""]], i] = -np.inf
+        return follows
+
+    def text(self, ids: Ids, source: str | None = None) -> str:
+        return self.target.decode(ids)
+
+
+def _packed(rows: list[list[int]]) -> Sequences:
+    return Sequences(np.fromiter(chain(*rows), np.int32), Packing([len(row) for row in rows]))
+
+
+def load_listed(data: bytes) -> Listed:
+    saved = json.loads(data)
+    return (Ngrams if saved["kind"] == "ngrams" else Listed)(saved["tokens"], saved["inner"])

@@ -1,0 +1,58 @@
+"""CoNLL files: a word to a line with its tag, and a blank line after each sentence."""
+
+import re
+from itertools import groupby
+
+from ..errors import InputError
+from .lines import split_lines
+from .objects import Row, Table
+
+SUFFIXES = ".conllu", ".conll", ".iob", ".bio"
+COLUMNS = "words", "tags"
+_SAMPLE = 50_000  # characters that show whether a file is one
+_UNIVERSAL = re.compile(r"(?m)^\d+(?:\t[^\t\n]+){9}$")  # a word's line in CoNLL-U
+_COMMENT = re.compile(r"# (?!\S+$)|-DOCSTART-")  # "# O" is the word # with its tag
+
+type Sentence = list[tuple[int, list[str]]]  # each word's line, and its cells
+
+
+def _sentences(text: str) -> list[Sentence]:
+    """Of CoNLL-U, the form and the universal tag of each word. Rows such as 3-4 are no words."""
+    universal = _UNIVERSAL.search(text[:_SAMPLE])
+    sentences = []
+    for _, lines in groupby(enumerate(split_lines(text), 1), lambda line: not line[1].strip()):
+        rows = [(n, line.strip()) for n, line in lines if not _COMMENT.match(line)]
+        cut = [(n, line.split("\t" if "\t" in line else None)) for n, line in rows if line]
+        if universal:
+            cut = [(n, cells[1:4:2]) for n, cells in cut if cells[0].isdigit()]
+        sentences += [cut] if cut else []
+    return sentences
+
+
+def is_conll(text: str) -> bool:
+    """Whether blank lines part short runs of words, whose tags repeat and vary within a run."""
+    sample = text[:_SAMPLE]
+    if "\n\n" not in sample and not sample.startswith("# "):
+        return False
+    sentences = _sentences(sample)
+    rows = [cells for sentence in sentences for _, cells in sentence][:-1]  # the last may be cut
+    if _UNIVERSAL.search(sample):
+        return len(rows) > sample.count("\n") / 4
+    widths = {len(cells) for cells in rows}
+    varied = sum(len({cells[-1] for _, cells in sentence}) > 1 for sentence in sentences)
+    single = not any(" " in cell for cells in rows for cell in cells)
+    closed = 3 * len({cells[-1] for cells in rows}) <= len(rows)
+    runs = 3 <= len(sentences) <= 4 * varied and len(rows) <= 100 * len(sentences)
+    return widths in ({2}, {4}) and single and closed and runs
+
+
+def conll_table(name: str, text: str) -> Table:
+    """A row for each sentence, from its first and last columns. A space in a word becomes _."""
+    rows = [Row(0, list(COLUMNS))]
+    for sentence in _sentences(text):
+        for line, cells in sentence:
+            if len(cells) < 2:
+                raise InputError(f"{name}, line {line}: a word needs a tag after it")
+        sides = ([re.sub(r"\s+", "_", cells[i].strip()) for _, cells in sentence] for i in (0, -1))
+        rows.append(Row(sentence[0][0], [" ".join(side) for side in sides]))
+    return Table(name, rows, "keyed")
