@@ -8,6 +8,7 @@ from . import (
     cores,
     decoding,
     defaults,
+    encoder,
     examples,
     faults,
     features,
@@ -36,6 +37,7 @@ SUITES = {
     "length": length.run,
     "faults": faults.run,
     "tuning": tuning.run,
+    "encoder": encoder.run,
 }
 WITH_DATA = {
     "features": features.run,

@@ -73,6 +73,28 @@ def inflection(data, language, amount):
     return Split(*(load_pairs(path, "1+3,2", header=False) for path in files))
 
 
+def intents(data, train="train.csv"):
+    header = train.endswith(".csv")
+    files = (data / "intents" / train, header), (data / "intents/test.csv", True)
+    train, test = (load_pairs(path, header=header) for path, header in files)
+    return Split(train, None, test)
+
+
+def yelp(data):
+    """Every fifth row is the test."""
+    pairs = load_pairs(data / "sentiment/yelp_labelled.txt", header=False)
+    return Split([pair for i, pair in enumerate(pairs) if i % 5 != 4], None, pairs[4::5])
+
+
+def parts_of_speech(data):
+    return Split(*(data / f"tagging/en_partut-ud-{p}.conllu" for p in ("train", "dev", "test")))
+
+
+def slots(data):
+    parts = ("train", "valid", "test")
+    return Split(*([data / f"tagging/snips/{p}.{side}" for side in ("in", "out")] for p in parts))
+
+
 def names(data):
     """The test is 1,000 names drawn at random, as makemore's is."""
     items = (data / "names/names.txt").read_text("utf-8").split()

@@ -23,6 +23,11 @@ def _nats(trained, test):
     return trained.evaluate(test).loss
 
 
+def _classes(trained, test):
+    result = trained.evaluate(test)
+    return result.accuracy if result.span_f1 is None else result.span_f1
+
+
 def _g2p(**baselines):
     return {name: (partial(datasets.g2p, language=name), b) for name, b in baselines.items()}
 
@@ -33,6 +38,15 @@ def _inflection(amount, **baselines):
         for name, baseline in baselines.items()
     }
 
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+CLASSES = {  # the baselines are TF-IDF with a linear SVM for labels, and a CRF for tags
+    "intents": (datasets.intents, 91.2),
+    "intents-10": (partial(datasets.intents, train="train-10.tsv"), 74.7),
+    "yelp": (datasets.yelp, 85.0),
+    "parts-of-speech": (datasets.parts_of_speech, 93.8),
+    "slots": (datasets.slots, 83.3),
+}
 
 # group: (measure, its function, {row: (data, published baseline)})
 GROUPS = {
@@ -50,16 +64,26 @@ GROUPS = {
         datasets.names_copied,
         {"viggo": (partial(datasets.viggo, scratch=None), None)},
     ),
+    "classes": ("accuracy or span F1 %", _classes, CLASSES),
+    "minilm": ("accuracy or span F1 %", _classes, {f"{n}-minilm": v for n, v in CLASSES.items()}),
 }
+
+
+def imported_encoder(options):
+    """The first call downloads it."""
+    if not (folder := options.out / "minilm").exists():
+        minitrans.import_bert(ENCODER, folder)
+    return folder
 
 
 def _measure(options, name, split, score):
     """The seconds are those of `train` alone, with its validations."""
     with tempfile.TemporaryDirectory() as out:
         task = "lines" if name == "names" else None
+        init = imported_encoder(options) if name.endswith("-minilm") else None
         start, cpu_start = time.perf_counter(), time.process_time()
         trained = minitrans.train(
-            split.train, out, valid=split.valid, task=task, threads=options.threads
+            split.train, out, valid=split.valid, task=task, init=init, threads=options.threads
         )
         seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
         return {
@@ -80,7 +104,7 @@ def run(options):
             for name, (read, baseline) in members.items()
             if not options.only or {group, name} & set(options.only)
         ]
-        if len(done) == len(members) > 1:
+        if len(done) == len(members) > 1 and score is not _classes:
             means = {key: statistics.fmean(r[key] for r in done) for key in ("baseline", "result")}
             done.append({"data": f"{group}, mean", "measure": measure} | means)
         rows += done

@@ -55,6 +55,8 @@ MODELS = {  # each kind that `train` chooses by itself, and the other architectu
     "ensemble": {"arch": "transducer", "ensemble": 2, "copy": True, "stems": 0.7},
     "copy": {"copy": True},
     "labels": {"labels": True},
+    "classifier": {"task": "labels", "layers": None, "select_by": None},
+    "tagger": {"task": "tags", "select_by": None},
     "lora": {"lora": 2},
 }
 STEPS = 8  # of a small workload, whose batches have several sizes
@@ -89,8 +91,10 @@ def kernels():
 def against_cpu(name, steps=20, count=60):
     """Train on both devices; then decode and trace the same weights on both."""
     pairs = date_pairs(count)
-    if name == "labels":
+    if name in ("labels", "classifier"):
         pairs = [(source, f"{target[:2]}00s") for source, target in pairs]
+    elif name == "tagger":
+        pairs = [(s, " ".join(str(word.isalpha()) for word in s.split())) for s, _ in pairs]
     settings = {
         "steps": steps,
         "width": 32,

@@ -5,6 +5,6 @@ instructions for a CPU kernel in decoding, and a graph in export.
 """
 
 from .record import Call, Record, UnrecordableError, Value
-from .recording import record, record_model
+from .recording import record, record_layer, record_model
 
-__all__ = ["Call", "Record", "UnrecordableError", "Value", "record", "record_model"]
+__all__ = ["Call", "Record", "UnrecordableError", "Value", "record", "record_layer", "record_model"]

@@ -92,7 +92,9 @@ class RawClasses(RawPairs):
         pairs = self.training + self.valid
         examples = ClassExamples.of(codec, pairs)
         lengths = examples.source.packing.lengths
-        most = settings.text.max_length if settings.model.body == "bert" else MAX_NGRAMS
+        most = MAX_NGRAMS
+        if limit := settings.model.position_limit:  # max_length does not count the end symbol
+            most = min(limit, settings.text.max_length + 1)
         train, valid, note = self.split.parts(settings.train.hold_out, lengths, most)
         unknown = codec.unknown_targets(pairs[i][1] for i in valid)
         notes = [*self.first_notes(note), *unknown_notes(None, unknown)]

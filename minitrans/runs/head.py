@@ -15,7 +15,8 @@ from ..training.optimizer import Optimizer
 from ..workers import Workers
 
 _PIECES, _MOST_BATCHES = 1024, 48  # of training text to read
-_STEPS, _ROWS = 400, 1024
+_STEPS, _ROWS = 300, 1024
+_PRIOR = 400  # over the number of classes, the precision of a normal prior on the weights
 
 
 def fit_head(model: Encoder, examples: Examples, workers: Workers, seed: int) -> None:
@@ -35,12 +36,14 @@ def fit_head(model: Encoder, examples: Examples, workers: Workers, seed: int) ->
     x = (x - mean) / spread
 
     probe = Linear(x.shape[1], model.vocabulary.target, 0.0).initialize()
-    optimizer = Optimizer(probe, weight_decay=float(__import__("os").environ.get("WD",3)))
+    optimizer = Optimizer(probe, weight_decay=0.0)
+    penalty = _PRIOR / (model.vocabulary.target * len(x))  # the loss gains penalty |W|^2 / 2
     for step in range(_STEPS):
-        rows, run = rng.permutation(len(x))[:_ROWS], Run(probe.zero_grads())
-        logits, backward = probe(x[rows], run)
+        rows, grads = rng.permutation(len(x))[:_ROWS], probe.zero_grads()
+        logits, backward = probe(x[rows], Run(grads))
         backward(token_loss(logits, y[rows], 0.0)[1](1 / len(rows)))
-        optimizer.step(run.require_grads(), 0.01 * (1 - step / _STEPS))
+        grads["weight"][...] += penalty * probe.weights["weight"]
+        optimizer.step(grads, 0.01 * (1 - step / _STEPS))
 
     weight = probe.weights["weight"] / spread
     head.weight.value[...] = like(weight, head.weight.value)

@@ -114,7 +114,9 @@ def _spelling(word: str, per_word: bool) -> list[str]:
 
 def _shape(word: str) -> str:
     """After a tab, "Aa-0" for "Apollo-13"."""
-    kinds = ("A" if c.isupper() else "a" if c.isalpha() else "0" if c.isdigit() else c for c in word)
+    kinds = (
+        "A" if c.isupper() else "a" if c.isalpha() else "0" if c.isdigit() else c for c in word
+    )
     return "\t" + "".join(kind for kind, _ in groupby(kinds))
 
 

@@ -11,7 +11,7 @@ SUFFIXES = ".conllu", ".conll", ".iob", ".bio"
 COLUMNS = "words", "tags"
 _SAMPLE = 50_000  # characters that show whether a file is one
 _UNIVERSAL = re.compile(r"(?m)^\d+(?:\t[^\t\n]+){9}$")  # a word's line in CoNLL-U
-_COMMENT = re.compile(r"# (?!\S+$)|-DOCSTART-")  # "# O" is the word # with its tag
+_COMMENT = re.compile(r"# .*=|-DOCSTART-")  # without the =, it is the word # and its tag
 
 type Sentence = list[tuple[int, list[str]]]  # each word's line, and its cells
 

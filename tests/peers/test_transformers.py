@@ -6,12 +6,20 @@ import numpy as np
 import pytest
 
 import minitrans
+from minitrans.exchange.families.bert import BERT, DISTILBERT
 from minitrans.exchange.families.gpt2 import GPT2
 from minitrans.exchange.families.llama import LLAMA
 from minitrans.layers import Run
 from minitrans.runs.prompts import prompt_examples
 from minitrans.text.conversations import as_pair, turns
-from tests.support.checkpoints import CHAT, SENTENCE, WRITERS, store_a_head, write_instruct
+from tests.support.checkpoints import (
+    CHAT,
+    SENTENCE,
+    WRITERS,
+    store_a_head,
+    write_bert,
+    write_instruct,
+)
 
 REAL = {"gpt2": "distilbert/distilgpt2", "llama": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 
@@ -61,6 +69,43 @@ def test_ids_logits_loss_and_gradients_equal_those_of_transformers(kind, family,
         ours = sources.pop(key.removeprefix(family.prefix)).join(run.grads)
         assert error(ours, parameter.grad) < 1e-4, key
     assert not sources
+
+
+ENCODERS = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased"
+
+
+@pytest.mark.parametrize("name", ["bert", "distilbert", *ENCODERS])
+def test_an_encoders_ids_states_and_gradients_equal_those_of_transformers(name, tmp_path):
+    if name in ENCODERS and not os.environ.get("MINITRANS_TEST_HUB"):
+        pytest.skip("set MINITRANS_TEST_HUB=1 to download real models")
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    family = DISTILBERT if "distil" in name else BERT
+    source = name if name in ENCODERS else write_bert(tmp_path / name)
+    if name == "distilbert":
+        sizes = {"dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 32, "vocab_size": 61}
+        torch.manual_seed(0)
+        config = transformers.DistilBertConfig(**sizes, initializer_range=0.4)
+        transformers.DistilBertForMaskedLM(config).save_pretrained(source)
+    trained = minitrans.import_bert(source, tmp_path / "run")
+    model, (pieces, _) = trained.model, trained.codec.pieces([SENTENCE])
+    assert pieces.ids.tolist() == transformers.AutoTokenizer.from_pretrained(source).encode(
+        SENTENCE
+    )
+    run = Run(model.zero_grads(), pieces.packing)
+    states, backward = model.encoder(pieces.ids, run)
+    dstates = np.random.default_rng(0).standard_normal(states.shape, np.float32)
+    backward(dstates)
+
+    peer = transformers.AutoModel.from_pretrained(source).double().eval()
+    wanted = peer(torch.tensor(pieces.tolist())).last_hidden_state[0]
+    wanted.backward(torch.tensor(dstates))
+    assert np.abs(states - wanted.detach().numpy()).max() < 1e-4
+    theirs = {key: parameter.grad for key, parameter in peer.named_parameters()}
+    for key, part in family.tensors(model).items():
+        error = np.linalg.norm(part.join(run.grads) - theirs[key].numpy())
+        # A key's bias has no gradient but rounding, so it is held to the query's.
+        size = theirs[key.replace("key.bias", "query.bias").replace("k_lin.b", "q_lin.b")].norm()
+        assert error < 1e-4 * size, key
 
 
 TEMPLATES = {

@@ -6,6 +6,6 @@ from benchmarks import gpu_check
 from tests.gpu.conftest import card as card
 
 
-@pytest.mark.parametrize("name", ["ensemble", "copy", "labels", "lora"])
+@pytest.mark.parametrize("name", ["ensemble", "copy", "labels", "classifier", "tagger", "lora"])
 def test_the_stage_passes(card, name):
     assert "the same translations" in gpu_check.against_cpu(name, steps=1, count=12)

@@ -49,6 +49,32 @@ def write_gpt2(folder):
     return folder
 
 
+def write_bert(folder):
+    """As the first BERTs were saved: with vocab.txt, gamma and beta, and a pooler."""
+    folder.mkdir()
+    letters, d = "abcdefghijklmnopqrstuvwxyz", 2 * WIDTH
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "lovely", "splendid", "fine"]
+    pieces += [*letters, *(f"##{letter}" for letter in letters)]
+    (folder / "vocab.txt").write_text("".join(f"{piece}\n" for piece in pieces))
+    shape = {"hidden_size": d, "num_attention_heads": 2, "num_hidden_layers": 1}
+    shape |= {"intermediate_size": 2 * d, "max_position_embeddings": 64, "vocab_size": len(pieces)}
+    edit(folder / "config.json", model_type="bert", **shape)
+    maps = {f"attention.self.{name}": (d, d) for name in ("query", "key", "value")}
+    maps |= {"attention.output.dense": (d, d), "intermediate.dense": (2 * d, d)}
+    maps |= {"output.dense": (d, 2 * d)}
+    maps = {f"encoder.layer.0.{name}": shape for name, shape in maps.items()}
+    rows = {"word": len(pieces), "position": 64, "token_type": 2}
+    shapes = {f"embeddings.{name}_embeddings.weight": (count, d) for name, count in rows.items()}
+    for name, shape in (maps | {"pooler.dense": (d, d)}).items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    for name in ("embeddings", "encoder.layer.0.attention.output", "encoder.layer.0.output"):
+        shapes |= {f"{name}.LayerNorm.gamma": (d,), f"{name}.LayerNorm.beta": (d,)}
+    tensors = {f"bert.{name}": x for name, x in _draw(shapes, np.float32).items()}
+    tensors = {name: x + name.endswith("gamma") for name, x in tensors.items()}
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
 def write_llama(folder):
     """In two shards of bfloat16, with a tokeniser that adds a start symbol and a first space."""
     folder.mkdir()

@@ -11,6 +11,7 @@
 #define __ldg(pointer) (*(pointer))
 #define __expf __builtin_expf
 #define expf __builtin_expf
+#define erfcf __builtin_erfcf
 #define exp2f __builtin_exp2f
 #define logf __builtin_logf
 #define log2f __builtin_log2f

@@ -45,6 +45,32 @@ def random_model(d, **fixed):
     return model
 
 
+_NOUNS = ["table", "garden", "river", "pencil", "window", "market", "letter", "forest"]
+_VERBS = ["paint", "follow", "visit", "open", "clean", "watch"]
+_MOODS = {"glad": ["lovely", "splendid", "fine"], "sad": ["dreadful", "awful", "poor"]}
+_CITIES = ["Oslo", "New York", "Lima", "Cape Town", "Rio de Janeiro"]
+
+
+def reviews(count, seed=0):
+    """Sentences whose adjective decides their label."""
+    pick = random.Random(seed).choice
+    moods = [pick(list(_MOODS)) for _ in range(count)]
+    return [
+        (f"we {pick(_VERBS)} the {pick(_MOODS[m])} {pick(_NOUNS)} by a {pick(_NOUNS)}", m)
+        for m in moods
+    ]
+
+
+def tagged(count, seed=0):
+    """Sentences with a city of one to three words, and a verb in -ed."""
+    pick, pairs = random.Random(seed).choice, []
+    for _ in range(count):
+        city = pick(_CITIES)
+        words = f"the {pick(_NOUNS)} in {city} {pick(_VERBS)}ed a {pick(_NOUNS)}"
+        pairs.append((words, f"O O O B-city{' I-city' * city.count(' ')} B-act O O"))
+    return pairs
+
+
 def write_tsv(path, pairs=PAIRS):
     path.write_text("".join(f"{source}\t{target}\n" for source, target in pairs), "utf-8")
     return path

@@ -1,9 +1,11 @@
 // Activations, dropout with the residual, rotary positions, and a sum of three arrays.
 
-enum { RELU, GELU, SILU };
+enum { RELU, GELU, SILU, ERF_GELU };
 
 // GELU and SiLU are x sigmoid(u). GELU's u is sqrt(8 / pi) (x + 0.044715 x^3), and SiLU's is x.
+// The exact GELU's gate is the normal distribution.
 __device__ inline float gate(float x, int kind) {
+    if (kind == ERF_GELU) return 0.5f * erfcf(-0.7071067812f * x);
     return 1.f / (1.f + expf(kind == SILU ? -x : -x * (1.5957691216f + 0.0713548163f * x * x)));
 }
 __device__ inline float slope(float x, int kind) {
@@ -20,6 +22,8 @@ KERNEL activation_backward(const float* __restrict__ dy, const float* __restrict
         float v = saved[i];
         if (kind == RELU) {
             dx[i] = v > 0.f ? dy[i] : 0.f;
+        } else if (kind == ERF_GELU) {
+            dx[i] = dy[i] * (gate(v, kind) + 0.3989422804f * v * expf(-0.5f * v * v));
         } else {
             float s = gate(v, kind);
             dx[i] = dy[i] * s * (1.f + v * (1.f - s) * slope(v, kind));

@@ -5,7 +5,7 @@ import numpy as np
 from .device import Array, empty, queue
 from .launch import launch_elements
 
-_RELU, _GELU, _SILU = range(3)
+_RELU, _GELU, _SILU, _ERF_GELU = range(4)
 
 
 def _activation(kind: int, x: Array) -> Array:
@@ -34,6 +34,14 @@ def gelu(x: Array) -> Array:
 
 def gelu_backward(dy: Array, x: Array) -> Array:
     return _activation_backward(_GELU, dy, x)
+
+
+def erf_gelu(x: Array) -> Array:
+    return _activation(_ERF_GELU, x)
+
+
+def erf_gelu_backward(dy: Array, x: Array) -> Array:
+    return _activation_backward(_ERF_GELU, dy, x)
 
 
 def silu(x: Array) -> Array:

@@ -14,12 +14,13 @@ from onnx.parser import parse_graph
 
 from ... import ops
 from ...backend import Array
-from ...compiler import Record, record, record_model
+from ...compiler import Record, record, record_layer, record_model
 from ...compiler.record import expect
-from ...layers import Run
+from ...layers import Run, Sequential
 from ...methods.copying import PointerGenerator
 from ...methods.ensemble import Mixture, members
-from ...models import NAT, ByteNet, Model
+from ...models import NAT, ByteNet, Encoder, Model
+from ...models.encoder import Pool
 from ...models.transducer.reader import SourceReader
 from ...packing import Sequences
 from ...special import END, START
@@ -45,6 +46,25 @@ def write_networks(model: Model, folder: Path) -> None:
     if source:
         read = g.cut(outputs["decoder"])[1]
         outputs["encoder"] = ([x for x in calls.memories if x in read] or calls.memories) + lengths
+    _write(g, outputs, folder)
+
+
+def write_classifier(model: Encoder, folder: Path) -> None:
+    """One graph. Its input `pooling` says how much each piece counts in each output."""
+    g = Graph()
+    calls = Calls(g, g.declare("source", np.int64, ["batch", "tokens"]), stepwise=False)
+    pool, *layers = model.decoder
+    expect(type(pool) is Pool and type(model).forward is Model.forward, "its own way to pool")
+    encoding = record(lambda source, _: [model.encoder(source.ids, Run().over(source.packing))[0]])
+    head = record_layer(Sequential(*layers), np.zeros((1, model.config.width), np.float32))
+    pooling = g.declare("pooling", np.float32, ["batch", "target", "tokens"])
+    calls.tensors[head.calls[0].result] = g.MatMul(pooling, calls.add(encoding)[0])
+    logits = g.declare("logits", np.float32, ["batch", "target", "classes"], calls.add(head)[0])
+    g.declare("probabilities", np.float32, ["batch", "target", "classes"], g.Softmax(logits))
+    _write(g, {"classifier": ["logits", "probabilities"]}, folder)
+
+
+def _write(g: Graph, outputs: dict[str, list[str]], folder: Path) -> None:
     with (folder / WEIGHTS).open("wb") as weights:
         for title, names in outputs.items():
             graph = g.model(title, names, weights)

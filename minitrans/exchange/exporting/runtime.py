@@ -24,8 +24,10 @@ from ...decoding.search import Rules, Search
 from ...decoding.slots import fill_in, likely_lengths
 from ...decoding.tree import along_tree
 from ...limits import MAX_GENERATED_TOKENS
+from ...models.pooling import pooling_weights
 from ...packing import Packing, Sequences
 from ...runs.pieces import Pieces, opening
+from ...text.classes import ClassCodec, Ngrams, load_listed
 from ...text.codec import Codec
 from ...text.conversations import messages_of
 from ...text.escaping import escaped
@@ -179,17 +181,62 @@ class Exported:
         return [best.ids for (best,) in fill_in(logits_of, slots, 0, s["nat_method"], rules)]
 
 
+class ExportedClassifier:
+    """An exported encoder, as a function from a list of lines to their labels or tags."""
+
+    with_probability = False  # after each output, and a tab
+
+    def __init__(self, folder: Path) -> None:
+        self.settings = s = json.loads((folder / "settings.json").read_bytes())
+        classes, source = load_listed((folder / s["target"]).read_bytes()), folder / s["source"]
+        self.codec = ClassCodec(classes, _tokenizer(source), per_word=s["task"] == "Tagging")
+        self.network = Network(folder / "classifier.onnx")
+
+    def __call__(self, lines: list[str]) -> list[str | ValueError]:
+        return [self._answer(line) if line.strip() else "" for line in lines]
+
+    def outputs(self, source: Sequences, firsts: Sequences) -> dict[str, Array]:
+        """The logits and the probabilities, (1, outputs, classes), of one line's pieces."""
+        inputs = source.ids, source.packing, firsts.ids, firsts.packing
+        owners, weights = pooling_weights(self.settings["pooling"], *inputs)
+        pooling = np.zeros((1, len(firsts.ids), len(owners)), np.float32)
+        pooling[0, owners, np.arange(len(owners))] = weights
+        ids = {"source": source.ids, "ids": firsts.ids}
+        return self.network(
+            pooling=pooling, **{n: x[None].astype(np.int64) for n, x in ids.items()}
+        )
+
+    def _answer(self, line: str) -> str | ValueError:
+        source, firsts = self.codec.pieces([line])
+        if (count := source.packing.tokens) > self.settings["limit"]:
+            return ValueError(f"has {count:,} tokens; the limit is {self.settings['limit']:,}")
+        log_p = np.log(self.outputs(source, firsts)["probabilities"][0] + 1e-30)
+        ids = self.codec.best_tags(log_p)
+        text, chance = self.codec.text(ids), np.exp(log_p[np.arange(len(ids)), ids].mean())
+        return f"{text}\t{chance:.4f}" if self.with_probability else text
+
+
+def open_export(folder: Path) -> Exported | ExportedClassifier:
+    return (ExportedClassifier if (folder / "classifier.onnx").exists() else Exported)(folder)
+
+
 def _tokenizer(path: Path) -> Tokenizer:
     data = path.read_bytes()
     kind = json.loads(data).get("kind")
+    if kind == Ngrams.kind:
+        return load_listed(data)
     return load_tokenizer(kind, data) if kind else ImportedTokenizer.from_bytes(data)
 
 
 def main(folder: Path, description: str | None) -> None:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--max-tokens", type=int, help="the most tokens to write for a line")
-    most, model = parser.parse_args().max_tokens, Exported(folder)
-    if most is not None:
+    model = open_export(folder)
+    if isinstance(model, ExportedClassifier):
+        parser.add_argument("--probability", action="store_true", help="print it after each output")
+        model.with_probability = parser.parse_args().probability
+    else:
+        parser.add_argument("--max-tokens", type=int, help="the most tokens to write for a line")
+    if isinstance(model, Exported) and (most := parser.parse_args().max_tokens) is not None:
         if not 0 <= most <= MAX_GENERATED_TOKENS:
             parser.error(f"--max-tokens must lie between 0 and {MAX_GENERATED_TOKENS:,}")
         usual = model.settings["max_tokens"]

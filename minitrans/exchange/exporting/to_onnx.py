@@ -13,15 +13,16 @@ import numpy as np
 from ...backend import Array
 from ...compiler import UnrecordableError
 from ...errors import InputError
-from ...models import NAT, Model
+from ...layers import Run
+from ...models import NAT, Encoder, Model
 from ...ops.contract import require
 from ...runs.prompts import prompt_for
 from ...runs.trained import Trained
 from ...text.imported import ImportedTokenizer
 from ...text.reading import Reading
 from .checking import compare, made_up_ids, made_up_lines, whole_pass
-from .networks import write_networks
-from .runtime import Exported, GraphStepper
+from .networks import write_classifier, write_networks
+from .runtime import Exported, ExportedClassifier, GraphStepper, open_export
 from .settings import greedy_settings, write_json
 
 # runtime.py, and all that it imports. The copies keep their folders, so their imports hold.
@@ -29,7 +30,8 @@ _COPIED = {
     ".": "backend config errors limits packing special",
     "ops": "activations contract dropout loss",
     "decoding": "feeder sampling search slots tree",
-    "text": "bpe codec conversations corpus escaping fields imported lines marks reading "
+    "models": "pooling",
+    "text": "bpe classes codec conversations corpus escaping fields imported lines marks reading "
     "style tokenizers unknown vocabulary",
     "runs": "pieces",
     "exchange/exporting": "runtime",
@@ -45,12 +47,12 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE))
 
-from minitrans_runtime.exchange.exporting.runtime import Exported, main
+from minitrans_runtime.exchange.exporting.runtime import main, open_export
 
 
 def load():
     """The model, as a function from a list of lines to a list of outputs."""
-    return Exported(HERE)
+    return open_export(HERE)
 
 
 if __name__ == "__main__":
@@ -76,10 +78,15 @@ def write_onnx(trained: Trained, folder: Path) -> None:
             (folder / "tokenizer.json").write_text(saved["definition"], "utf-8")
             libraries.add("tokenizers")
     files = {"source": codec.source and f"{list(sides)[-1]}.json", "target": "target.json"}
-    write_json(folder / "settings.json", _settings(trained) | files)
+    model = trained.model
+    settings = _class_settings(trained) if isinstance(model, Encoder) else _settings(trained)
+    write_json(folder / "settings.json", settings | files)
     _write_code(folder, sorted(libraries))
     try:
-        write_networks(trained.model, folder)
+        if isinstance(model, Encoder):
+            write_classifier(model, folder)
+        else:
+            write_networks(model, folder)
     except UnrecordableError as error:
         raise InputError(f"a graph cannot express {error}") from None
     _check(trained, folder)
@@ -113,6 +120,17 @@ def _settings(trained: Trained) -> dict[str, Any]:
     return settings
 
 
+def _class_settings(trained: Trained) -> dict[str, Any]:
+    model: Any = trained.model
+    return {
+        "task": "Tagging" if model.config.per_word else "Labelling",
+        "limit": trained.writer().limit,
+        "pooling": model.decoder[0].kind,
+        "multiline": False,
+        "reading": asdict(trained.usage.reading or Reading()),
+    }
+
+
 def _prompt(trained: Trained) -> dict[str, Any]:
     """What `prompt_for` puts round a source. With this the export needs no Jinja."""
     codec, tokenizer, text = trained.codec, trained.codec.target, _MESSAGE
@@ -130,7 +148,9 @@ def _prompt(trained: Trained) -> dict[str, Any]:
 
 def _check(trained: Trained, folder: Path) -> None:
     try:
-        exported = Exported(folder)
+        exported = open_export(folder)
+        if isinstance(exported, ExportedClassifier):
+            return _check_classes(trained, exported)
         for source_length, length in (1, 2), (9, 40):
             _check_logits(trained.model, exported, source_length, length)
     except (InputError, MemoryError):
@@ -143,6 +163,16 @@ def _check(trained: Trained, folder: Path) -> None:
             wanted = codec.sources([line]).ids if codec.source else prompt_for(codec, line)
             same = np.array_equal(exported.read([line])[0], wanted)
             require(same, f"its tokeniser would give other ids for {line!r}")
+
+
+def _check_classes(trained: Trained, exported: ExportedClassifier) -> None:
+    words = ["The", "old", "man", "and", "the", "Cafe\u0301,", "naïve", "今天", "12!"]
+    for count in (1, len(words)):
+        line = " ".join(words[:count])
+        source, firsts = exported.codec.pieces([line])
+        if source.packing.tokens <= exported.settings["limit"]:
+            batch = trained.batch([(line, trained.translate(line))])
+            compare(exported.outputs(source, firsts)["logits"][0], trained.model(batch, Run())[0])
 
 
 def _check_logits(model: Model, exported: Exported, source_length: int, length: int) -> None:

@@ -11,6 +11,7 @@ from ...models import Model
 from ...packing import Batch, Sequences
 from ...runs.trained import Trained
 from ...runs.translating import too_long
+from ...text.classes import ClassCodec
 from ...text.tokenizers import Tokenizer
 
 Namer = Callable[[Ids], list[str]]
@@ -26,6 +27,7 @@ class Example:
     output: str
     source_names: Namer
     target_names: Namer
+    pooled: Sequence[str] = ()  # what each of an encoder's outputs is of
 
     @cached_property
     def member(self) -> Model:
@@ -47,7 +49,7 @@ class Example:
 
     @property
     def inputs(self) -> list[str]:
-        return self.target_names(self.batch.inputs.ids)
+        return list(self.pooled) or self.target_names(self.batch.inputs.ids)
 
 
 def from_run(trained: Trained, source: str, target: str | None, limit: int) -> Example:
@@ -55,6 +57,8 @@ def from_run(trained: Trained, source: str, target: str | None, limit: int) -> E
     codec = trained.codec
     if not source.strip():
         raise InputError("the sentence is empty")
+    if isinstance(codec, ClassCodec):
+        return _classified(trained, codec, source, target, limit)
     refuse_long("the sentence", len((codec.source or codec.target).encode(source)), limit)
     if codec.source is None and trained.translates:
         target = trained.translate(source) if target is None else target
@@ -75,6 +79,22 @@ def from_run(trained: Trained, source: str, target: str | None, limit: int) -> E
     target_names = partial(_names, codec.target, copied)
     title = trained.folder.path.resolve().name
     return Example(trained.model, batch, title, source, target, source_names, target_names)
+
+
+def _classified(
+    trained: Trained, codec: ClassCodec, source: str, target: str | None, limit: int
+) -> Example:
+    """A word has up to a score of n-grams, so there the limit is lower, and in words."""
+    words, ngrams = codec.words(source), trained.model.config.body == "ngrams"
+    count = len(words) if ngrams else codec.pieces([source])[0].packing.tokens
+    refuse_long("the sentence", count, limit // 2 if ngrams else limit)
+    target = trained.translate(source) if target is None else target
+    if unknown := codec.unknown_targets([target]):
+        raise InputError(f"{next(iter(unknown.units))!r} is not one of this run's classes")
+    names = partial(_names, codec.source, []), partial(_names, codec.target, [])
+    title, batch = trained.folder.path.resolve().name, trained.batch([(source, target)])
+    pooled = words if codec.per_word else ["text"]
+    return Example(trained.model, batch, title, source, target, *names, pooled)
 
 
 def refuse_long(what: str, tokens: int, limit: int) -> None:

@@ -11,17 +11,29 @@ from ... import ops
 from ...backend import Array, Ids, to_host
 from ...charts import line_chart, text
 from ...layers import PostNormResidual, PreNormResidual, Run, SelfAttention
-from ...models import ByteNet, Model
+from ...models import ByteNet, Encoder, Model
 from ...runs.trained import Trained
+from ...text.classes import ClassCodec
 from ...workers import Workers
 from ..fields import receptive_field, sees_all
 from ..tracing import Trace, saliency, trace
+from .deciding import word_effects
 from .example import NO_TOKEN, Namer, from_run
 from .page import View, label, section, table
 from .svg import colour_scale, heat_map, thumbnail
 
 MAX_TOKENS = 256  # a side; saliency takes a backward pass for each
 _OTHERS = 3  # tokens to show beside each one of the output
+_SALIENCY = (
+    "Gradient saliency",
+    "How much each output (row) depends on each input (column): the norm of the gradient "
+    "of its log-probability at that input's embedding, over the row's largest.",
+)
+_DECIDING = (
+    "The words that decided",
+    "How much each word (column) speaks for each output (row): the fall in the output's log-odds "
+    "when that word's embeddings are zeroed, over the row's largest.",
+)
 
 
 @dataclass(frozen=True)
@@ -66,10 +78,17 @@ def inspect(trained: Trained, source: str, target: str | None = None) -> Report:
         model, batch = example.model, example.batch
         record = trace(example.member, batch)
         chances = to_host(ops.softmax(model(batch, Run())[0]))
-        influence = saliency(example.member, batch)
-    ids = batch.targets if model.stepwise else chances.argmax(axis=1)
+        if isinstance(model, Encoder) and isinstance(codec := trained.codec, ClassCodec):
+            influence = word_effects(model, codec, batch, source).clip(min=0)
+            about, columns = _DECIDING, codec.words(source)
+        else:
+            influence, about, columns = saliency(example.member, batch), _SALIENCY, example.sources
+    in_slots = not (model.stepwise or example.pooled)
+    ids = chances.argmax(axis=1) if in_slots else batch.targets
     sources, inputs, outputs = example.sources, example.inputs, example.target_names(ids)
-    if not model.stepwise:
+    if example.pooled and model.config.per_word:
+        outputs = [f"{word} {tag}" for word, tag in zip(inputs, outputs, strict=True)]
+    if in_slots:
         inputs = outputs = [name if i else NO_TOKEN for i, name in zip(ids, outputs, strict=True)]
     attention = dict(_attention(record, sources, inputs, outputs))
 
@@ -82,12 +101,7 @@ def inspect(trained: Trained, source: str, target: str | None = None) -> Report:
             + "".join(_tokens(outputs, ids, chances, example.target_names))
             + colour_scale("doubt"),
         ),
-        "saliency": (
-            "Gradient saliency",
-            "How much each output (row) depends on each input (column): the norm of the gradient "
-            "of its log-probability at that input's embedding, over the row's largest.",
-            heat_map("", relative, outputs, sources) + colour_scale(),
-        ),
+        "saliency": (*about, heat_map("", relative, outputs, columns) + colour_scale()),
         "attention": (
             "Attention",
             "Rows are queries and columns are keys. A decoder's row is named by what it predicts. "

@@ -125,7 +125,8 @@ def _of_example(example: Example, block: int | None, head: int) -> Explanation:
 
     last = [call for call in calls.outermost if call.layer in (model, model.decoder)][-1]
     logits = last.output
-    tokens = example.inputs if model.stepwise else [f"slot\xa0{t}" for t in range(len(logits))]
+    named = model.stepwise or example.pooled
+    tokens = example.inputs if named else [f"slot\xa0{t}" for t in range(len(logits))]
     ids = np.concatenate([batch.inputs.ids, batch.targets, logits.argmax(axis=1)])
     target = Side(Axis.of_tokens(tokens), example.target_names, ids)
     scene = Scene(model, head, closed, None, target)

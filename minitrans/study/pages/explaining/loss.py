@@ -32,7 +32,7 @@ def cross_entropy_parts(logits: Grid, dlogits: Grid, batch: Batch, loss: float) 
     check = check_values(FunctionSubject(summed_loss, [logits.values], np), np.array(1 / n))
     predicting = Rule(
         "p = exp(logits) / Σ exp(logits)",
-        "Each row becomes the probabilities of the next token.",
+        "Each row becomes the probabilities of the next token, or of the classes.",
         ops.softmax,
         softmax_formulas("logits", "p", grids),
     )
