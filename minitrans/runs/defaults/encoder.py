@@ -1,8 +1,6 @@
 """The size and the training of an encoder, from scratch or imported."""
 
-import json
 import math
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +9,7 @@ from ..settings import Settings
 from ..trained import model_for
 from . import Choice
 
-_TUNING_OPERATIONS = 1.3e13  # what two cores do in about a minute and a half
+_TUNING_OPERATIONS = 1.15e13  # what two cores do in about a minute and a half
 _MOST_MINUTES = 10
 _FEWEST_STEPS = 100
 
@@ -22,9 +20,6 @@ def choose_for_encoder(given: Mapping[str, Any], corpus: Corpus) -> Choice:
     choose = _tuning if asked.model.body == "bert" else _tags if asked.model.per_word else _labels
     choice = Choice({"select_by": "accuracy", "optimizer": "adamw", "validations": 3})
     size, epochs = choose(choice, asked, corpus, count)
-    env = json.loads(os.environ.get("TUNE", "{}"))
-    size, epochs = env.pop("size", size), env.pop("epochs", epochs)
-    choice.add(**env)
     if given.get("optimizer") == "sgd":
         choice.add(lr=0.03, weight_decay=0.0)
     batch = given.get("batch_tokens", math.ceil(size * examples.tokens / count))
@@ -60,12 +55,17 @@ def _tags(choice: Choice, asked: Settings, corpus: Corpus, count: int) -> tuple[
 
 def _tuning(choice: Choice, asked: Settings, corpus: Corpus, count: int) -> tuple[int, float]:
     """The table of pieces stays frozen: it is half of a small model, and few rows are met."""
-    choice.add(dropout=0.1, lr=1e-3 if asked.train.lora else 2e-4, warmup=0.1, keep_start=True)
-    choice.add(
-        validations=1, valid_tokens=16_384, freeze="" if asked.train.lora else "encoder.embed"
-    )
     encoder = model_for(asked, corpus.codec).encoder
     assert encoder
     weights = sum(p.size for p in encoder.parameters().values() if p.role == "matrix")
-    affordable = _TUNING_OPERATIONS / (6 * weights * corpus.train.tokens)
-    return 32, 0 if affordable < 0.15 else min(10.0, max(1.0, affordable))
+    affordable = _TUNING_OPERATIONS / (6 * weights * corpus.train.tokens)  # epochs
+    epochs = min(4.0, max(1.0, affordable))
+    # A wider model needs a gentler rate, and so does one that meets its data more often.
+    lr = (6e-4 if asked.model.per_word else 2.5e-4) * (384 / asked.model.width) ** 2 / epochs**0.5
+    choice.add(lr=float(f"{min(lr, 1e-3):.2g}"), freeze="encoder.embed")
+    if asked.train.lora:
+        choice.add(lr=1e-3, freeze="", weight_decay=0.0)
+    choice.add(dropout=0.1 if epochs > 2 else 0.0, warmup=0.1)
+    choice.add(keep_start=True, validations=1, valid_tokens=16_384)
+    size = max(8, round(480 * count / corpus.train.tokens))
+    return size, epochs if affordable >= 1.5 / _MOST_MINUTES else 0
