@@ -11,7 +11,7 @@ from ..backend import Array, Ids, to_host
 from ..layers import Run
 from ..ops.contract import require
 from ..packing import Batch, Sequences
-from ..text.classes import NO_CLASS, ClassCodec
+from ..text.classes import NO_CLASS, ClassCodec, packed
 from ..training.batching import SequenceExamples
 from ..workers import shard_cuts
 from .translating import Inputs, Prefixes, Translation, Translator, line_limit
@@ -38,7 +38,8 @@ class ClassExamples(SequenceExamples):
         return self.source.packing.lengths
 
     def take(self, chosen: Ids) -> "ClassExamples":
-        source, target, firsts = (x.take(chosen) for x in (self.source, self.target, self.firsts))
+        parts = self.source, self.target, self.firsts
+        source, target, firsts = (packed(x.packing.select(chosen).split(x.ids)) for x in parts)
         return ClassExamples(source=source, target=target, firsts=firsts)
 
     def batch(self, chosen: Ids) -> Batch:

@@ -29,13 +29,13 @@ class Listed(Tokenizer):
     """A plain list of tokens, with no special symbols. As it stands, it lists the classes."""
 
     kind = "classes"
-    multiline = False
     unwritable = ()
 
     def __init__(self, tokens: Sequence[str], inner: Sequence[str] = ()) -> None:
         self.inner = list(inner)  # the I- tags that only ever came after their B- or themselves
         self.tokens = self._labels = self._texts = list(tokens)
         self.size = max(len(tokens), 1)
+        self.multiline = any("\n" in token for token in tokens)
         self._id_of = {token: i for i, token in enumerate(tokens)}
 
     def to_bytes(self) -> bytes:
@@ -138,9 +138,12 @@ class ClassCodec(Codec):
 
     def pieces(self, texts: Iterable[str]) -> tuple[Sequences, Sequences]:
         """The pieces of each text and, for each of its outputs, the place of the first to pool."""
-        found = [self.source.encode_words(self.words(text), self.per_word) for text in texts]
-        firsts = (places if self.per_word else [0] for _, places in found)
-        return _packed([ids for ids, _ in found]), _packed(list(firsts))
+        pieces, firsts = [], []
+        for text in texts:
+            ids, places = self.source.encode_words(self.words(text), self.per_word)
+            pieces.append(np.array(ids, np.int32))
+            firsts.append(places if self.per_word else [0])
+        return packed(pieces), packed(firsts)
 
     def classes(self, target: str) -> list[str]:
         target = unicodedata.normalize("NFC", target.strip())
@@ -154,7 +157,7 @@ class ClassCodec(Codec):
                     f"pair {number:,} has {words} words but {len(classes)} tags: {source[:60]!r}. "
                     "Each word needs one tag; if these are no tags, train with --task translate"
                 )
-        return _packed([list(map(self.target.id_of, classes)) for classes in found])
+        return packed([list(map(self.target.id_of, classes)) for classes in found])
 
     def unknown_sources(self, texts: Iterable[str]) -> Unknown:
         """Pieces spell any word, but a character may be in none of them."""
@@ -206,8 +209,10 @@ class ClassCodec(Codec):
         return self.target.decode(ids)
 
 
-def _packed(rows: list[list[int]]) -> Sequences:
-    return Sequences(np.fromiter(chain(*rows), np.int32), Packing([len(row) for row in rows]))
+def packed(rows: Sequence[Any]) -> Sequences:
+    """In 4 bytes an id and with no index beside them, since a text has many n-grams."""
+    ids = np.concatenate([np.zeros(0, np.int32), *(np.asarray(row, np.int32) for row in rows)])
+    return Sequences(ids, Packing([len(row) for row in rows]))
 
 
 def load_listed(data: bytes) -> Listed:

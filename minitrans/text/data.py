@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, notice
+from . import conll
 from .columns import Columns, Layout, Need, holds_pairs, leave_out, one_line
 from .fields import SEPARATOR
 from .inputs import Input, Text, are_aligned, find_inputs
@@ -84,7 +85,8 @@ class Reader:
     def stream(self, path: str | os.PathLike[str]) -> Iterator[list[str]]:
         """Groups of sources to translate: plain lines as they arrive, or a table's sources."""
         for one in self.inputs(Path(path)):
-            if self._is_table(one) or self.header:
+            may_be_conll = self.like.names == conll.COLUMNS and os.path.isfile(one.path or "")
+            if self._is_table(one) or self.header or (may_be_conll and conll.is_conll(one.text)):
                 sources = self._sources(one.table)
                 yield from (sources[at : at + GROUP] for at in range(0, len(sources), GROUP))
             else:

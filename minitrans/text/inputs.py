@@ -145,7 +145,11 @@ def _shows_columns(one: Input) -> bool:
         return True
     spaced = all(line.startswith(";;;") or "  " in line.strip() for line in lines)
     with suppress(InputError):
-        known = one.is_table or spaced or (one.revision > 1 and tables.find_format(lines))
+        known = (
+            one.is_table
+            or spaced
+            or (one.revision > 1 and (tables.find_format(lines) or conll.is_conll(one.text)))
+        )
         return bool(known) and tables.has_columns(one.table)
     return False
 

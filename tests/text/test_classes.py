@@ -6,7 +6,7 @@ import pytest
 from minitrans import InputError
 from minitrans.text.class_metrics import class_scores, spans
 from minitrans.text.classes import ClassCodec, Listed, Ngrams
-from minitrans.text.data import load_pairs
+from minitrans.text.data import Reader, load_pairs
 from tests.support.toys import tagged
 
 UNIVERSAL = """# sent_id = 1
@@ -41,6 +41,15 @@ def test_a_word_to_a_line(tmp_path, name, gap):
     text = f"-DOCSTART-{gap}O\n\n{conll(pairs, gap)}"
     (tmp_path / name).write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert load_pairs(tmp_path / name) == pairs
+
+
+def test_plain_files_of_sentences_are_joined_and_give_their_words(tmp_path):
+    paths = [tmp_path / "a.txt", tmp_path / "b.txt"]
+    for path in paths:
+        path.write_text(conll(tagged(20), " "))
+    pairs = load_pairs(paths)
+    assert pairs == 2 * tagged(20)
+    assert Reader(like=pairs.reading).sources(paths[0]) == [words for words, _ in tagged(20)]
 
 
 def test_words_in_blocks_of_one_label_are_no_sentences(tmp_path):

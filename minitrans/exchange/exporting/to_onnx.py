@@ -126,7 +126,7 @@ def _class_settings(trained: Trained) -> dict[str, Any]:
         "task": "Tagging" if model.config.per_word else "Labelling",
         "limit": trained.writer().limit,
         "pooling": model.decoder[0].kind,
-        "multiline": False,
+        "multiline": trained.multiline,
         "reading": asdict(trained.usage.reading or Reading()),
     }
 
