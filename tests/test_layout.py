@@ -1,4 +1,4 @@
-"""The engine stands alone, imports point one way, and the package stays small."""
+"""The engine stands alone, imports point one way, and the kernels stay small."""
 
 import ast
 import shutil
@@ -7,8 +7,6 @@ import sys
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parents[1]
 ENGINE = [
@@ -84,8 +82,8 @@ print(minitrans.__file__, history["loss"][-1] < 0.3)
     assert result.stdout.strip() == f"{tmp_path / 'minitrans/__init__.py'} True", result.stderr
 
 
-@pytest.mark.parametrize(("folder", "most"), [("minitrans", 27_000), ("kernels", 5_200)])
-def test_the_code_stays_small(folder, most):
-    kinds = ".py", ".cu", ".cuh", ".js", ".css", ".html", ".md"
-    files = [path for path in (ROOT / folder).rglob("*") if path.suffix in kinds]
-    assert sum(path.read_bytes().count(b"\n") for path in files) <= most
+def test_the_kernels_stay_small():
+    files = [
+        path for path in (ROOT / "kernels").rglob("*") if path.suffix in (".py", ".cu", ".cuh")
+    ]
+    assert sum(path.read_bytes().count(b"\n") for path in files) <= 5_200

@@ -32,18 +32,17 @@ def _sentences(text: str) -> list[Sentence]:
 def is_conll(text: str) -> bool:
     """Whether blank lines part short runs of words, whose tags repeat and vary within a run."""
     sample = text[:_SAMPLE]
-    if "\n\n" not in sample and not sample.startswith("# "):
+    if not (re.search(r"\n\s*\n", sample) or sample.startswith("# ")):
         return False
     sentences = _sentences(sample)
     rows = [cells for sentence in sentences for _, cells in sentence][:-1]  # the last may be cut
     if _UNIVERSAL.search(sample):
         return len(rows) > sample.count("\n") / 4
-    widths = {len(cells) for cells in rows}
     varied = sum(len({cells[-1] for _, cells in sentence}) > 1 for sentence in sentences)
-    single = not any(" " in cell for cells in rows for cell in cells)
+    plain = sum(len(cells) == len(" ".join(cells).split()) in (2, 4) for cells in rows)
     closed = 3 * len({cells[-1] for cells in rows}) <= len(rows)
     runs = 3 <= len(sentences) <= 4 * varied and len(rows) <= 100 * len(sentences)
-    return widths in ({2}, {4}) and single and closed and runs
+    return plain >= 0.9 * len(rows) and closed and runs
 
 
 def conll_table(name: str, text: str) -> Table:

@@ -110,7 +110,6 @@ class Loop:
             if not state.step:  # before the model file can change, so that step 0 is never lost
                 self.selection.note_start()
                 self.checkpoint.save()
-                stopwatch.lap()
             while not self.finished() and not signals:
                 batch, state.epoch, state.index = next(batches)
                 before = self.progress()

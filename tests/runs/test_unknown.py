@@ -9,6 +9,7 @@ from minitrans import InputError, train
 from minitrans.models import ARCHITECTURES
 from tests.support.toys import PAIRS, TEXT, TINY, WORDS
 
+WRITERS = [arch for arch in ARCHITECTURES if arch != "encoder"]
 DASHED = [(word, f"{answer[0]}-{answer[1:]}") for word, answer in PAIRS]
 
 
@@ -20,7 +21,7 @@ def test_new_symbols_are_learnt_under_init(runs, tmp_path):
 
 @pytest.mark.parametrize(
     "settings",
-    [*({"arch": arch} for arch in ARCHITECTURES), {"copy": True}, {"shared_vocab": False}],
+    [*({"arch": arch} for arch in WRITERS), {"copy": True}, {"shared_vocab": False}],
     ids=str,
 )
 def test_grown_tables_keep_their_old_rows(settings, tmp_path):

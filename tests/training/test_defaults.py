@@ -43,11 +43,18 @@ def test_targets_in_their_sources_order_get_a_transducer_and_the_run_says_why(ch
 
 @pytest.mark.parametrize(
     "pairs",
-    [PAIRS, date_pairs(300), [(stem, "yes" if "a" in stem else "no") for stem in STEMS]],
-    ids=["reversed", "dates", "labels"],
+    [PAIRS, date_pairs(300)],
+    ids=["reversed", "dates"],
 )
 def test_other_pairs_get_a_plain_transformer(chosen, pairs):
     model = chosen(pairs).model
+    assert (model.arch, model.copy, model.ensemble) == ("transformer", False, 1)
+
+
+def test_labels_get_an_encoder_or_else_a_plain_transformer(chosen):
+    pairs = [(stem, "yes" if "a" in stem else "no") for stem in STEMS]
+    assert chosen(pairs).model.arch == "encoder"
+    model = chosen(pairs, task="translate").model
     assert (model.arch, model.copy, model.ensemble) == ("transformer", False, 1)
 
 

@@ -28,7 +28,9 @@ _INSTEAD = "use --to onnx"
 def write_checkpoint(trained: Trained, folder: Path) -> None:
     model, c = trained.model, trained.settings.model
     if model.encoder is not None:
-        raise InputError(f"it has an encoder, and only a language model fits: {_INSTEAD}")
+        raise InputError(
+            f"it has task={trained.settings.text.task}, and only a language model fits: {_INSTEAD}"
+        )
     require(c.arch == "transformer", f"it has arch={c.arch}, and only transformer fits: {_INSTEAD}")
     family = _family(c)
     as_built = build_model(c, model.vocabulary).parameters().keys() == model.weights.keys()

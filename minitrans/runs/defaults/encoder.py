@@ -23,7 +23,7 @@ def choose_for_encoder(given: Mapping[str, Any], corpus: Corpus) -> Choice:
     if given.get("optimizer") == "sgd":
         choice.add(lr=0.03, weight_decay=0.0)
     batch = given.get("batch_tokens", math.ceil(size * examples.tokens / count))
-    choice.add(batch_tokens=batch)
+    choice.add(batch_tokens=batch, valid_share=0.05)
     if not given.keys() & {"steps", "minutes"}:
         steps = math.ceil(epochs * max(1, examples.tokens / batch / asked.train.accumulate))
         if epochs:

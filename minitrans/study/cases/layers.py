@@ -7,7 +7,7 @@ from typing import Any
 from ... import layers as L
 from ...layers import Layer, Memory
 from ...methods import copying, ensemble, lora, power_norm, wiring
-from ...models import bytenet, transformer
+from ...models import bytenet, encoder, transformer
 from ...models.transducer.model import TokenDropout
 from ...models.transducer.reader import SourceReader
 from ...packing import Packing
@@ -103,6 +103,14 @@ def _view(d: Draw) -> Case:
     return layer, x, packing, Memory(views, keys)
 
 
+def _pool(d: Draw) -> Case:
+    outputs = d.packing()
+    pieces = outputs.resized(lambda lengths: 2 * lengths)  # each output pools two
+    memory = Memory(d.normal(pieces.tokens, d.size()), pieces, d.ids(pieces.tokens, 9))
+    layer = encoder.Pool(d.choice(["first", "mean", "even", "rare"]), d.choice([0.0, 0.3]))
+    return layer, 2 * outputs.places, outputs, memory
+
+
 def _additive(kind: str) -> Callable[[Draw], Case]:
     return _on_rows(lambda d, w: L.AdditiveAttention(w, d.size(1, 3), kind, d.flag()), memory=True)
 
@@ -167,6 +175,7 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
         f"AdditiveAttention {kind}": _additive(kind)
         for kind in ("additive", "location", "monotonic")
     },
+    "Pool": _pool,
     "PointerGenerator": _pointer,
     "SourceReader": _reader,
     "TokenDropout": _on_ids(lambda d, size: TokenDropout(L.Embedding(size, d.size()), 0.3)),

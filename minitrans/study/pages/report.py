@@ -87,7 +87,7 @@ def inspect(trained: Trained, source: str, target: str | None = None) -> Report:
     ids = chances.argmax(axis=1) if in_slots else batch.targets
     sources, inputs, outputs = example.sources, example.inputs, example.target_names(ids)
     if example.pooled and model.config.per_word:
-        outputs = [f"{word} {tag}" for word, tag in zip(inputs, outputs, strict=True)]
+        outputs = [f"{word}/{tag}" for word, tag in zip(inputs, outputs, strict=True)]
     if in_slots:
         inputs = outputs = [name if i else NO_TOKEN for i, name in zip(ids, outputs, strict=True)]
     attention = dict(_attention(record, sources, inputs, outputs))

@@ -64,7 +64,8 @@ def _part(call: LayerCall, scene: Scene) -> Part:
     pattern = call.child("pattern")
     if flows and kind in _ATTENTION and len(pattern.output) == 1:
         return _attention(call, scene)
-    if not call.inside or recurs or (pattern and not isinstance(call.layer, layers.Attention)):
+    alone = all(type(inner.layer) is layers.Dropout for inner in call.inside)
+    if alone or recurs or (pattern and not isinstance(call.layer, layers.Attention)):
         return _whole(call, scene)
     if flows and kind is layers.GatedFeedForward:
         return _gated(call, scene)
