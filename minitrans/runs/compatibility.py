@@ -36,7 +36,7 @@ def refuse_nonsense(settings: Settings, given: Mapping[str, Any], prompted: bool
         (_ENCODER, lm, "task"),
         ("cap_extra labels", lm and not prompted, "task"),
         ("select_by", lm and not prompted and train.select_by != "last", "task"),
-        (f"{_ENCODER} cap_extra", classifies, "task"),
+        (f"{_ENCODER} cap_extra normalize", classifies, "task"),
         ("max_length heads", classifies and model.body == "ngrams", "body"),
         ("layers ff_width", text.task == "labels" and model.body == "ngrams", "task"),
         ("max_length", running, "task"),

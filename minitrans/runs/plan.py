@@ -108,8 +108,11 @@ def plan_new(
     if reasons := approach.reasons + choice.reasons:
         corpus.notes.append(f"Chose {'; '.join(reasons)}")
     refuse_nonsense(settings, given, prompted)
+    inherited: tuple[int, ...]
     inherited = (start.model.vocabulary.target, start.model.vocabulary.source or 0) if start else ()
-    usage = Usage(raw.reading, corpus.labels, prompted, () if classes else inherited)
+    if classes and start:  # a head is kept or replaced whole, and never grows
+        inherited = codec.target.size, *inherited[1:]
+    usage = Usage(raw.reading, corpus.labels, prompted, inherited)
     return Plan(settings, corpus, raw.fingerprint, usage, start=start)
 
 
@@ -128,6 +131,8 @@ def _class_task(
     if not wanted and (start or has_model_in_mind(given)):
         return None
     found = find_class_task(raw, given.get("labels"))
+    if not found and start and start.labels:  # the pairs may be too few to show it
+        return start.settings.text.task, ""
     require(found or not wanted, "an encoder needs labels or tags: give --task labels or tags")
     return found
 
@@ -229,11 +234,8 @@ def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) 
         if usage.reading is None and task == "translate":
             fix = f"give the --columns and --header or --no-header that it read by, or {fix}"
         raise InputError(f"the run in {folder.path} was trained on other data; {fix}")
-    given = {
-        name: value
-        for name, value in given.items()
-        if classifies or (name, value) != ("task", task)
-    }
+    if usage.prompted:  # its task is saved as that of its language model
+        given = {name: value for name, value in given.items() if (name, value) != ("task", task)}
     if "steps" in given or "minutes" in given:
         settings = settings.changed(steps=given.get("steps"), minutes=given.get("minutes"))
     saved = settings.flat()

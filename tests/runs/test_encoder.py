@@ -144,6 +144,7 @@ def test_the_task_and_the_model_can_be_overruled(tmp_path, capsys):
     assert arch("a", reviews(50)) == "encoder"
     assert "Took the targets as labels" in capsys.readouterr().err
     assert arch("b", reviews(50), task="translate") != "encoder"
+    assert arch("e", reviews(50), cap_extra=3) != "encoder"
     assert arch("c", reviews(50), arch="transformer") == "transformer"
     assert arch("d", [("a b", "x"), ("c", "y")], task="labels", width=8) == "encoder"
 
@@ -189,6 +190,15 @@ def test_a_run_goes_on_with_new_words_and_new_classes(run, tmp_path):
         pairs = [(f"{s} zebra", f"{t} B-beast") for s, t in tagged(100)]
     tuned = minitrans.train(pairs, tmp_path, init=run.folder.path, steps=60, lr=0.01, **QUIET)
     assert tuned.evaluate(pairs).accuracy > 85
+
+
+def test_new_pieces_are_learnt_in_a_frozen_table(tmp_path):
+    first = minitrans.train(reviews(100), tmp_path / "a", **QUIET)
+    pairs = [("xyzzy", "glad"), ("qwqwq", "sad")] * 20
+    tuned = minitrans.train(pairs, tmp_path / "b", init=first, freeze="encoder,decoder", **QUIET)
+    old, new = (run.model.weights["encoder.embed.table"] for run in (first, tuned))
+    np.testing.assert_array_equal(new[: len(old)], old)
+    assert tuned.translate(["xyzzy", "qwqwq"]) == ["glad", "sad"]
 
 
 def test_a_bert_cuts_no_text(bert, tmp_path, capsys):

@@ -28,11 +28,13 @@ _TOKENS = {*_SIDES, "vocab_size", "shared_vocab"}
 _MODEL = {*ModelConfig.names(), "model", "freeze", "guided_attention", "coverage_loss"}
 _MODEL |= {"scheduled_sampling", "token_noise", "hide_words"}
 _MODEL -= {"dropout", "token_dropout", "copy", "ensemble"}
+_OF_WRITING = {"copy", "ensemble", "objective", "select_by", "normalize", "max_length"}
+_OF_WRITING |= {"cap_ratio", "cap_extra"}
 
 
 def has_model_in_mind(given: Mapping[str, Any]) -> bool:
     """Whether the settings speak of a model that writes its output, and not of an encoder."""
-    return bool(given.keys() & {*_MODEL, *_TOKENS, "copy", "ensemble", "objective", "select_by"})
+    return bool(given.keys() & {*_MODEL, *_TOKENS, *_OF_WRITING})
 
 
 def choose_approach(choice: Choice, pairs: Pairs, given: Mapping[str, Any]) -> None:
