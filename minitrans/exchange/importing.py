@@ -23,12 +23,8 @@ from .families.gpt2 import GPT2
 from .families.llama import LLAMA
 
 _FILES = ["*.json", "model*.safetensors", "merges.txt", "vocab.txt", "chat_template.jinja"]
-_NOT_WEIGHTS = (
-    ".attn.bias",
-    ".attn.masked_bias",
-    ".inv_freq",
-    ".position_ids",
-)  # old files' constants
+# Constants that old files hold.
+_NOT_WEIGHTS = ".attn.bias", ".attn.masked_bias", ".inv_freq", ".position_ids"
 _OLD_NAMES = {"gamma": "weight", "beta": "bias"}  # in a norm of the first BERTs
 _SEGMENTS = "embeddings.token_type_embeddings.weight"
 _ENCODER_PARTS = "embeddings.", "encoder.", "transformer."  # all else is a head, for another task

@@ -80,9 +80,12 @@ class Ngrams(Listed):
     def encode_words(self, words: Sequence[str], per_word: bool) -> tuple[list[int], list[int]]:
         """The ids of the pieces, and the place of each word's first."""
         found = []
-        for word, pair in zip(words, _word_pairs(words), strict=True):
+        for word in words:
             spell = self._word_ids if len(word) <= _LONGEST_WORD else self._spelling_ids
-            found.append([0, *spell(word, per_word), *self._known([] if per_word else [pair])])
+            found.append([0, *spell(word, per_word)])
+        if not per_word:
+            for ids, pair in zip(found, _word_pairs(words), strict=True):
+                ids += self._known([pair])
         return list(chain(*found)), [0, *accumulate(map(len, found))][:-1]
 
     def _spelling_ids(self, word: str, per_word: bool) -> list[int]:
@@ -183,7 +186,7 @@ class ClassCodec(Codec):
 
         This is Viterbi's algorithm, where I-kind may only follow B-kind or itself.
         """
-        if not self._follows.any():
+        if not self.target.inner:
             return list(log_p.argmax(axis=1).tolist())
         best, links = log_p[0] + self._follows[-1], []  # (tags,) of the paths that end in each
         for row in log_p[1:]:
