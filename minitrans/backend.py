@@ -9,12 +9,14 @@ import importlib
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import numpy as np
+
+from minitrans_kernels import cpu_tf32
 
 from .errors import InputError, notice
 
@@ -85,13 +87,20 @@ def use_kernels(on: bool) -> Iterator[None]:
         kernels_on.reset(token)
 
 
-def use_precision(precision: str, x: Array) -> AbstractContextManager[None]:
+@contextmanager
+def use_precision(precision: str, x: Array) -> Iterator[None]:
     """Within this block, products on x's device are "float32" or, if it has that, "tf32"."""
     if array_module(x) is np:
-        return nullcontext()
+        token = cpu_tf32.set(precision == "tf32")
+        try:
+            yield
+        finally:
+            cpu_tf32.reset(token)
+        return
     from minitrans_kernels.cuda.device import Queue
 
-    return Queue(precision).in_use()
+    with Queue(precision).in_use():
+        yield
 
 
 @cache

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from ..errors import InputError
+from ..errors import InputError, notice
 from ..text.escaping import escaped
 from . import options
 from .options import gather, load_run, print_json
@@ -147,8 +147,11 @@ def evaluate(
         data, columns, encoding, bleu_tokenizer, header=header, predictions=predictions, **keywords
     )
     fields = asdict(result) | {"confusions": [found._asdict() for found in result.confusions]}
+    if result.baseline and not result.baseline.beaten:
+        notice(result.baseline.warning)
     if as_json:
         return print_json(fields)
+    fields["baseline"] = result.baseline  # which prints as a sentence
     leading = {name: fields[name] for name in ("span_f1", "accuracy", "macro_f1")}
     for name, value in (leading | fields).items():
         if name in result.intervals:

@@ -100,18 +100,21 @@ class PointerGenerator(Layer):
         h, body_backward = self.body(ids, pointer.during(run))  # (tokens, width)
         logits, head_backward = self.head(h, run)
         switch, gate_backward = self.gate(h, run)  # (tokens, 1)
-        known = logits[:, :size].copy()
         extended = max(size, int(memory.ids.max(initial=0)) + 1)
         if run.cache is not None:
-            y = _decoded(known, switch, pointer.y, queries, memory, extended)
+            y = _decoded(logits[:, :size].copy(), switch, pointer.y, queries, memory, extended)
             return y, lambda _: run.require_grads()
 
         xp = array_module(h)
         pointing, pointing_backward = pointer.logs(queries, run)
         copied, cells, copied_backward = _by_id(pointing, queries, memory)  # (cells,)
         gates = log_sigmoid(xp.concatenate([switch, -switch], axis=1))  # log g and log(1 - g)
-        y = xp.full((len(h), extended), IMPOSSIBLE, h.dtype)
-        y[:, :size] = known + (gates[:, 0] - ops.log_sum_exp(known))[:, None]
+        known = logits.copy()
+        known[:, size:] = NEVER  # the spare embeddings are only read
+        totals = ops.log_sum_exp(known)
+        y = xp.empty((len(h), extended), h.dtype)
+        xp.add(known[:, :size], (gates[:, 0] - totals)[:, None], out=y[:, :size])
+        y[:, size:] = IMPOSSIBLE
         t, v = map(xp.asarray, cells)  # where P has a second term
         writing, copying = xp.where(v < size, y[t, v], NEVER), gates[:, 1][t] + copied
         either = log_add(writing, copying)
@@ -120,13 +123,14 @@ class PointerGenerator(Layer):
         def backward(dy: Array) -> Array:
             dcopying = dy[t, v] * xp.exp(copying - either)
             pointing_backward(copied_backward(dcopying))
-            dwriting = dy.copy()
-            dwriting[t, v] *= xp.exp(writing - either)
-            dwrite = dwriting[:, :size].sum(axis=1, keepdims=True)
+            dwriting = xp.empty_like(logits)
+            dwriting[:, :size] = dy[:, :size]
+            dwriting[:, size:] = 0
+            dwriting[t, xp.minimum(v, size)] *= xp.exp(writing - either)
+            dwrite = dwriting.sum(axis=1, keepdims=True)
             dcopy = ops.scatter_rows(dcopying[:, None], cells[0], len(h))
             dswitch = dwrite * ops.sigmoid(-switch) - dcopy * ops.sigmoid(switch)
-            dlogits = xp.zeros_like(logits)
-            dlogits[:, :size] = dwriting[:, :size] - dwrite * ops.softmax(known)
+            dlogits = ops.log_sum_exp_backward(-dwrite[:, 0], totals, known, dwriting)
             return body_backward(head_backward(dlogits) + gate_backward(dswitch))
 
         return y, backward

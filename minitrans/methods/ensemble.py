@@ -6,7 +6,7 @@ On small data each makes mistakes of its own (Hansen and Salamon 1990, "Neural N
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 from .. import ops
@@ -98,11 +98,18 @@ class EachMember:
     """The mean of the members' own losses. The loss of their mean would let one lean on another."""
 
     inner: Objective
+    parts: int = 1  # how many members there are, for cores to learn different ones
+    chosen: slice = field(default_factory=lambda: slice(None))
+
+    def only(self, chosen: slice) -> "EachMember":
+        """The share of the loss that those members have."""
+        return replace(self, chosen=chosen)
 
     def __call__(self, model: Model, batch: Batch, run: Run, progress: float = 0.0) -> Loss:
         apart = members(model)
         share = 1 / len(apart)
-        losses, backwards = zip(*(self.inner(m, batch, run, progress) for m in apart), strict=True)
+        passes = [self.inner(member, batch, run, progress) for member in apart[self.chosen]]
+        losses, backwards = zip(*passes, strict=True)
 
         def backward(dloss: float) -> None:
             for member_backward in backwards:

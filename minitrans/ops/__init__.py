@@ -47,6 +47,7 @@ from .loss import (
     cross_entropy_with_gradient,
     log_softmax,
     log_sum_exp,
+    log_sum_exp_backward,
     pick,
     squared_error,
     squared_error_backward,

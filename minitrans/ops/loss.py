@@ -16,6 +16,13 @@ def log_sum_exp(logits: Array) -> Array:
     return top + xp.log(xp.exp(logits - top[:, None]).sum(axis=1))
 
 
+@op(dy="n", y="n", logits="n v", skip="n v?")
+def log_sum_exp_backward(dy: Array, y: Array, logits: Array, skip: Array = None) -> Array:
+    """dlogits = dy softmax(logits), plus `skip`, the gradient that reaches them by another way"""
+    dlogits = dy[:, None] * array_module(y).exp(logits - y[:, None])
+    return dlogits if skip is None else skip + dlogits
+
+
 def log_softmax(logits: Array) -> Array:
     return logits - log_sum_exp(logits)[:, None]
 

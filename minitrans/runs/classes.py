@@ -99,4 +99,12 @@ class RawClasses(RawPairs):
         unknown = codec.unknown_targets(pairs[i][1] for i in valid)
         notes = [*self.first_notes(note), *unknown_notes(None, unknown)]
         parts = examples.take(train), examples.take(valid)
-        return Corpus(codec, *parts, notes, labels=tuple(codec.target.tokens))
+        return Corpus(
+            codec,
+            *parts,
+            notes,
+            valid_pairs=[pairs[i] for i in valid],
+            labels=tuple(codec.target.tokens),
+            train_pairs=[pairs[i] for i in train],
+            holds_out=valid is not train,
+        )

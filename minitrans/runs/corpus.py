@@ -39,6 +39,8 @@ class Corpus:
     valid_pairs: list[tuple[str, str]] = field(default_factory=list)
     labels: tuple[str, ...] = ()  # the targets, if they are a closed set
     spelling: float = 0.0  # nats that the validation data's unknown text costs, in all
+    train_pairs: list[tuple[str, str]] = field(default_factory=list)
+    holds_out: bool = True  # false if the training data validates too
 
 
 class Raw(ABC):
@@ -146,8 +148,8 @@ class RawLines(Raw):
             unknown = [codec.unknown_targets(items[i] for i in part) for part in (train, valid)]
             notes += unknown_notes(*unknown)
             spelling = float(unknown[1].nats.sum())
-        parts = examples.take(train), examples.take(valid)
-        return Corpus(codec, *parts, notes, {"hold_out": count}, spelling=spelling)
+        parts, apart = (examples.take(train), examples.take(valid)), valid is not train
+        return Corpus(codec, *parts, notes, {"hold_out": count}, spelling=spelling, holds_out=apart)
 
 
 class RawText(Raw):
@@ -182,4 +184,5 @@ class RawText(Raw):
             spelling = found.nats.sum() * np.count_nonzero(valid == UNKNOWN) / max(found.count, 1)
         context = settings.text.context
         parts = TextExamples(train, context), TextExamples(valid, context)
-        return Corpus(codec, *parts, notes, {"hold_out": count}, spelling=spelling)
+        fitted = {"hold_out": count}
+        return Corpus(codec, *parts, notes, fitted, spelling=spelling, holds_out=bool(apart))

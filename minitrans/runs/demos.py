@@ -93,6 +93,8 @@ def demo(name: str = "dates", out: str | Path | None = None, **options: Any) -> 
     answers = group_references(pairs)
     unseen = random.Random(0).sample(list(answers), 1000)
     held = set(unseen)
+    if "model" not in options:
+        options = {"arch": "transformer"} | options
     if "steps" not in options:
         options = {"minutes": 0.2 if name == "dates" else 1.0} | options
     with tempfile.TemporaryDirectory() as scratch:

@@ -13,6 +13,7 @@ from ..text.codec import Codec
 from ..text.spreadsheet import write_rows
 from ..training.measure import ratio_measure
 from ..workers import Workers
+from .baseline import Baseline, Trivial
 from .notices import report_capped
 from .scoring import Losses, Pairs, Scorer
 from .translating import Translation, Translator
@@ -40,6 +41,7 @@ class Evaluation:
     capped: int = 0  # outputs that were cut at the cap
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # 95%, by bootstrap
     confusions: list[metrics.Confusion] = field(default_factory=list)  # the commonest first
+    baseline: Baseline | None = None  # the best trivial answer on the same data
 
 
 def error_unit(codec: Codec) -> Literal["words", "chars"]:
@@ -52,6 +54,7 @@ def evaluate_pairs(
     workers: Workers,
     bleu_tokenizer: str | None,
     predictions: str | Path | None,
+    trivial: Trivial | None,
 ) -> Evaluation:
     """A source that comes several times is translated once, and may match any of its targets."""
     codec, labels = writer.codec, bool(writer.labels)
@@ -69,6 +72,9 @@ def evaluate_pairs(
         scores = compared.scores(labels, bleu_tokenizer)
         scores["confusions"] = compared.confusions(labels)
     scores["intervals"] = result.intervals | scores["intervals"]
+    if trivial:
+        written = dict(zip(references, texts, strict=True))
+        scores["baseline"] = trivial.beside_outputs(codec, pairs, written)
     if predictions is not None:
         _write_predictions(predictions, pairs, by_source, writer)
     capped = sum(best.capped for best in outputs)
@@ -76,13 +82,15 @@ def evaluate_pairs(
     return replace(result, **scores, capped=capped)
 
 
-def evaluate_losses(losses: Losses) -> Evaluation:
-    nats, tokens, characters, unknown = losses
+def evaluate_losses(losses: Losses, trivial: Trivial | None = None) -> Evaluation:
+    nats, tokens, characters, unknown, examples = losses
     loss = float(nats.sum() / max(tokens.sum(), 1))
     low, high = metrics.interval(ratio_measure(nats, tokens))
     to_bits = float(tokens.sum()) / math.log(2) / characters  # for each nat a token
     intervals = {"loss": (low, high), "bits_per_char": (low * to_bits, high * to_bits)}
-    return Evaluation(loss, loss * to_bits, unknown=100 * unknown.share, intervals=intervals)
+    result = Evaluation(loss, loss * to_bits, unknown=100 * unknown.share, intervals=intervals)
+    baseline = trivial.beside_loss(examples, loss, float(unknown.nats.sum())) if trivial else None
+    return replace(result, baseline=baseline)
 
 
 def _key(source: str) -> str:

@@ -1,6 +1,8 @@
 """The run folder. Every file is replaced whole or not at all, and none holds a pickle."""
 
+import json
 import zlib
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -15,7 +17,7 @@ from ..text.imported import ImportedTokenizer
 from ..text.reading import Reading
 from ..text.tokenizers import OWN_KINDS, Tokenizer, load_tokenizer
 from ..training.faults import first_bad
-from ..training.store import Store
+from ..training.store import MANIFEST, PARTIAL, Store
 from .settings import Settings
 
 
@@ -48,6 +50,27 @@ class RunFolder(Store):
         with self.saved() as saved:
             manifest = _manifest(settings, saved["data"], saved["tokenizers"], usage)
         self.save_manifest(manifest)
+
+    def note_wishes(self, settings: Mapping[str, Any], reading: list[Any]) -> None:
+        """Until there is a run, the unfinished manifest holds what the user has asked for."""
+        with self.locked():
+            (self.path / (MANIFEST + PARTIAL)).write_text(json.dumps([settings, reading]))
+
+    def with_earlier_wishes(
+        self, settings: dict[str, Any], reading: list[Any]
+    ) -> tuple[dict[str, Any], list[Any]]:
+        """For a run that was stopped in its trial. What is given now comes first."""
+        try:
+            earlier, read_by = json.loads((self.path / (MANIFEST + PARTIAL)).read_bytes())
+            earlier = dict(earlier)
+        except (FileNotFoundError, ValueError):  # it was stopped before or after its trial
+            return settings, reading
+        if settings.keys() & {"steps", "minutes"}:
+            earlier = {name: v for name, v in earlier.items() if name not in ("steps", "minutes")}
+        if "reward" in earlier and "reward" not in settings:  # a folder never names code to run
+            raise InputError(f"give reward={earlier['reward']} again to go on with this run")
+        reading = [old if new is None else new for old, new in zip(read_by, reading, strict=True)]
+        return earlier | settings, reading
 
     def if_own(self, model: type[Model] | None) -> type[Model] | None:
         """The user's class if the run was made with one, and None if it is of an architecture."""

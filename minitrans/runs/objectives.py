@@ -47,14 +47,14 @@ def choose_objective(model: Model, settings: Settings, corpus: Corpus, reward: R
             c.sharpness,
             c.reward_from,
         )
-    if settings.model.ensemble > 1:
-        objective = EachMember(objective)
     if isinstance(examples, SequenceExamples) and examples.source is not None:
         if c.stems:
             objective = MadeUpStems.fitted(objective, examples.source, examples.target, c.stems)
         if settings.model.copy and c.hide_words:
             common = common_words(examples.source, codec.target.size)
             objective = HideWords(objective, common, c.hide_words)
+    if settings.model.ensemble > 1:
+        objective = EachMember(objective, settings.model.ensemble)
     return objective
 
 

@@ -95,16 +95,20 @@ class RawPairs(Raw):
                 note += f"; {(~roomy).sum():,} of those kept are then left out for the canvas"
                 require(len(train), "no target fits its canvas: raise canvas_ratio or canvas_extra")
         notes = self.first_notes(note)
-        valid_pairs, spelling = [pairs[i] for i in valid], 0.0
+        train_pairs, valid_pairs = [pairs[i] for i in train], [pairs[i] for i in valid]
+        spelling = 0.0
         if has_unknown(codec, *(side.ids for side in examples.sides)):
-            in_training = unknown_in_pairs(codec, [pairs[i] for i in train])
+            in_training = unknown_in_pairs(codec, train_pairs)
             in_valid = unknown_in_pairs(codec, valid_pairs)
             notes += unknown_notes(in_training[0] + in_training[1], in_valid[0] + in_valid[1])
             spelling = float(in_valid[1].nats.sum())
         labels = find_labels(learnt, settings.text.labels)
         notes += labels_note(labels, settings.text.labels)
         parts = examples.take(train), examples.take(valid)
-        return Corpus(codec, *parts, notes, fitted, valid_pairs, labels, spelling)
+        apart = valid is not train
+        return Corpus(
+            codec, *parts, notes, fitted, valid_pairs, labels, spelling, train_pairs, apart
+        )
 
     def first_notes(self, counts: str) -> list[str]:
         source, target = self.training[0]

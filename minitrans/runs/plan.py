@@ -19,9 +19,9 @@ from ..text.rewards import NAMED
 from .classes import RawClasses, find_class_task
 from .compatibility import refuse_nonsense
 from .corpus import Corpus, Raw, RawLines, RawText
-from .defaults import Choice
-from .defaults.approach import choose_approach, has_model_in_mind
+from .defaults.approach import Approaches, find_approaches, has_model_in_mind
 from .defaults.device import choose_for_device
+from .defaults.settings import choose_settings
 from .folder import RunFolder, Usage
 from .pairs import RawPairs
 from .settings import Settings
@@ -32,6 +32,7 @@ from .validation import suited_metric
 _FREE = {"dropout", "token_dropout", "glancing", "context", "max_length", "labels"}
 _TABBED_PAIRS = re.compile(r"(?:[^\t\n]+\t[^\t\n].*\n){3}")  # in the first three lines
 _CAP = "cap_ratio", "cap_extra"
+_NOT_IN_A_TRIAL = {"steps", "minutes", "objective", "reward", "reward_from", "samples", "sharpness"}
 _READ: dict[str, Any] = {"translate": Reader.pairs, "lines": Reader.items, "lm": Reader.text}
 
 
@@ -77,43 +78,84 @@ class Plan:
     start: Trained | None = None  # the run whose weights this one starts from
 
 
-def plan_new(
-    dataset: Dataset, given: Mapping[str, Any], start: Trained | None, device: str, threads: int
-) -> Plan:
-    require(start or not given.get("lora"), "lora tunes a trained model: name one with --init")
-    task = given.get("task") or _usual_task(start)
-    task = "translate" if task in CLASS_TASKS else task
-    _refuse_arrays(dataset, task)
-    raw = dataset.read(task, _reading_after(start), raw="task" in given)
-    classes = _class_task(raw, given, start) if isinstance(raw, RawPairs) else None
-    if classes and isinstance(raw, RawPairs):
-        raw, given = RawClasses(*raw.as_read), {"task": classes[0]} | dict(given)
-    prompted = isinstance(raw, RawPairs) and start is not None and start.codec.source is None
-    given = {name: value for name, value in given.items() if name != "task" or not prompted}
-    approach = _approach(raw, given, start)
-    wanted = _wanted(raw, approach.settings | given)
-    asked = Settings.from_flat(wanted)
-    refuse_nonsense(asked, given, prompted)
-    codec = raw.codec(asked, start.codec if start else None)
-    corpus = raw.encode(codec, asked, wanted)
-    if classes and classes[1]:
-        corpus.notes.append(
-            f"Took the targets as {classes[0]}, as {classes[1]}. --task overrules it"
-        )
-    if start and start.translates and isinstance(raw, RawPairs) and not classes:
-        corpus = _continued(corpus, {target for _, target in raw.training}, start, asked)
-    wanted = {"select_by": "accuracy" if classes else suited_metric(asked, corpus)} | wanted
-    choice = choose_for_device(wanted, corpus, device, threads, start)
-    settings = Settings.from_flat(choice.settings)
-    if reasons := approach.reasons + choice.reasons:
-        corpus.notes.append(f"Chose {'; '.join(reasons)}")
-    refuse_nonsense(settings, given, prompted)
-    inherited: tuple[int, ...]
-    inherited = (start.model.vocabulary.target, start.model.vocabulary.source or 0) if start else ()
-    if classes and start:  # a head is kept or replaced whole, and never grows
-        inherited = codec.target.size, *inherited[1:]
-    usage = Usage(raw.reading, corpus.labels, prompted, inherited)
-    return Plan(settings, corpus, raw.fingerprint, usage, start=start)
+class Planner:
+    """Reads the data once, and plans a new run for any of the approaches that could suit it."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        given: Mapping[str, Any],
+        start: Trained | None,
+        device: str,
+        threads: int,
+    ) -> None:
+        require(start or not given.get("lora"), "lora tunes a trained model: name one with --init")
+        task = given.get("task") or _usual_task(start)
+        task = "translate" if task in CLASS_TASKS else task
+        _refuse_arrays(dataset, task)
+        raw = dataset.read(task, _reading_after(start), raw="task" in given)
+        self.classes = _class_task(raw, given, start) if isinstance(raw, RawPairs) else None
+        if self.classes and isinstance(raw, RawPairs):
+            raw, given = RawClasses(*raw.as_read), {"task": self.classes[0]} | dict(given)
+        self.prompted = bool(isinstance(raw, RawPairs) and start and start.codec.source is None)
+        self.given = {k: value for k, value in given.items() if k != "task" or not self.prompted}
+        self.raw, self.start, self.device, self.threads = raw, start, device, threads
+        self.approaches = self._allowed(_approaches(raw, self.given, start))
+
+    def _allowed(self, approaches: Approaches) -> Approaches:
+        """Those with which all of the user's settings have a meaning."""
+        allowed, errors = {}, []
+        for name, settings in approaches.items():
+            try:
+                asked = Settings.from_flat(_wanted(self.raw, settings | self.given))
+                refuse_nonsense(asked, self.given, self.prompted)
+                allowed[name] = settings
+            except InputError as error:
+                errors.append(error)
+        if not allowed:
+            raise errors[-1]
+        return allowed
+
+    def trials(self, seconds: float, held_out: int) -> dict[str, Plan]:
+        """A short run for each approach. Each holds that many sources out, or else a fifth."""
+        assert isinstance(self.raw, RawPairs)
+        split = self.raw.split
+        count = max(split.twentieth(0), min(split.distinct // 5, held_out))
+        given = {name: value for name, value in self.given.items() if name not in _NOT_IN_A_TRIAL}
+        given |= {"hold_out": max(count, given.get("hold_out", 0)), "ensemble": 1}
+        return {name: self.plan(name, given, seconds) for name in self.approaches}
+
+    def plan(
+        self, approach: str, given: Mapping[str, Any] | None = None, seconds: float | None = None
+    ) -> Plan:
+        """A trial has its own settings in the place of the user's, and its length in `seconds`."""
+        raw, start, classes, given = self.raw, self.start, self.classes, given or self.given
+        wanted = _wanted(raw, self.approaches[approach] | dict(given))
+        asked = Settings.from_flat(wanted)
+        codec = raw.codec(asked, start.codec if start else None)
+        corpus = raw.encode(codec, asked, wanted)
+        if classes and classes[1]:
+            corpus.notes.append(
+                f"Took the targets as {classes[0]}, as {classes[1]}. --task overrules it"
+            )
+        if start and start.translates and isinstance(raw, RawPairs) and not classes:
+            corpus = _continued(corpus, {target for _, target in raw.training}, start, asked)
+        wanted = {"select_by": "accuracy" if classes else suited_metric(asked, corpus)} | wanted
+        if seconds:
+            choice = choose_settings(wanted, corpus, "cpu", self.threads, start, seconds)
+        else:
+            choice = choose_for_device(wanted, corpus, self.device, self.threads, start)
+        settings = Settings.from_flat(choice.settings)
+        if choice.reasons:
+            corpus.notes.append(f"Chose {'; '.join(choice.reasons)}")
+        refuse_nonsense(settings, given, self.prompted)
+        inherited: tuple[int, ...] = ()
+        if start:
+            old = start.model.vocabulary
+            # An encoder's head is kept or replaced whole, and never grows.
+            inherited = codec.target.size if classes else old.target, old.source or 0
+        usage = Usage(raw.reading, corpus.labels, self.prompted, inherited)
+        return Plan(settings, corpus, raw.fingerprint, usage, start=start)
 
 
 def _class_task(
@@ -165,20 +207,20 @@ def _usual_task(start: Trained | None) -> str | None:
     return None if start.settings.text.task == "lm" else start.settings.text.task
 
 
-def _approach(raw: Raw, given: Mapping[str, Any], start: Trained | None) -> Choice:
+def _approaches(raw: Raw, given: Mapping[str, Any], start: Trained | None) -> Approaches:
     """The settings that the user's class, the starting run and the raw data decide."""
     declared = config_for(given.get("model")).declared
     if isinstance(raw, RawClasses):
         fixed = _inherited(start, given) if start else raw.suggested(given)
-        return Choice(declared | fixed | {"per_word": given["task"] == "tags"})
+        return {"": declared | fixed | {"per_word": given["task"] == "tags"}}
     if start:
-        return Choice(declared | _inherited(start, given))
+        return {"": declared | _inherited(start, given)}
     asked = declared | dict(given)
-    choice = Choice(raw.suggested(asked))
-    if isinstance(raw, RawPairs):
-        choose_approach(choice, raw.training, asked)
-    choice.add(**declared)
-    return choice
+    plain = raw.suggested(asked)
+    if not isinstance(raw, RawPairs):
+        return {"": plain | declared}
+    found = find_approaches(raw.training, plain, asked)
+    return {name: settings | declared for name, settings in found.items()}
 
 
 def _wanted(raw: Raw, wanted: dict[str, Any]) -> dict[str, Any]:
@@ -237,7 +279,8 @@ def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) 
     if usage.prompted:  # its task is saved as that of its language model
         given = {name: value for name, value in given.items() if (name, value) != ("task", task)}
     if "steps" in given or "minutes" in given:
-        settings = settings.changed(steps=given.get("steps"), minutes=given.get("minutes"))
+        length = {"steps": given.get("steps"), "minutes": given.get("minutes")}
+        settings = settings.changed(**length, doublings=given.get("doublings", 0))
     saved = settings.flat()
     _refuse_changes(saved, given, f"the run in {folder.path}")
     if saved["reward"] not in NAMED and "reward" not in given:  # a folder never names code to run

@@ -32,6 +32,7 @@ class Losses(NamedTuple):
     tokens: Array  # (examples,)
     characters: int  # of all the scored text
     unknown: Unknown
+    examples: Examples
 
 
 def has_own_objective(model: Model) -> bool:
@@ -100,7 +101,7 @@ class Scorer:
         report(in_sources, "the source text")
         report(unknown, "the target text")
         characters = _characters(target for _, target in pairs) + len(pairs)  # and their ends
-        return Losses(nats + unknown.nats, tokens, characters, unknown)
+        return Losses(nats + unknown.nats, tokens, characters, unknown, examples)
 
     def lines(self, lines: Sequence[str], window: int | None) -> Losses:
         """Each from its start to its end. A long one is read a window at a time."""
@@ -116,18 +117,20 @@ class Scorer:
         pieces = SequenceExamples(None, Sequences.of(windows), prompt_lengths=np.ones_like(owners))
         nats, tokens = (np.bincount(owners, row) for row in self.losses(pieces))
         unknown = report(self.codec.unknown_targets(lines), "the text")
-        return Losses(nats + unknown.nats, tokens, _characters(lines) + len(lines), unknown)
+        characters = _characters(lines) + len(lines)
+        return Losses(nats + unknown.nats, tokens, characters, unknown, examples)
 
     def text(self, text: Text, context: int) -> Losses:
         """Every token but the first is predicted once, in windows that do not overlap."""
         ids = self.codec.target.encode_long(text)
         if len(ids) < 2:
             raise InputError("the text needs at least two tokens to be scored")
-        nats, tokens = self.losses(TextExamples(ids, context))
+        examples = TextExamples(ids, context)
+        nats, tokens = self.losses(examples)
         unknown = report(self.codec.unknown_targets(text), "the text")
         nats += unknown.nats.sum() * tokens / tokens.sum()
         characters = _characters(text) - len(self.codec.target.decode(ids[:1]))
-        return Losses(nats, tokens, max(characters, 1), unknown)
+        return Losses(nats, tokens, max(characters, 1), unknown, examples)
 
 
 def _characters(texts: Iterable[str]) -> int:

@@ -27,6 +27,7 @@ class RunConfig(*OBJECTIVE_METHODS, TrainConfig):  # type: ignore[misc]
     speed: Annotated[float, Range(0, 1e9, "(]")] | None = None  # GFLOP/s that sized the model
     trains_on: Literal["cpu", "cuda"] | None = None  # with device=cuda: whose step is faster
     batch_tokens: Annotated[int, Range(1, 2**24)] = 2048  # on the target side
+    doublings: Annotated[int, Range(0, 10)] = 0  # of its length, while its error still falls fast
     label_smoothing: Rate = 0.0
     freeze: str = ""  # paths of what is not trained, as for `Layer.freeze`
     lora: Annotated[int, Range(0, 4096)] = 0  # the rank of adapters, which alone are then trained

@@ -1,6 +1,7 @@
 """`train`: from files to a run folder."""
 
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,17 +21,21 @@ from ..training.loop import Loop, Step
 from ..training.optimizer import Optimizer, settings_of
 from ..training.progress import Reporter
 from ..training.ranks import RankTrainer, make_trainer, make_workers, mpi_job
+from ..training.store import MODEL
 from ..workers import Workers, thread_count
+from .baseline import Baseline, Trivial
 from .folder import RunFolder
 from .head import fit_head
 from .objectives import choose_objective
-from .plan import Dataset, Plan, plan_new, plan_resumed
+from .plan import Dataset, Plan, Planner, plan_resumed
 from .settings import Settings, read_recipe
 from .trained import Trained, load, without_weights
-from .validation import validator
+from .trial import best_plan
+from .validation import validation_baseline, validator
 from .weights import first_model, has_new_head
 
 _LARGE_DATA = 100_000_000  # tokens. With more, they are the likely cause if memory runs out
+_FAST = 5  # times the least gain that matters, in the last fifth of a run
 
 
 def train(
@@ -77,26 +82,31 @@ def train(
             return _follow(world, workers, optimizer, device)
         given = _given(recipe, settings, model)
         resumes = resume and folder.holds_run()
+        reading: list[Any] = [columns, encoding, header]
         if not resumes:
             folder.refuse_if_taken()
+        if resume and not resumes:
+            given, reading = folder.with_earlier_wishes(given, reading)
         if teacher is not None and not isinstance(teacher, Trained):
             teacher = load(teacher, device, threads, model=RunFolder(teacher).if_own(model))
-        dataset = Dataset(data, valid, Reader(columns, encoding, header), teacher)
+        dataset = Dataset(data, valid, Reader(*reading), teacher)
         cores = workers.threads * world.size if world else thread_count(threads)
         if world and device == "cuda" and not resumes:  # the other ranks are on their cards already
             given["trains_on"] = "cuda"
-        plan = None
+        plan, reporter = None, Reporter(quiet)
         try:
             if resumes:
                 plan = plan_resumed(dataset, given, folder)
             else:
-                plan = plan_new(dataset, given, _start(init, model), device, cores)
+                planner = Planner(dataset, given, _start(init, model), device, cores)
+                note = partial(folder.note_wishes, given, reading)
+                plan = best_plan(planner, thread_count(threads), optimizer, reporter, note)
             place = device
             if device == "cuda" and plan.settings.train.trains_on == "cpu" and not world:
                 notice("a step is faster on the CPU than on the GPU, so this run uses the CPU")
                 place, workers = "cpu", Workers(threads)
-            reporter = Reporter(quiet)
-            _carry_out(plan, folder, reward, optimizer, workers, place, world, reporter, callback)
+            means = reward, optimizer, workers, place, world, reporter, callback
+            _carry_out(plan, folder, *means, _command(data, valid, out, model or teacher))
         except MemoryError:
             if plan and plan.corpus.train.tokens < _LARGE_DATA:
                 raise
@@ -142,6 +152,7 @@ def _carry_out(
     world: Any,
     reporter: Reporter,
     callback: Callable[[Step], Any] | None,
+    command: str | None,
 ) -> None:
     settings, codec, corpus = plan.settings, plan.corpus.codec, plan.corpus
     model = first_model(plan, device)
@@ -158,6 +169,8 @@ def _carry_out(
             if has_new_head(plan) and isinstance(model, Encoder):
                 fit_head(model, corpus.train, workers, config.seed)
             folder.create(settings, codec, model, plan.fingerprint, plan.usage)
+        trivial = Trivial.learnt(codec, corpus.train, corpus.train_pairs)
+        trivial.save(folder)
         for line in [*corpus.notes, _summary(plan, model, checkpoint.state.step)]:
             reporter.say(line)
         if world:
@@ -165,7 +178,53 @@ def _carry_out(
         stream = partial(corpus.train.stream, config.batch_tokens * config.accumulate, config.seed)
         run = Trained(model, codec, settings, folder, usage=plan.usage)
         validate = validator(run, corpus, workers, reward)
-        Loop(trainer, stream, validate, checkpoint, reporter, callback).run()
+        loop = partial(Loop, trainer, stream, validate, checkpoint, reporter, callback)
+        while (gain := loop().run()) >= _FAST and settings.train.doublings:
+            settings = _doubled(settings).changed(doublings=settings.train.doublings - 1)
+            folder.update(settings, plan.usage)
+            trainer.config = settings.train
+            reporter.say(f"The error is still falling fast, so it goes on to {_length(settings)}")
+        if not reporter.quiet and corpus.holds_out:
+            folder.load_tensors(MODEL, model.weights)
+            _say_baseline(validation_baseline(run, corpus, trivial, workers), reporter)
+        if gain >= 1 and corpus.holds_out:
+            reporter.say(f"A longer run would do better: {_longer(settings, command)}")
+
+
+def _say_baseline(baseline: Baseline | None, reporter: Reporter) -> None:
+    if baseline:
+        reporter.say(f"On the validation data, {baseline}")
+    if baseline and not baseline.beaten:
+        reporter.say(baseline.warning)
+
+
+def _doubled(settings: Settings) -> Settings:
+    steps, minutes = settings.train.steps, settings.train.minutes
+    return settings.changed(steps=steps and 2 * steps, minutes=minutes and 2 * minutes)
+
+
+def _command(data: Data, valid: Data | None, out: str | Path, special: Any) -> str | None:
+    """The command that resumes this run, if files are all that it needs."""
+    sides = [side if isinstance(side, list) else [side] for side in (data, valid or [])]
+    files = [path for side in sides for path in side[:3]]
+    if special or not all(isinstance(x, str | Path) and os.path.isfile(x) for x in files):
+        return None
+    checks = [word for path in sides[1] for word in ("--valid", path)]
+    words = map(str, [*sides[0], *checks, "--out", out])
+    return f"minitrans train {shlex.join(words)} --resume"
+
+
+def _longer(settings: Settings, command: str | None) -> str:
+    config = _doubled(settings).train
+    name, value = ("steps", config.steps) if config.steps else ("minutes", config.minutes)
+    if command:
+        return f"{command} --{name} {value}"
+    return f"repeat this one with resume=True and {name}={value}"
+
+
+def _length(settings: Settings) -> str:
+    config = settings.train
+    return _some(config.steps, "step") if config.steps else _some(config.minutes, "minute")
 
 
 def _given(
@@ -188,7 +247,6 @@ def _given(
 def _summary(plan: Plan, model: Model, step: int) -> str:
     text, shape, config = plan.settings.text, plan.settings.model, plan.settings.train
     codec = plan.corpus.codec
-    length = _some(config.steps, "step") if config.steps else _some(config.minutes, "minute")
     count = model.parameter_count()
     trained = sum(p.size for p in model.parameters().values() if not p.frozen)
     weights = f"{count:,} weights" + (f" ({trained:,} trained)" if trained < count else "")
@@ -203,7 +261,7 @@ def _summary(plan: Plan, model: Model, step: int) -> str:
     return (
         f"Model: {shape.arch}, {weights}, width {shape.width}{depth}, "
         f"dropout {shape.dropout:g}; {tokens}\n"
-        f"Training: {length}, {config.optimizer} at {config.lr:g}, "
+        f"Training: {_length(plan.settings)}, {config.optimizer} at {config.lr:g}, "
         f"{config.batch_tokens:,} tokens a batch{start}"
     )
 

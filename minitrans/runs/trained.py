@@ -28,13 +28,14 @@ from ..text.tokenizers import OWN_KINDS
 from ..text.unknown import Unknown
 from ..training.store import MODEL
 from ..workers import Workers
+from .baseline import Trivial
 from .classifying import Classifier
 from .evaluation import Evaluation, evaluate_losses, evaluate_pairs
 from .folder import RunFolder, Usage, refuse_if_unlike
 from .generating import Continuation, Generator, Stop
 from .notices import report, report_capped, unknown_in_sources
 from .prompts import Answerer, for_answers
-from .scoring import Scorer, pair_examples, refuse_long
+from .scoring import Scorer, has_own_objective, pair_examples, refuse_long
 from .settings import Settings
 from .translating import Translation, Translator, accepted
 
@@ -263,16 +264,17 @@ class Trained:
     ) -> Evaluation:
         """The loss and, for pairs, the outputs' scores. `predictions` is a file for the outputs."""
         check_output(predictions, "table of predictions", data)
-        reader = self.reader(columns, encoding, header)
+        reader, trivial = self.reader(columns, encoding, header), Trivial.saved(self.folder)
         with self._workers() as workers:
             if self.translates:
                 writer, pairs = self.writer(**options), turns(reader.pairs(data))
-                return evaluate_pairs(writer, pairs, workers, bleu_tokenizer, predictions)
+                return evaluate_pairs(writer, pairs, workers, bleu_tokenizer, predictions, trivial)
             require(predictions is None, "predictions need a model of pairs: use score for lines")
             scorer, text = Scorer(self.model, self.codec, workers), self.settings.text
+            trivial = None if has_own_objective(self.model) else trivial
             if text.task == "lines":
-                return evaluate_losses(scorer.lines(reader.items(data), self._window))
-            return evaluate_losses(scorer.text(reader.text(data), text.context))
+                return evaluate_losses(scorer.lines(reader.items(data), self._window), trivial)
+            return evaluate_losses(scorer.text(reader.text(data), text.context), trivial)
 
     def batch(self, examples: Sequence[tuple[str, str]] | Sequence[str]) -> Batch:
         """Pairs, or a language model's texts, as the model reads them."""

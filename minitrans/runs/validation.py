@@ -21,21 +21,22 @@ from ..training.measure import (
 )
 from ..training.validator import BatchValidator
 from ..workers import Workers
+from .baseline import Baseline, Trivial, are_sentences
 from .corpus import ENOUGH_TOKENS_TO_RANK, Corpus
 from .evaluation import error_unit
+from .labels import Pairs
 from .scoring import Scorer, even_sample, has_own_objective
 from .settings import Settings
 from .trained import Trained
 
 _DECODING_COST = 4  # to write a token and judge it takes about as long as to score this many
-_CLOSED_VOCABULARY = 300  # words, such as phonemes or tags
 _CRITERIA = {
     "loss": Criterion(),
     "last": Criterion(),
-    "sequence_error": Criterion("sequence_error"),
-    "token_error": Criterion("token_error", chance=60),
-    "chrf": Criterion("chrf", sign=-1, chance=-20),
-    "bleu": Criterion("bleu", sign=-1),
+    "sequence_error": Criterion("sequence_error", matters=1),
+    "token_error": Criterion("token_error", chance=60, matters=0.3),  # about a point of the above
+    "chrf": Criterion("chrf", sign=-1, chance=-20, matters=0.5),
+    "bleu": Criterion("bleu", sign=-1, matters=0.5),
     "reward": Criterion("reward", sign=-1),
 }
 
@@ -45,10 +46,7 @@ def suited_metric(settings: Settings, corpus: Corpus) -> str:
     tokenizer = corpus.codec.target
     if not corpus.valid_pairs or tokenizer.kind not in OWN_KINDS:  # too slow to decode often
         return "loss"
-    words = [word for _, target in corpus.valid_pairs for word in target.split()]
-    sentences = len(words) >= 4 * len(corpus.valid_pairs) and (
-        tokenizer.kind != "words" or tokenizer.size > _CLOSED_VOCABULARY
-    )
+    sentences = are_sentences(corpus.valid_pairs, corpus.codec)
     train = settings.train
     if train.objective != "likelihood" and (sentences or train.reward != "bleu"):
         return NAMED.get(train.reward, "reward")
@@ -63,6 +61,36 @@ def validator(run: Trained, corpus: Corpus, workers: Workers, reward: Reward) ->
     objective = model.objective() if has_own_objective(model) else Supervised("cross_entropy")
     chosen, _ = even_sample(examples, run.settings.train.valid_tokens)
     return BatchValidator(model, objective, examples.batch(chosen), 32, workers)
+
+
+def sampled_references(pairs: Pairs, share: float) -> dict[str, list[str]]:
+    """That share of the distinct sources, evenly spread, each with all of its targets."""
+    groups = list(metrics.group_references(pairs).items())
+    count = min(len(groups), math.ceil(share * len(groups)))
+    return dict(groups[i * len(groups) // count] for i in range(count))
+
+
+def greedy_outputs(run: Trained, sources: list[str], workers: Workers) -> list[str]:
+    writer = replace(run.writer(beam=1), label_beam=LABEL_BEAM)
+    return [best.text for best in writer.best(sources, workers)]
+
+
+def validation_baseline(
+    run: Trained, corpus: Corpus, trivial: Trivial, workers: Workers
+) -> Baseline | None:
+    """By outputs, unless they are too slow to make. A user's own loss has no baseline."""
+    config = run.settings.train
+    if corpus.valid_pairs and config.select_by != "loss":
+        share = config.valid_tokens / (_DECODING_COST * corpus.valid.tokens)
+        references = sampled_references(corpus.valid_pairs, 1 if run.labels else share)
+        outputs = greedy_outputs(run, list(references), workers)
+        pairs = [(source, target) for source, group in references.items() for target in group]
+        return trivial.beside_outputs(run.codec, pairs, dict(zip(references, outputs, strict=True)))
+    kept = [record for record in run.folder.metrics() if record.get("kept")]
+    if has_own_objective(run.model) or not kept:
+        return None
+    loss = kept[-1].get("averaged_loss") or kept[-1]["valid_loss"]
+    return trivial.beside_loss(corpus.valid, loss, corpus.spelling)
 
 
 @dataclass(frozen=True)
@@ -80,10 +108,8 @@ class Validator:
 
     @cached_property
     def references(self) -> dict[str, list[str]]:
-        groups = list(metrics.group_references(self.corpus.valid_pairs).items())
         share = self.run.settings.train.valid_tokens / (_DECODING_COST * self.corpus.valid.tokens)
-        count = min(len(groups), math.ceil(share * len(groups)))
-        return dict(groups[i * len(groups) // count] for i in range(count))
+        return sampled_references(self.corpus.valid_pairs, share)
 
     def __call__(self) -> Validated:
         config, examples = self.run.settings.train, self.corpus.valid
@@ -100,8 +126,7 @@ class Validator:
     def _of_outputs(self) -> Measure:
         """The chosen measure of greedy translations."""
         name, answers = self.criterion.name, list(self.references.values())
-        writer = replace(self.run.writer(beam=1), label_beam=LABEL_BEAM)
-        outputs = [best.text for best in writer.best(list(self.references), self.workers)]
+        outputs = greedy_outputs(self.run, list(self.references), self.workers)
         if name != "reward":
             return metrics.Comparison(outputs, answers, error_unit(self.run.codec)).measure(name)
         rewards = [

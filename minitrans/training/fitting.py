@@ -113,8 +113,10 @@ def fit(
                 held = _for_model(model, held)
                 validate = BatchValidator(model, objective, held, config.batch_size, workers)
             stream = partial(source.stream, config.batch_size * config.accumulate, config.seed)
+            reporter = Reporter(quiet)
             with workers:
-                Loop(trainer, stream, validate, checkpoint, Reporter(quiet), callback).run()
+                if Loop(trainer, stream, validate, checkpoint, reporter, callback).run() >= 1:
+                    reporter.say("The run ended while still improving: more steps would do better")
             store.load_tensors(MODEL, model.weights)
         if not isinstance(trainer, RankTrainer):
             return History(store.metrics())

@@ -98,8 +98,10 @@ class Loop:
     def finished(self) -> bool:
         return self.progress() >= 1 or 0 < self.config.patience <= self.state.stale
 
-    def run(self) -> None:
+    def run(self) -> float:
+        """Returns the run's `late_gain`, or 0 if it stopped early."""
         c, state = self.config, self.state
+        state.mark = min(state.mark, self.progress())  # a resumed run may have been made longer
         self.trainer.begin()
         if kernels_on.get():
             kernels_for(array_module(self.trainer.grads.flat))  # compiling is not training time
@@ -142,6 +144,7 @@ class Loop:
                     )
             elif self.progress() < 1:
                 self.reporter.say(f"Stopped early: no new best in {state.stale} validations")
+        return self.selection.late_gain() if self.progress() >= 1 else 0.0
 
     def validate(self) -> None:
         """A timed run skips a validation while those before it have taken over their share."""
@@ -149,7 +152,7 @@ class Loop:
         state.mark = self.progress()
         allowed = self.config.valid_share * state.seconds if self.config.minutes else math.inf
         if self.finished() or state.validating <= allowed:
-            self.selection.choose_best(self.progress(), self.finished(), self.status)
+            self.selection.choose_best(self.finished(), self.status)
             state.validating += stopwatch.lap()
 
     def step(self, batch: Shardable) -> _Taken:

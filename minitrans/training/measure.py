@@ -13,6 +13,7 @@ from ..layers import Layer, Run
 from ..workers import Workers
 
 ENOUGH_TO_RANK = 30  # examples, or groups of them, with which two models can be told apart
+_RESAMPLES, _CONFIDENCE = 200, 0.95
 
 
 class Measure(NamedTuple):
@@ -23,6 +24,15 @@ class Measure(NamedTuple):
 
     def value(self) -> float:
         return self.of_sums(self.counts.sum(axis=0))
+
+
+def clearly_higher(a: Measure, b: Measure) -> bool:
+    """Whether a is above b on nearly all resamples of the same examples (Koehn 2004)."""
+    rng, size, wins = np.random.default_rng(0), len(a.counts), 0
+    for _ in range(_RESAMPLES):
+        drawn = np.bincount(rng.integers(size, size=size), minlength=size)
+        wins += a.of_sums(drawn @ a.counts) > b.of_sums(drawn @ b.counts)
+    return wins >= _CONFIDENCE * _RESAMPLES
 
 
 def ratio_measure(numerators: ArrayLike, denominators: ArrayLike) -> Measure:
@@ -41,6 +51,7 @@ class Criterion:
     name: str = "loss"
     sign: int = 1  # -1 if higher is better
     chance: float = math.inf  # a model has learnt nothing until sign * value is below this
+    matters: float | None = None  # the least gain that a user would notice; None: 2% of the value
 
 
 @dataclass(frozen=True)

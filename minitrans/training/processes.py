@@ -23,6 +23,8 @@ from typing import Any
 
 import numpy as np
 
+from minitrans_kernels import cpu_tf32
+
 from ..backend import Array, kernels_for, kernels_on
 from ..layers import Layer, Tensors
 from ..limits import MAX_THREADS
@@ -245,5 +247,6 @@ def serve() -> None:
     with Workers(MAX_THREADS) as workers, np.errstate(all="ignore"), suppress(EOFError):
         while True:
             task = pickle.load(orders)
+            cpu_tf32.set(task.tf32)
             with workers.team(task.threads):
                 _send(answers, task(model, objective, grads))

@@ -11,6 +11,7 @@ class Reporter:
     """A bar in a terminal or a notebook, and plain lines anywhere."""
 
     def __init__(self, quiet: bool = False) -> None:
+        self.quiet = quiet
         self._console = Console(
             file=sys.stderr, quiet=quiet, markup=False, highlight=False, emoji=False
         )

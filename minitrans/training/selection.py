@@ -8,19 +8,14 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from ..backend import Array
 from ..layers import Layer
 from .checkpoint import Checkpoint
 from .config import TrainConfig
 from .faults import diverged, first_bad
-from .measure import Criterion, Validate, Validated
+from .measure import Criterion, Validate, Validated, clearly_higher
 from .progress import Reporter
 from .store import MODEL
-
-RESAMPLES = 200
-CONFIDENCE = 0.95
 
 
 class Selection:
@@ -57,7 +52,7 @@ class Selection:
             self._note_if_best(found)
             self._record("valid", found, True, "before training")
 
-    def choose_best(self, progress: float, finished: bool, status: str) -> None:
+    def choose_best(self, finished: bool, status: str) -> None:
         """Validate the weights and, at the end, the mean of the last few."""
         state, snapshots = self.state, self.checkpoint.snapshots
         if self.validate is None:
@@ -76,8 +71,6 @@ class Selection:
             last = [record for record in self.folder.metrics() if record.get("kept")][-1:]
             step = f"step {last[0]['step']:,}" if last else "an earlier step"
             self.reporter.say(f"Kept the weights of {step}: the last were clearly worse")
-        elif progress >= 1 and self._still_improving():
-            self.reporter.say("The run ended while still improving: a longer one would do better")
 
     def save(self) -> None:
         self._require_sound_weights()
@@ -110,7 +103,7 @@ class Selection:
         return lower_score or lower_loss
 
     def _clearly_worse(self, found: Validated) -> bool:
-        """Whether the best weights win on nearly all resamples of the examples (Koehn 2004).
+        """Whether the best weights beat these by more than chance would explain.
 
         They must have learnt the task, too: short nonsense has fewer errors than long nonsense.
         """
@@ -121,12 +114,9 @@ class Selection:
             return False
         if not found.enough:
             return False
-        now, then = found.measure.counts, self.checkpoint.best_counts
-        rng, of_sums, wins = np.random.default_rng(0), found.measure.of_sums, 0
-        for _ in range(RESAMPLES):
-            drawn = np.bincount(rng.integers(len(now), size=len(now)), minlength=len(now))
-            wins += self.sign * of_sums(drawn @ then) < self.sign * of_sums(drawn @ now)
-        return wins >= CONFIDENCE * RESAMPLES
+        now = found.measure
+        then = now._replace(counts=self.checkpoint.best_counts)
+        return clearly_higher(now, then) if self.sign > 0 else clearly_higher(then, now)
 
     def _try_average(self, loss_to_beat: float, status: str) -> bool:
         """The mean is kept if it scores better than the kept weights. A tie goes to the loss."""
@@ -155,16 +145,24 @@ class Selection:
         shown = "  ".join(f"{label} {name} {value:.4f}" for name, value in scores.items())
         self.reporter.say(f"step {step:,}  {status}  {shown}{'  (kept)' if kept else ''}")
 
-    def _still_improving(self) -> bool:
-        """Whether the loss and the score both gained over 2% in the last fifth of the run."""
+    def late_gain(self) -> float:
+        """What the last fifth of the run gained, as a multiple of the least gain that matters.
+
+        The loss has to bear the score out, since a small validation set's score is noisy.
+        """
         records = [record for record in self.folder.metrics() if "valid_loss" in record]
         earlier = [record for record in records if record["step"] <= 0.81 * self.state.step]
         if not earlier:
-            return False
-        then, now, name = earlier[-1], records[-1], f"valid_{self.metric}"
-        gain = self.sign * (then[name] - now[name])
-        fall = then["valid_loss"] - now["valid_loss"]
-        return bool(fall > 0.02 * abs(then["valid_loss"]) and gain > 0.02 * abs(then[name]))
+            return 0.0
+        then, now = earlier[-1], records[-1]
+
+        def gain(name: str, sign: int, matters: float | None) -> float:
+            before, after = then[f"valid_{name}"], now[f"valid_{name}"]
+            return float(sign * (before - after) / (matters or 0.02 * abs(before) or math.inf))
+
+        share = 1 - then["step"] / now["step"]  # over a fifth if validations were few
+        least = min(gain("loss", 1, None), gain(self.metric, self.sign, self.criterion.matters))
+        return least * 0.2 / max(share, 0.2)
 
     def _require_sound_weights(self) -> None:
         trained = {name: p.value for name, p in self.model.parameters().items() if not p.frozen}

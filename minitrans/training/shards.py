@@ -1,17 +1,21 @@
 """A batch's gradient, on every core.
 
 The cores form teams. Each team takes some of the sequences, a shard at a time, and has a gradient
-buffer of its own. The threads of a team split each large op among themselves. The buffers add up
-in a fixed order, and the teams follow from sizes alone, so a step repeats bit for bit.
+buffer of its own. If the loss is a sum of independent parts, as an ensemble's is, teams take
+different parts first. The threads of a team split each large op among themselves. The buffers add
+up in a fixed order, and the teams follow from sizes alone, so a step repeats bit for bit.
 """
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from minitrans_kernels import cpu_tf32
 
 from ..backend import Array, array_module
 from ..errors import notice
@@ -39,12 +43,14 @@ class Task:
     dloss: float  # one over the weight of the whole batch, not of the shards
     key: int
     progress: float
+    parts: slice | None = None  # of the objective; None: the whole
+    tf32: bool = field(default_factory=cpu_tf32.get)  # a worker process has to be told
 
-    def __call__(
-        self, model: Layer, objective: Objective, grads: Tensors, trace: Any = None
-    ) -> Array:
+    def __call__(self, model: Layer, objective: Any, grads: Tensors, trace: Any = None) -> Array:
         """Fill `grads`, and return this share of the mean loss."""
         grads.flat.fill(0)
+        if self.parts:
+            objective = objective.only(self.parts)
         step = grads, self.dloss, self.key, self.progress, trace
         return self.dloss * sum(learn(model, objective, shard, *step) for shard in self.shards)
 
@@ -102,15 +108,15 @@ class Shards:
         most = min(self.workers.threads, 1 + BUFFER_VALUES // len(self.grads.flat))
         return most if most <= TEAMS_IN_A_PROCESS or self._portable else TEAMS_IN_A_PROCESS
 
-    def _teams(self, sequences: int, tokens: int) -> int:
-        """The number with which the busiest team should end first, by Amdahl's law."""
+    def _teams(self, sequences: int, tokens: int, groups: int) -> int:
+        """The number with which the busiest team of a group should end first, by Amdahl's law."""
         unsplit = min(40 / self.width, 0.7)  # roughly, the share that a team cannot split
 
         def duration(teams: int) -> float:
-            threads = self.workers.threads // teams
+            threads = self.workers.threads // (groups * teams)
             return -(-sequences // teams) * (unsplit + (1 - unsplit) / threads)
 
-        most = min(self._most_teams, sequences, tokens * self.width // TEAM_VALUES)
+        most = min(self._most_teams // groups, sequences, tokens * self.width // TEAM_VALUES)
         return min(range(1, most + 1), key=duration, default=1)
 
     def _tasks(
@@ -121,14 +127,19 @@ class Shards:
             return [Task(0, [batch], self.workers.threads, dloss, key, progress)]
         sizes = batch.sizes[first:stop]
         tokens = int(sizes.sum())
-        teams = self._teams(len(sizes), tokens)
-        threads = self.workers.threads // teams
+        groups = math.gcd(getattr(self.objective, "parts", 1), self._most_teams)  # of teams
+        teams = self._teams(len(sizes), tokens, groups)
+        threads = self.workers.threads // (groups * teams)
         most = -(-tokens // self.accumulate)  # tokens in a shard
         if isinstance(self.grads.flat, np.ndarray):
             most = min(most, max(threads * SHARD_VALUES // self.width, 512))
         cuts = [(first + a, first + b) for a, b in shard_cuts(sizes, teams, max(most, 1))]
         shards = [batch] if cuts == [(0, len(batch))] else [batch.shard(*cut) for cut in cuts]
-        return [Task(i, shards[i::teams], threads, dloss, key, progress) for i in range(teams)]
+        parts = [slice(first, None, groups) for first in range(groups)] if groups > 1 else [None]
+        return [
+            Task(i, shards[i % teams :: teams], threads, dloss, key, progress, parts[i // teams])
+            for i in range(groups * teams)
+        ]
 
     # Doing it. The first team fills `grads`, and the others the rows of one array.
 

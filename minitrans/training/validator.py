@@ -32,7 +32,8 @@ class BatchValidator:
 
     @property
     def criterion(self) -> Criterion:
-        return Criterion("accuracy", sign=-1) if self._loss == "cross_entropy" else Criterion()
+        accuracy = Criterion("accuracy", sign=-1, matters=0.5)
+        return accuracy if self._loss == "cross_entropy" else Criterion()
 
     def __call__(self) -> Validated:
         if self._loss not in NAMED:

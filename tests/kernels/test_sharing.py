@@ -1,4 +1,4 @@
-"""Ops that are split among a team of threads, handed to BLAS, or spared their zeros."""
+"""Ops that are split among a team of threads, or handed to BLAS."""
 
 import threading
 
@@ -79,37 +79,6 @@ def test_products_past_one_block(shape):
     np.testing.assert_array_equal(ops.linear(x, weight, dy[0]), x @ weight + dy[0])
     np.testing.assert_array_equal(ops.linear_backward(dy, x, weight, dweight, None), dy @ weight.T)
     np.testing.assert_array_equal(dweight, weight + x.T @ dy)
-
-
-@pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("zeros", ["x", "dy"])
-@pytest.mark.parametrize("shape", [(64, 64, 64), (301, 320, 131), (301, 131, 320), (99, 128, 576)])
-def test_products_that_skip_zeros(shape, zeros, threads):
-    (n, i, o), rng = shape, np.random.default_rng(0)
-    x, weight, dy = (rng.integers(-3, 4, s).astype(np.float32) for s in [(n, i), (i, o), (n, o)])
-    sparse = x if zeros == "x" else dy
-    np.maximum(sparse, 0, out=sparse)
-    dweight = weight.copy()
-    with Workers(threads) as workers, workers.team():
-        np.testing.assert_array_equal(ops.linear(x, weight, dy[0]), x @ weight + dy[0])
-        dx = ops.linears_backward((dy, dy), x, (weight, weight), (dweight, None), (None, None))
-        np.testing.assert_array_equal(dx, 2 * dy @ weight.T)
-        np.testing.assert_array_equal(dweight, weight + x.T @ dy)
-
-
-@pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_skipping_zeros_hides_nothing_that_is_not_finite(bad):
-    hidden = np.maximum(np.random.default_rng(0).standard_normal((128, 128), np.float32), 0)
-    hidden[:, 5] = hidden[5] = 0  # nothing reads row 5 of the other side
-    other = np.ones_like(hidden)
-    other[5, 7] = bad
-    assert not np.isfinite(ops.linear(hidden, other, None)[:, 7]).any()
-    for x, dy in [(hidden, other), (other, hidden)]:
-        dweight = np.zeros_like(hidden)
-        ops.linear_backward(dy, x, np.ones_like(hidden), dweight, None)
-        assert np.sum(~np.isfinite(dweight)) == 128
-    hidden[9, 9] = bad
-    assert not np.isfinite(ops.linear(hidden, np.ones_like(hidden), None)[9]).any()
 
 
 def test_the_result_is_the_same_whether_or_not_the_helpers_come():

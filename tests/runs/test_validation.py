@@ -139,8 +139,9 @@ def test_the_measure_suits_the_data(data, settings, metric, tmp_path):
 def test_a_run_that_ends_while_improving_says_so(rates, said, tmp_path, monkeypatch, capsys):
     found = iter(Validated(1 / i, ratio_measure([r], [1]), True) for i, r in enumerate(rates, 1))
     monkeypatch.setattr(Validator, "__call__", lambda _: next(found))
-    train(PAIRS[:20], tmp_path, **TINY | {"steps": 5, "validations": 5, "quiet": False})
-    assert ("still improving" in capsys.readouterr().err) == said
+    settings = TINY | {"steps": 5, "validations": 5, "quiet": False}
+    train(PAIRS[:20], tmp_path, valid=PAIRS[20:30], **settings)
+    assert ("A longer run" in capsys.readouterr().err) == said
 
 
 class Copier(Transformer):

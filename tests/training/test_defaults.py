@@ -6,8 +6,8 @@ import pytest
 
 from minitrans import train
 from minitrans.models.bytenet import dilations
+from minitrans.runs import trial
 from minitrans.runs.defaults import sizes
-from minitrans.runs.demos import date_pairs
 from minitrans.runs.settings import RECIPES, Settings, read_recipe
 from minitrans.training import loop
 from minitrans.training.trainer import Trainer
@@ -28,34 +28,24 @@ GREETINGS = [(f"greet {stem} at noon", f"Good day to you , {stem} !") for stem i
 
 @pytest.fixture
 def chosen(tmp_path_factory, monkeypatch):
-    """The settings of a run that takes no step."""
-    monkeypatch.setattr(loop.Loop, "run", lambda self: None)
+    """The settings of a run that takes no step, and whose trial is a tie."""
+    monkeypatch.setattr(loop.Loop, "run", lambda self: 0)
+    monkeypatch.setattr(trial, "greedy_outputs", lambda run, sources, workers: sources)
     return lambda data, **given: train(data, tmp_path_factory.mktemp("run"), **given).settings
 
 
-def test_targets_in_their_sources_order_get_a_transducer_and_the_run_says_why(chosen, capsys):
-    settings = chosen(SOUNDS)
+def test_without_a_trial_short_pairs_get_a_transducer_and_the_run_says_why(chosen, capsys):
+    settings = chosen(SOUNDS[:100])
     assert (settings.model.arch, settings.model.copy) == ("transducer", False)
     assert settings.text.target_tokens == "words"
     assert settings.train.steps > 500
-    assert "Chose a transducer, as targets follow their sources" in capsys.readouterr().err
+    assert "Chose a transducer, as there is too little data" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    "pairs",
-    [PAIRS, date_pairs(300)],
-    ids=["reversed", "dates"],
-)
-def test_other_pairs_get_a_plain_transformer(chosen, pairs):
-    model = chosen(pairs).model
-    assert (model.arch, model.copy, model.ensemble) == ("transformer", False, 1)
-
-
-def test_labels_get_an_encoder_or_else_a_plain_transformer(chosen):
+def test_labels_get_an_encoder_unless_the_task_is_named(chosen):
     pairs = [(stem, "yes" if "a" in stem else "no") for stem in STEMS]
     assert chosen(pairs).model.arch == "encoder"
-    model = chosen(pairs, task="translate").model
-    assert (model.arch, model.copy, model.ensemble) == ("transformer", False, 1)
+    assert chosen(pairs, task="translate").model.arch != "encoder"
 
 
 def test_copying_follows_from_what_is_copied(chosen):
@@ -132,7 +122,7 @@ def test_minutes_set_the_schedule_and_sleep_does_not_count(tmp_path, monkeypatch
 
 
 def test_defaults_grow_with_the_time_given_and_not_past_the_data(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop.Loop, "run", lambda self: None)
+    monkeypatch.setattr(loop.Loop, "run", lambda self: 0)
     (tmp_path / "big.txt").write_text(TEXT * 300)
     (tmp_path / "small.txt").write_text(TEXT)
 
@@ -146,7 +136,7 @@ def test_defaults_grow_with_the_time_given_and_not_past_the_data(tmp_path, monke
 
 
 def test_a_short_run_validates_less_often_unless_something_counts_on_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop.Loop, "run", lambda self: None)
+    monkeypatch.setattr(loop.Loop, "run", lambda self: 0)
     (text := tmp_path / "text.txt").write_text(TEXT * 300)
 
     def validations(**given):

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from . import blas
+from . import blas, pairs
 from .dots import AT_ONCE, FEW, dots, few_dots
-from .jit import BOOL, INDEX, INT, NOTHING, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, kernel
+from .jit import BOOL, INDEX, NOTHING, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, kernel
 from .product import product, product_part, worth
 from .sharing import shared_kernel, span
 from .simd import LANES, load, store
-from .sparse import add_transposed_product, sparse_product, suits
 
 
 @helper(VIEW, VIEW, VIEW_OUT)
@@ -23,23 +22,15 @@ def against_rows(x: Array, table: Array, y: Array) -> None:
         product(x, table.T, y, y[:0])
 
 
-@helper(INT, INT, VIEW, VIEW, VIEW_OUT, VIEW)
-def _part(part: int, parts: int, a: Array, b: Array, c: Array, start: Array) -> None:
-    """`product_part`, which skips a's zeros if it has many."""
-    if len(c) >= 32 * parts and suits(a, c.shape[1]):
-        rows = span(len(c), LANES, part, parts)
-        sparse_product(a[rows], b, c[rows], start[rows] if len(start) > 1 else start)
-    else:
-        product_part(part, parts, a, b, c, start)
-
-
-@shared_kernel(VIEW, VIEW, ROWS_OUT, ROWS)
-def _product(part: int, parts: int, a: Array, b: Array, c: Array, start: Array) -> None:
+@shared_kernel(BOOL, VIEW, VIEW, ROWS_OUT, ROWS)
+def _product(
+    part: int, parts: int, paired: bool, a: Array, b: Array, c: Array, start: Array
+) -> None:
     if len(a) <= FEW and not len(start) and a.strides[1] == b.strides[0] == 4:
         some = span(c.shape[1], 16, part, parts)
         against_rows(a, b.T[some], c[:, some])
     else:
-        _part(part, parts, a, b, c, start)
+        product_part(part, parts, paired, a, b, c, start)
 
 
 def _linear_into(a: Array, b: Array, c: Array, start: Array) -> None:
@@ -47,20 +38,17 @@ def _linear_into(a: Array, b: Array, c: Array, start: Array) -> None:
     if blas.TAKES_LARGE and blas.suits(a, b):
         blas.product(a, b, c, start)
     else:
-        _product(worth(len(a), b.size), a, b, c, start)
+        _product(worth(len(a), b.size), pairs.suits(a, b), a, b, c, start)
 
 
-@shared_kernel(ROWS, ROWS, ROWS, BOOL, ROWS_OUT, ROWS_OUT, ROWS_OUT)
+@shared_kernel(BOOL, ROWS, ROWS, ROWS, BOOL, ROWS_OUT, ROWS_OUT, ROWS_OUT)
 def _backward(
-    part: int, parts: int, dy: Array, x: Array, weight: Array,
+    part: int, parts: int, paired: bool, dy: Array, x: Array, weight: Array,
     add: bool, dx: Array, dweight: Array, dbias: Array,
 ) -> None:  # fmt: skip
-    _part(part, parts, dy, weight.T, dx, dx if add else dx[:0])
-    if dy.shape[1] >= 32 * parts and suits(dy.T, len(dweight)):
-        some = span(dy.shape[1], 16, part, parts)
-        add_transposed_product(dy.T[some], x, dweight[:, some])
-    else:
-        _part(part, parts, x.T, dy, dweight, dweight)
+    product_part(part, parts, paired, dy, weight.T, dx, dx if add else dx[:0])
+    if len(dweight):
+        product_part(part, parts, paired, x.T, dy, dweight, dweight)
     some = span(dbias.shape[1], 16, part, parts)
     for top in range(0, len(dy), 16):
         for j in range(some.start, some.stop, LANES):
@@ -90,7 +78,8 @@ def _backward_into(
         if len(dweight):
             blas.product(x.T, dy, dweight, dweight)
         dx = dweight = NOTHING  # that leaves the bias
-    _backward(worth(len(x), weight.size), dy, x, weight, add, dx, dweight, dbias)
+    threads, paired = worth(len(x), weight.size), pairs.suits(x, weight)
+    _backward(threads, paired, dy, x, weight, add, dx, dweight, dbias)
 
 
 def linear_backward(

@@ -47,6 +47,20 @@ def log_sum_exp(logits: Array) -> Array:
     return _logsumexp_and_mean(logits)[0]
 
 
+@kernel(ROW, ROW, ROWS, ROWS, ROWS_OUT)
+def _by_softmax(dy: Array, y: Array, logits: Array, skip: Array, dlogits: Array) -> None:
+    for i in range(len(logits)):
+        for j in range(0, logits.shape[1], LANES):
+            value = dy[i] * exp(load(logits, i, j) - y[i])
+            store(dlogits, i, j, value + load(skip, i, j) if len(skip) else value)
+
+
+def log_sum_exp_backward(dy: Array, y: Array, logits: Array, skip: Array | None) -> Array:
+    dlogits = np.empty_like(logits)
+    _by_softmax(dy, y, logits, logits[:0] if skip is None else skip, dlogits)
+    return dlogits
+
+
 def cross_entropy(logits: Array, targets: Array, smoothing: float) -> Array:
     logsumexp, means = _logsumexp_and_mean(logits)
     picked = logits[np.arange(len(logits)), targets]

@@ -6,7 +6,8 @@ cache. Strips of A pass over the panels, and tiles of C are summed in registers 
 Geijn 2008, "Anatomy of High-Performance Matrix Multiplication").
 """
 
-from .jit import INT, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, inlined
+from .jit import BOOL, INT, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, inlined
+from .pairs import paired_product
 from .sharing import span
 from .simd import AVX512, LANES, load, splat, store
 from .tiles import (
@@ -171,8 +172,10 @@ def worth(rows: int, weights: int) -> int:
     return max(rows, 8) * weights // GRAIN
 
 
-@helper(INT, INT, VIEW, VIEW, VIEW_OUT, VIEW)
-def product_part(part: int, parts: int, a: Array, b: Array, c: Array, start: Array) -> None:
+@helper(INT, INT, BOOL, VIEW, VIEW, VIEW_OUT, VIEW)
+def product_part(
+    part: int, parts: int, paired: bool, a: Array, b: Array, c: Array, start: Array
+) -> None:
     """One part of `product`. The longer side of c is cut again and again, to keep parts square."""
     while parts > 1:
         half = parts // 2
@@ -185,4 +188,7 @@ def product_part(part: int, parts: int, a: Array, b: Array, c: Array, start: Arr
         else:
             b, c, start = b[:, first:stop], c[:, first:stop], start[:, first:stop]
         part, parts = (part, half) if part < half else (part - half, parts - half)
-    product(a, b, c, start)
+    if paired:
+        paired_product(a, b, c, start)
+    else:
+        product(a, b, c, start)

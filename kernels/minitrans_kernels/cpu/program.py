@@ -32,7 +32,7 @@ def _product(
         some = span(len(weight), 16, part, parts)
         against_rows(x, weight[some], y[:, some])
     else:
-        product_part(part, parts, x, weight, y, bias)
+        product_part(part, parts, False, x, weight, y, bias)
 
 
 @helper()

@@ -13,13 +13,13 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-AVX512 = "+avx512f" in _FEATURES
-AVX2 = "+avx2" in _FEATURES
+FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+AVX512 = "+avx512f" in FEATURES
+AVX2 = "+avx2" in FEATURES
 LANES = 16 if AVX512 else 8
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
-FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(I32, LANES)
+FLOATS, INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(I32, LANES)
 _MASK = ir.VectorType(ir.IntType(1), LANES)
 
 
@@ -45,7 +45,7 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 def broadcast(builder: Any, scalar: Any) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(empty, scalar, I32(0)), empty, _INTS(None))
+    return builder.shuffle_vector(builder.insert_element(empty, scalar, I32(0)), empty, INTS(None))
 
 
 def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
@@ -53,7 +53,7 @@ def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(a, b, _INTS(lanes))
+    return builder.shuffle_vector(a, b, INTS(lanes))
 
 
 def neighbours(level: int, odd: int) -> list[int]:
@@ -123,7 +123,7 @@ class Matrix:
         builder = self.builder
         count = least(builder, builder.sub(self.columns, j), I64(LANES))
         limit = broadcast(builder, builder.trunc(count, I32))
-        mask = builder.icmp_signed("<", _INTS(list(range(LANES))), limit)
+        mask = builder.icmp_signed("<", INTS(list(range(LANES))), limit)
         return builder.icmp_signed("==", count, I64(LANES)), mask
 
     def load_masked(self, i: Any, j: Any, fill: Any = None) -> Any:
@@ -297,6 +297,6 @@ def exp(builder: Any, x: Any) -> Any:
     series = constant(1 / 720)
     for factorial in (120, 24, 6, 2, 1, 1):
         series = multiply_add(builder, series, r, constant(1 / factorial))
-    power = builder.shl(builder.bitcast(biased, _INTS), _INTS([23] * LANES))
+    power = builder.shl(builder.bitcast(biased, INTS), INTS([23] * LANES))
     result = builder.fmul(series, builder.bitcast(power, FLOATS))
     return _below(builder, x, constant(-60.0), constant(0.0), result)

@@ -1,7 +1,7 @@
 """The innermost loops of the matrix product, which keep a tile of C in registers."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import types
 from numba.core import cgutils
@@ -26,7 +26,18 @@ PANEL = LANES * (4 if AVX512 else 2)  # columns of B in a panel
 STRIP = 528 if AVX512 else 24  # rows of A in a strip
 
 
-def keep_rolled(body: Any) -> None:
+class Arithmetic(NamedTuple):
+    """How a tile's sums grow, and how they then become numbers. These defaults are float32's."""
+
+    multiply_add: Callable[..., Any] = multiply_add
+    finish: Callable[..., Any] = lambda builder, total, a, b, i, j: total
+    extra: int = 0  # columns at the end of A, and rows of B, that are no terms of the sum
+
+
+_FLOAT32 = Arithmetic()
+
+
+def _keep_rolled(body: Any) -> None:
     """Unrolled, the inner loop needs more address registers than there are."""
     hint = body.module.add_metadata(["llvm.loop.unroll.disable"])
     loop = body.module.add_metadata([hint, str(len(body.module.metadata))])
@@ -36,7 +47,7 @@ def keep_rolled(body: Any) -> None:
 
 def _tile(
     builder: Any, a: Matrix, b: Matrix, lines: list[Any], columns: list[Any],
-    each_step: Callable[[Any], None],
+    each_step: Callable[[Any], None], arithmetic: Arithmetic = _FLOAT32,
 ) -> list[tuple[Any, Any, Any]]:  # fmt: skip
     """(i, j, the address of (a b)[i, j : j + LANES]) for each of those lines and columns."""
     sums = [[cgutils.alloca_once(builder, FLOATS) for _ in columns] for _ in lines]
@@ -47,19 +58,22 @@ def _tile(
     ]
     for _, _, total in tile:
         builder.store(FLOATS(None), total)
-    with cgutils.for_range(builder, a.columns) as loop:
+    with cgutils.for_range(builder, builder.sub(a.columns, I64(arithmetic.extra))) as loop:
         each_step(loop.index)
         right = [b.load_whole(loop.index, j) for j in columns]
         for i, totals in zip(lines, sums, strict=True):
             left = broadcast(builder, a.element(i, loop.index))
             for vector, total in zip(right, totals, strict=True):
-                builder.store(multiply_add(builder, left, vector, builder.load(total)), total)
+                more = arithmetic.multiply_add(builder, left, vector, builder.load(total))
+                builder.store(more, total)
         body = builder.block
-    keep_rolled(body)
+    _keep_rolled(body)
+    for i, j, total in tile:
+        builder.store(arithmetic.finish(builder, builder.load(total), a, b, i, j), total)
     return tile
 
 
-def down(rows: int, vectors: int) -> Any:
+def down(rows: int, vectors: int, arithmetic: Arithmetic = _FLOAT32) -> Any:
     """c = start + a b, `rows` rows at a time, for c whose rows end in register number `vectors`."""
 
     def sweep(builder: Any, a: Matrix, b: Matrix, c: Matrix, start: Matrix) -> None:
@@ -74,7 +88,7 @@ def down(rows: int, vectors: int) -> Any:
             lines = counted(builder, top, rows, c.rows)  # over the edge, the last row repeats
             for i in () if AVX512 else lines:
                 c.prefetch(i, I64(vectors * LANES - 1))
-            tile = _tile(builder, a, b, lines, columns, fetch_a)
+            tile = _tile(builder, a, b, lines, columns, fetch_a, arithmetic)
             # Added last, a large start does not swallow the small terms one by one.
             with builder.if_then(builder.icmp_signed(">", start.rows, I64(0))):
                 for i, j, total in tile:

@@ -108,7 +108,7 @@ class SourceReader(Layer):
             dmoves, dchosen = alignments_backward(da, shares, tokens, cells)
             dchosen = xp.where(emitted.real > NEVER / 2, dchosen, 0)  # log 0 is a constant
             dscores[chosen] += dchosen
-            dscores -= (da + dchosen)[:, None] * ops.softmax(scores)  # through the totals
+            dscores = ops.log_sum_exp_backward(-(da + dchosen), totals, scores, dscores)
             dh = head_backward(scores_backward(dscores))
             dh += moves_backward(dmoves)
             dsum = relu_backward(dh)

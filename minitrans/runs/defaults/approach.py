@@ -1,4 +1,8 @@
-"""Before there are tokenisers: the architecture, the kinds of token, and whether to copy."""
+"""Before there are tokenisers: the approaches that could suit some pairs.
+
+An approach is an architecture, the kinds of token, and whether to copy. What is here rules out only
+those that could not do the job, or not in good time. A trial chooses among the rest.
+"""
 
 import unicodedata
 from collections.abc import Mapping
@@ -10,17 +14,16 @@ from ...models import ModelConfig
 from ...text.config import TextConfig
 from ...text.fields import find_fields
 from ...text.fitting import fit_codec, suggest_copy_kind
-from . import Choice, survey
+from . import survey
 from .sizes import SMALL_VOCABULARY
 from .survey import Pairs
 
+type Approaches = dict[str, dict[str, Any]]  # the settings of each, by its name
+
 _SAMPLE = 1000  # pairs to measure
-_MOST_PAIRS = 20_000  # with more, a Transformer learns the order by itself, and is faster
+_SMALL = 10_000  # pairs. With more, a Transformer that starts level with a transducer ends ahead
 # A transducer's work grows with the product of the two lengths and the vocabulary.
 _MEAN_CHARACTERS, _MOST_CHARACTERS = 40, 200
-# Pronunciation scores 0.75 to 1, and dates and translation under 0.5. Long affixes, which come from
-# tags and not from the text, lower the score.
-_IN_ORDER, _IN_ORDER_WITH_TAGS = 0.55, 0.3
 
 _SIDES = "source_tokens", "target_tokens"
 _TOKENS = {*_SIDES, "vocab_size", "shared_vocab"}
@@ -37,27 +40,30 @@ def has_model_in_mind(given: Mapping[str, Any]) -> bool:
     return bool(given.keys() & {*_MODEL, *_TOKENS, *_OF_WRITING})
 
 
-def choose_approach(choice: Choice, pairs: Pairs, given: Mapping[str, Any]) -> None:
-    """Add to `choice`, which holds the kinds of token that suit each side on its own."""
+def find_approaches(pairs: Pairs, plain: dict[str, Any], given: Mapping[str, Any]) -> Approaches:
+    """In the order in which they win ties. `plain` has the kinds of token that suit each side."""
     usual, longest = _without_odd_rows(pairs)
     sample = usual[:: -(-len(usual) // _SAMPLE)]
     free = not given.keys() & _MODEL
     open_kinds = "target_tokens" not in given and not given.get("copy")
     if open_kinds and survey.spaced_symbols([target for _, target in sample]):
-        choice.add(target_tokens="words")
-    if given.get("arch") == "transducer" or (free and _few_and_short(usual)):
-        _transduce(choice, sample, given)
-    if len(usual) < len(pairs) and choice.settings.get("arch") == "transducer":
-        choice.add(max_length=longest)  # one long pair would cost as much as many batches
-    unasked = not given.keys() & {*_TOKENS, "copy", "label_smoothing"}
-    if free and unasked and "arch" not in choice.settings:
-        _copy_words(choice, pairs[:: -(-len(pairs) // (10 * _SAMPLE))])
+        plain = plain | {"target_tokens": "words"}
+    copier: Approaches = {}
+    if free and not given.keys() & {*_TOKENS, "copy", "label_smoothing"}:
+        copier = _word_copier(pairs[:: -(-len(pairs) // (10 * _SAMPLE))])
+    named = given.get("arch") == "transducer"
+    transformer = {} if named else {"a Transformer": plain}
+    if not (named or (free and _are_short(usual))):
+        return copier | transformer
+    if len(usual) < len(pairs):  # one long pair would cost as much as many batches
+        plain = plain | {"max_length": longest}
+    small = len(pairs) <= _SMALL
+    transducers = _transducers(sample, plain, given, small)
+    return copier | (transducers | transformer if small else transformer | transducers)
 
 
 def _without_odd_rows(pairs: Pairs) -> tuple[Pairs, int]:
     """The pairs, but for a few that are far longer than the rest, and the most that they have."""
-    if len(pairs) > 2 * _MOST_PAIRS:
-        return pairs, 0
     lengths = np.array([max(len(unicodedata.normalize("NFD", x)) for x in pair) for pair in pairs])
     longest = int(np.clip(4 * np.quantile(lengths, 0.9, method="lower"), 64, _MOST_CHARACTERS))
     odd = lengths > longest
@@ -66,44 +72,40 @@ def _without_odd_rows(pairs: Pairs) -> tuple[Pairs, int]:
     return [pair for pair, is_odd in zip(pairs, odd, strict=True) if not is_odd], longest
 
 
-def _few_and_short(pairs: Pairs) -> bool:
-    if len(pairs) > _MOST_PAIRS:
-        return False
+def _are_short(pairs: Pairs) -> bool:
     lengths = [len(source) for source, _ in pairs]
     longest = max(len(side) for pair in pairs for side in pair)
     return sum(lengths) <= _MEAN_CHARACTERS * len(pairs) and longest <= _MOST_CHARACTERS
 
 
-def _transduce(choice: Choice, pairs: Pairs, given: Mapping[str, Any]) -> None:
-    """A transducer, if it was asked for or the targets follow their sources."""
-    wanted = choice.settings | dict(given)
+def _transducers(
+    pairs: Pairs, plain: dict[str, Any], given: Mapping[str, Any], small: bool
+) -> Approaches:
+    """It may copy if both sides are letters. Small data may gain by made-up stems, too."""
+    wanted = plain | dict(given)
     kinds: dict[str, Any] = {s: "chars" if wanted[s] == "bpe" else wanted[s] for s in _SIDES}
-    fields = find_fields([source for source, _ in pairs])  # tags have no place in the order
+    fields = find_fields([source for source, _ in pairs])  # tags are never copied
     sources = [" ".join(fields.texts(source))[:_MOST_CHARACTERS] for source, _ in pairs]
     targets = [target[:_MOST_CHARACTERS] for _, target in pairs]
     codec = fit_codec(TextConfig(normalize="nfd", **kinds), targets, sources)
-    source, target = codec.pairs(list(zip(sources, targets, strict=True)))
-    if "arch" not in given:
-        order = survey.order(source, target)
-        enough = _IN_ORDER_WITH_TAGS if fields.tags else _IN_ORDER
-        if order < enough or codec.target.size > SMALL_VOCABULARY:
-            return
-        choice.add(f"a transducer, as targets follow their sources (order {order:.2f} of 1)")
-    choice.add(arch="transducer", normalize="nfd", **kinds)
+    if codec.target.size > SMALL_VOCABULARY and "arch" not in given:
+        return {}
+    settings = plain | kinds | {"arch": "transducer", "normalize": "nfd"}
     letters = all(given.get(side, kinds[side]) == "chars" for side in _SIDES)
     may_copy = given.get("copy", not given.get("label_smoothing")) and given.get("shared_vocab", 1)
-    share = survey.stem_share(source, target) if letters and may_copy else 0.0
-    if share >= 0.2:
-        reason = f"copying and made-up stems, as {share:.0%} of the targets is copied"
-        choice.add("" if "stems" in given else reason, copy=True, stems=0.7)
+    sides = codec.pairs(list(zip(sources, targets, strict=True)))
+    if not (letters and may_copy and survey.mostly_share_stems(*sides)):
+        return {"a transducer": settings}
+    copier = {"a transducer that copies": settings | {"copy": True}}
+    if "stems" in given or not small:
+        return copier
+    return {"a transducer with made-up stems": settings | {"copy": True, "stems": 0.7}} | copier
 
 
-def _copy_words(choice: Choice, pairs: Pairs) -> None:
-    """A pointer, if many words are copied, and a vocabulary of words can write the others."""
+def _word_copier(pairs: Pairs) -> Approaches:
+    """A pointer needs a vocabulary of words, so it must gain far more words than that loses."""
     if suggest_copy_kind([target for _, target in pairs]) == "chars":
-        return
-    copied, new = survey.word_shares(pairs)
-    if copied >= 0.2 and new <= 0.02:
-        reason = f"copying, as {copied:.0%} of the targets' words are in their source"
-        choice.add(reason, copy=True, **dict.fromkeys(_SIDES, "bare_words"))
-        choice.settings.pop("vocab_size", None)  # that was for BPE
+        return {}
+    copied, new = survey.word_counts(pairs)
+    settings = {"copy": True, **dict.fromkeys(_SIDES, "bare_words")}
+    return {"a Transformer that copies words": settings} if copied > 5 * new else {}

@@ -22,12 +22,21 @@ from .encoder import choose_for_encoder
 from .sizes import LARGE, SMALL_VOCABULARY, Sizer
 
 _LONGEST_FIELD = 4096
+_TOKENS_FOR_MUON = 10_000  # on fewer, a transducer gains nothing by it, and its steps take longer
 
 
 def choose_settings(
-    given: Mapping[str, Any], corpus: Corpus, device: str, threads: int, start: Trained | None
+    given: Mapping[str, Any],
+    corpus: Corpus,
+    device: str,
+    threads: int,
+    start: Trained | None,
+    seconds: float | None = None,
 ) -> Choice:
-    """`start` is the run that has the first weights. The result holds what is `given` too."""
+    """`start` is the run that has the first weights. The result holds what is `given` too.
+
+    `seconds` is the length of a trial.
+    """
     asked = Settings.from_flat(given)
     if asked.text.task in CLASS_TASKS:
         return choose_for_encoder(given, corpus)
@@ -36,10 +45,12 @@ def choose_settings(
     tuning = start is not None and (refines or _needs_care(start, corpus.train))
     if start and not tuning and "lr" not in given:
         choice.add("the full learning rate, as the starting model knows little of this data")
-    choice.add(**_shape(asked, given, corpus), **_method(asked, given, tuning))
-    Sizer(choice, given, corpus, tuning).choose(device, threads)
+    choice.add(**_shape(asked, given, corpus), **_method(asked, given, corpus, tuning))
+    Sizer(choice, given, corpus, tuning, seconds).choose(device, threads)
     if asked.model.arch == "bytenet" and corpus.codec.source is not None:
         _cover(choice, given, _length(asked, corpus.train, 0.99))
+    if not (seconds or tuning or given.keys() & {"steps", "minutes"}):
+        choice.add(doublings=2)
     choice.add(**given)
     return choice
 
@@ -79,9 +90,12 @@ def _cover(choice: Choice, given: Mapping[str, Any], length: float) -> None:
             return
 
 
-def _method(asked: Settings, given: Mapping[str, Any], tuning: bool) -> dict[str, Any]:
-    transduces = asked.model.arch == "transducer"  # its steps are too small to pay for Muon
-    optimizer = given.get("optimizer", "adamw" if tuning or transduces else "muon")
+def _method(
+    asked: Settings, given: Mapping[str, Any], corpus: Corpus, tuning: bool
+) -> dict[str, Any]:
+    transduces = asked.model.arch == "transducer"
+    tiny = transduces and corpus.train.tokens < _TOKENS_FOR_MUON
+    optimizer = given.get("optimizer", "adamw" if tuning or tiny else "muon")
     muon = 0.012 if asked.text.task == "lines" else 8e-3
     rates = {"muon": muon, "adamw": 8e-3 if transduces else TrainConfig.lr, "sgd": 0.03}
     lr = rates.get(optimizer, TrainConfig.lr)  # the user's own class may be any

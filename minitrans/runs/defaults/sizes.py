@@ -18,10 +18,13 @@ SMALL_VOCABULARY = 500
 _STEP_SECONDS = 0.003  # what a step costs however small it is
 _TOKENS_A_MINUTE = 200_000  # of data, for each minute of a run whose length is not given
 _MOST_MINUTES = 10
-_SHORT_RUN = 1.6  # the most minutes, at the nominal speed, of a run counted in steps
+SHORT_RUN = 1.6  # the most minutes, at the nominal speed, of a run counted in steps
 _MIXING = 1400  # the time, in operations, that a pointer or transducer spends on a probability
 # (width, layers) for a list. Its short items gain more from depth than from width.
 _LIST_SIZES = [(32, 2), (48, 3), (64, 4), (96, 4), (128, 4), (192, 4), (256, 4), (384, 6)]
+# (doublings of the data that it needs, width, encoder layers) for a transducer, largest first
+_TRANSDUCER_SIZES = [(5, 128, 2), (2.5, 80, 2), (1.5, 64, 2), (-math.inf, 64, 1)]
+_A_CELL, _SMALL_PRODUCTS = 1000, 1.7
 LARGE = 10_000_000  # weights; past this, a batch's activations take gigabytes
 
 
@@ -31,6 +34,7 @@ class Sizer:
     given: Mapping[str, Any]
     corpus: Corpus
     tuning: bool
+    seconds: float | None = None  # at the nominal speed, for a trial
 
     def __post_init__(self) -> None:
         self.asked = self._with({})
@@ -55,7 +59,7 @@ class Sizer:
         """Small data gets steps, the same on every machine. Large data gets minutes."""
         train = self.asked.train
         minutes = train.minutes
-        if not (train.steps or minutes) and (minutes := self._minutes_needed()):
+        if not (train.steps or minutes or self.seconds) and (minutes := self._minutes_needed()):
             self.choice.add(f"{minutes:g} minutes, for {self.tokens:,} tokens", minutes=minutes)
         speed = NOMINAL
         if minutes:
@@ -143,7 +147,7 @@ class Sizer:
         if steps := self.asked.train.steps:
             return self.given.get("batch_tokens", min(1024, most_batch)), steps
         pairs = self.corpus.codec.source is not None
-        seconds = 60 * (minutes or _SHORT_RUN)
+        seconds = self.seconds or 60 * (minutes or SHORT_RUN)
         seen = seconds * speed * 1e9 / self._a_token(size, weights)
         ideal = (0.4 if self.lists else 0.6) * math.sqrt(seen)
         batch = min(most_batch, 8192, max(256, 2 ** round(math.log2(ideal))))
@@ -157,30 +161,43 @@ class Sizer:
         return batch, _rounded(min(steps, max(200, (100 if pairs else 30) * an_epoch)))
 
     def _transducer(self, minutes: float | None, speed: float) -> tuple[dict[str, Any], int]:
-        """The amount of data decides a member's shape and steps, and the time their number."""
+        """The amount of data decides a member's shape and steps, as far as there is time.
+
+        Members come in twos, since two cores learn two of them in the time of one.
+        """
         more = math.log2(self.targets / 6000)  # doublings past about 800 words
-        size = _fit_heads(64 if more < 2.5 else 80 if more < 5 else 128, self.given) | {
+        size = {
             "layers": 1,
-            "encoder_layers": self.given.get("layers", 1 if more < 1.5 else 2),
             "batch_tokens": 32 * round(6 * 2 ** (0.3 * _between(0, more, 8))),
             "dropout": round(20 * _between(0.1, 0.6 - 0.1 * more, 0.3)) / 20,
             "token_dropout": round(0.12 * 2 ** (-0.3 * max(more, 0)), 2),
             "weight_decay": round(1.5 * 2 ** (-0.45 * max(more, 0)), 2),
         }
+        seconds = self.seconds or 60 * (minutes or SHORT_RUN)
+        needed = self.asked.train.steps or max(660, 1000 * 2 ** (0.5 * more))
+        for least, width, depth in _TRANSDUCER_SIZES:
+            size |= _fit_heads(width, self.given)
+            size["encoder_layers"] = self.given.get("layers", depth)
+            a_step = self._member_seconds(size, speed)
+            has_time = self.asked.train.steps or seconds / (2 * a_step) >= min(needed, 3000)
+            if more >= least and has_time:
+                break
+        members = 2 * int(_between(1, seconds / (2 * needed * a_step), 4 if minutes else 2))
+        if "ensemble" not in self.given:
+            self.choice.add(f"an ensemble of {members}", ensemble=members)
+        steps = seconds / (a_step * max(2, self.given.get("ensemble", members)))
+        return size, _rounded(steps if minutes else self.asked.train.steps or min(needed, steps))
+
+    def _member_seconds(self, size: Mapping[str, Any], speed: float) -> float:
+        """One member's share of a step."""
         batch = self.given.get("batch_tokens", size["batch_tokens"])
-        weights = self._weights(size | {"ensemble": 1}) // self.given.get("ensemble", 1)
+        weights = self._weights({**size, "ensemble": 1}) // self.given.get("ensemble", 1)
+        operations = self._a_step(batch) * self._a_token(size, weights)
+        if (self.choice.settings | dict(self.given))["optimizer"] == "muon":
+            operations += 256 * 6 * weights
         cells = self._a_step(batch) * self.length
-        a_step = self._seconds(size, weights, batch, speed)
-        a_step += cells * (self.vocabulary + size["width"]) * _MIXING / (speed * 1e9)
-        seconds = 60 * (minutes or _SHORT_RUN)
-        needed = max(660, 1000 * 2 ** (0.5 * more))
-        steps = self.asked.train.steps or min(needed, seconds / a_step)
-        members = int(_between(1, seconds / (steps * a_step), 8 if minutes else 4))
-        if "ensemble" not in self.given and members > 1:
-            self.choice.add(f"an ensemble of {members}, as there is time", ensemble=members)
-        if minutes:
-            steps = seconds / (a_step * self.given.get("ensemble", members))
-        return size, _rounded(steps)
+        operations += cells * (self.vocabulary + size["width"]) * _A_CELL
+        return _STEP_SECONDS / 3 + operations / (speed * 1e9 * _SMALL_PRODUCTS)
 
     def _validation(self, seen: float, timed: bool) -> dict[str, Any]:
         """A few percent of the time. Decoding a token costs about as much as learning it."""

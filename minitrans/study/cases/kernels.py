@@ -129,6 +129,7 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "ctc": lambda: _ctc(d),
         "alignments": lambda: alignments_arguments(d),
         "alignments_backward": lambda: _alignments_backward(d),
+        "log_sum_exp_backward": lambda: [r(n), 5 + r(n), r(n, o), _maybe(d, n, o)],
         "scatter_log_sum_exp": lambda: scatter_arguments(d),
         "scatter_log_sum_exp_backward": lambda: _scatter_backward(d),
         "monotonic_step": lambda: list(d.rng.random((2, n, i))),

@@ -257,6 +257,7 @@ _ARGUMENTS: dict[str, Callable[[Draw], list[Any]]] = {
     "gru_step": _gru_step,
     "monotonic_step": lambda d: list(d.rng.random((2, d.size(), d.size()))),
     "sequence_mean": _sequence_mean,
+    "log_sum_exp": lambda d: [d.normal(d.size(1, 5), d.size(1, 6))],
     "scatter_log_sum_exp": scatter_arguments,
 }
 OP_CASES: dict[str, Callable[[Draw], Case]] = {name: partial(_pair, name) for name in _ARGUMENTS}

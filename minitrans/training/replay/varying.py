@@ -41,11 +41,11 @@ class HostWork:
     def again(self, *inputs: Any) -> Callable[[Any], Any] | None:
         """What each stand-in is for these inputs, or None if they do not fit the record."""
         values = [*inputs, *self.values[len(inputs) :]]
-        changed = set(range(len(inputs)))
+        changed, value_of = set(range(len(inputs))), values.__getitem__
         for slot, function, arguments in self.calls:
             if changed.isdisjoint(arguments):
                 continue
-            value = function(*[values[i] for i in arguments])
+            value = function(*map(value_of, arguments))
             if slot in self.pinned:
                 if type(value) is not type(values[slot]) or value != values[slot]:
                     return None
@@ -148,6 +148,10 @@ class Varying:
 
     def __getitem__(self, index: Any) -> Any:
         return self._record.call(operator.getitem, self, index)
+
+    def record_call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Record a whole function of host values, which is quicker to repeat than its steps."""
+        return self._record.call(function, *arguments)
 
     def remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         """As `Packing.remember`. The calls inside `compute` are recorded."""
