@@ -31,33 +31,23 @@ if TYPE_CHECKING:
     from .training.optimizer import Optimizer as Optimizer
     from .training.prediction import predict as predict
 
-# Imported on first use, which keeps `minitrans --help` quick.
-_HOMES = {
-    "Batch": "packing",
-    "Optimizer": "training.optimizer",
-    "Packing": "packing",
-    "Sequences": "packing",
-    "Trained": "runs.trained",
-    "check_function": "study",
-    "check_layer": "study",
-    "demo": "runs.demos",
-    "compare": "study",
-    "explain": "study",
-    "exercises": "study.exercises",
-    "export": "exchange.exporting",
-    "fit": "training.fitting",
-    "gradcheck": "study",
-    "import_bert": "exchange.importing",
-    "import_gpt2": "exchange.importing",
-    "import_llama": "exchange.importing",
-    "inspect": "study",
-    "load": "runs.trained",
-    "load_weights": "training.fitting",
-    "predict": "training.prediction",
-    "trace": "study",
-    "train": "runs.train",
-    "use_kernels": "backend",
+# Each module is imported on first use, which keeps `minitrans --help` quick.
+_MODULES = {
+    "backend": ["use_kernels"],
+    "exchange.exporting": ["export"],
+    "exchange.importing": ["import_bert", "import_gpt2", "import_llama"],
+    "packing": ["Batch", "Packing", "Sequences"],
+    "runs.demos": ["demo"],
+    "runs.train": ["train"],
+    "runs.trained": ["Trained", "load"],
+    "study": ["compare", "explain", "gradcheck", "inspect", "trace"],
+    "study.checks": ["check_function", "check_layer"],
+    "study.exercises": ["exercises"],
+    "training.fitting": ["fit", "load_weights"],
+    "training.optimizer": ["Optimizer"],
+    "training.prediction": ["predict"],
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = ["DivergenceError", "InputError", "MinitransError"]
 __all__ += _HOMES
 

@@ -47,7 +47,7 @@ class DecodingPlan:
             y, backward = layer.forward(x, run)
             inner = stack.pop()
             by_token = all(getattr(a, "shape", ())[:1] == (packing.tokens,) for a in (x, y))
-            hooked = run.hooks and not run.hooks.keys().isdisjoint(layer.layers().values())
+            hooked = run.hooks and any(each in run.hooks for each in layer.layers().values())
             apart = by_token and run.packing is packing and layer in layers and not hooked
             if not by_token and getattr(x, "ndim", 0) > 2:  # such as attention's scores
                 x = x.reshape(-1, x.shape[-1])  # of which it may mix only the last axis

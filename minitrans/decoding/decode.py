@@ -5,6 +5,7 @@ import numpy as np
 from ..backend import Array, Ids
 from ..errors import InputError
 from ..layers import Run
+from ..layers.run import Edits
 from ..models import NAT, Model
 from ..packing import Batch, Sequences
 from .beam import beam_search
@@ -22,21 +23,24 @@ def decode(
     rules: Rules,
     keys: list[int] | None = None,
     window: int | None = None,
+    hooks: Edits = None,
 ) -> list[list[Hypothesis]]:
     """Each sentence's hypotheses, best first.
 
     `start` is (sentences, count): start symbols, or prompts. `keys` seed each sentence's sampling.
     """
     if isinstance(model, NAT) and source is not None:
-        return _decode_parallel(model, source, rules)
+        return _decode_parallel(model, source, rules, Run().with_hooks(hooks))
     keys = keys or list(range(len(start)))
-    stepper = stepper_for(model, source, window, keys[0] if rules.search.noise else None)
+    stepper = stepper_for(model, source, window, keys[0] if rules.search.noise else None, hooks)
     if rules.search.beam > 1:
         return beam_search(stepper, start, rules)
     return sample(stepper, start, rules, keys)
 
 
-def _decode_parallel(model: NAT, source: Sequences, rules: Rules) -> list[list[Hypothesis]]:
+def _decode_parallel(
+    model: NAT, source: Sequences, rules: Rules, run: Run
+) -> list[list[Hypothesis]]:
     """For the non-autoregressive model, whose beam is the number of lengths to try."""
     c, search = model.config, rules.search
     for name in "temperature", "min_length", "max_length", "no_repeat", "noise":
@@ -46,10 +50,10 @@ def _decode_parallel(model: NAT, source: Sequences, rules: Rules) -> list[list[H
         raise InputError("prefix needs a model that writes token by token, not arch=nat")
     if search.beam > 1 and not c.predicts_length:
         raise InputError(f"beam has no meaning with nat_method={c.nat_method}")
-    memory, _ = model.encode(source, Run())
+    memory, _ = model.encode(source, run)
     assert memory is not None
     if c.predicts_length:
-        logits, _ = model.length_logits(memory, Run())
+        logits, _ = model.length_logits(memory, run)
         slots, length_log_p = likely_lengths(logits, memory.packing.lengths, c.length_range, rules)
         tries = len(slots) // len(source)
         memory.packing = memory.packing.select(np.arange(len(source)).repeat(tries))
@@ -57,7 +61,7 @@ def _decode_parallel(model: NAT, source: Sequences, rules: Rules) -> list[list[H
         slots, length_log_p = model.canvas(source.packing), 0
 
     def logits_of(inputs: Sequences) -> Array:
-        return model.decode(inputs, memory, Run())[0]
+        return model.decode(inputs, memory, run)[0]
 
     return fill_in(logits_of, slots, length_log_p, c.nat_method, rules)
 
@@ -69,6 +73,7 @@ def label_log_probabilities(
     start: int,
     end: int,
     beam: int | None = None,
+    hooks: Edits = None,
 ) -> Array:
     """(sentences, labels) log P(label | source, and that the output is one of the labels)
 
@@ -78,7 +83,9 @@ def label_log_probabilities(
     ended = [(*label, end) for label in labels]
     if model.stepwise:
         starts = np.full((len(source), 1), start)
-        log_p = along_tree(stepper_for(model, source), starts, ended, beam)
+        log_p = along_tree(stepper_for(model, source, hooks=hooks), starts, ended, beam)
+    elif hooks:
+        raise InputError("hooks cannot act on the labels of arch=nat")
     else:
         batches = (Batch.of_pairs(source, Sequences.of([x] * len(source)), start) for x in ended)
         log_p = -np.stack([model.negative_log_likelihood(batch) for batch in batches], axis=1)

@@ -5,6 +5,7 @@ import numpy as np
 from ..backend import Array, Ids, kernels_for, kernels_on
 from ..compiler.compiled import Compiled, compiled
 from ..layers import Backward, Layer, Run
+from ..layers.run import Edits
 from ..models import Model
 from ..ops.dropout import mix_keys
 from ..packing import Batch, Sequences
@@ -43,9 +44,11 @@ class Stepper(Feeder):
         window: int | None = None,
         noise: int | None = None,
         programs: Compiled | None = None,
+        hooks: Edits = None,
     ) -> None:
         super().__init__(window)
         self.noise = noise
+        self.hooks = Run().with_hooks(hooks).hooks
         self.fuse = programs is not None
         self.memory, _ = model.encode(source, self._run())
         self.decoder = _Decoder(model)
@@ -54,9 +57,9 @@ class Stepper(Feeder):
 
     def _run(self) -> Run:
         if self.noise is None:
-            return Run()
+            return Run(hooks=self.hooks)
         self.noise = mix_keys(self.noise, 0)
-        return Run(training=True, key=self.noise)
+        return Run(training=True, key=self.noise, hooks=self.hooks)
 
     def _restart(self) -> None:
         self.cache = Steps(self.decoder, self.memory, self.known, self.fuse)
@@ -72,14 +75,18 @@ class Stepper(Feeder):
 
 
 def stepper_for(
-    model: Model, source: Sequences | None, window: int | None = None, noise: int | None = None
+    model: Model,
+    source: Sequences | None,
+    window: int | None = None,
+    noise: int | None = None,
+    hooks: Edits = None,
 ) -> Feeder:
     """The quickest: one call a token, if the CPU kernels apply and the model can be recorded."""
     flat = model.weights.flat if hasattr(model, "weights") else None
     on_cpu = isinstance(flat, np.ndarray) and flat.dtype == np.float32
     fits = bool(source) == (model.encoder is not None)  # otherwise the layers say what is wrong
-    if not (fits and on_cpu and noise is None and kernels_on.get() and kernels_for(np)):
-        return Stepper(model, source, window, noise)
+    if hooks or not (fits and on_cpu and noise is None and kernels_on.get() and kernels_for(np)):
+        return Stepper(model, source, window, noise, hooks=hooks)
     from .fused import FusedStepper  # this loads Numba
 
     known = compiled(model)

@@ -34,7 +34,7 @@ from .gru import GRU, BidirectionalGRU
 from .norm import LayerNorm, RMSNorm
 from .parameters import Parameter, Tensors
 from .residual import PostNormResidual, PreNormResidual
-from .run import Memory, Run
+from .run import NO_GRADS, Memory, Run
 from .sequential import Sequential
 from .source import AddSourceMean, AddStretchedSource
 

@@ -3,6 +3,7 @@
 import copy
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any, Self, get_args
 
@@ -29,7 +30,7 @@ class Layer:
     whole_batch = False  # true if it takes statistics over a batch, which then is not sharded
     learns = True  # false if none of its parameters, or its inner layers', is trained
     weights: Tensors  # on the layer that was initialised
-    _origin: object = None  # the same for all the layers that were initialised or copied together
+    _paths: frozenset[str] = frozenset()  # of its model. Layers initialised together share one set.
 
     def forward(self, x: Any, run: Run) -> tuple[Array, Backward]:
         raise NotImplementedError
@@ -39,34 +40,39 @@ class Layer:
         return packing
 
     def __call__(self, x: Any, run: Run) -> tuple[Array, Backward]:
-        if run.hooks and self._origin:
-            self._check_hooks(run)
         if run.trace is not None:
             y, backward = run.trace(self, x, run)
         elif run.cache is not None:
             y, backward = run.cache.call(self, x, run)
         else:
             y, backward = self.forward(x, run)
-        for hook in run.hooks.get(self, ()):
-            y, backward = hook(y, backward)
+        for hook in run.hooks:
+            self._check_hook(hook.layer)
+            if hook.is_on(self):
+                y, backward = hook(y, backward)
         return y, backward
 
-    def _check_hooks(self, run: Run) -> None:
-        """A hook may lie anywhere in the model that this layer is a part of, but not outside it."""
-        whole = "weights" in vars(self)
-        for layer in run.hooks:
-            # One that was put in after `initialize` has no origin, so only the whole can judge it.
-            foreign = layer._origin is not self._origin and (layer._origin or whole)
-            if foreign and layer not in self.layers().values():
-                raise InputError(
-                    f"the hooked {layer.path or type(layer).__name__} is not in this model: a "
-                    "copy has layers of its own, so take it from the model that you call"
-                )
+    def _check_hook(self, hooked: "Layer | str") -> None:
+        """A hook may be anywhere in the model that this layer is a part of, but not outside it."""
+        if isinstance(hooked, str):
+            if self._paths and hooked not in self._paths:
+                (nearest,) = get_close_matches(hooked, self._paths, 1, 0)
+                raise InputError(f"no layer has the hook's path {hooked!r}; {nearest!r} is nearest")
+            if not (self._paths or any(layer._paths for layer in self.layers().values())):
+                raise InputError(f"{type(self).__name__} has no path: call the model's repack()")
+            return
+        # A layer that was added after `initialize` has no paths, so only the root can judge it.
+        foreign = hooked._paths is not self._paths and (hooked._paths or "weights" in vars(self))
+        if self._paths and foreign and hooked not in self.layers().values():
+            raise InputError(
+                f"the hooked {hooked.path or type(hooked).__name__} is not in this model: a "
+                "copy has layers of its own, so name the layer by its path"
+            )
 
     # What lies inside
 
     def members(self) -> Iterator[tuple[str, Any]]:
-        """This layer's attributes, with lists and dicts spelt out as "name.0" and "name.key"."""
+        """This layer's attributes, with list and dict items named "name.0" and "name.key"."""
         for name, value in vars(self).items():
             yield from _spelt_out(name, value)
 
@@ -102,20 +108,20 @@ class Layer:
         return size
 
     def replace(self, changes: Mapping["Layer", "Layer"]) -> None:
-        """Put each new layer wherever its old one stands inside this layer. It may wrap the old."""
+        """Replace layers inside this one, as {old: new}. A new layer may wrap the old one."""
         for layer in self.layers().values():
             _swapped(vars(layer), changes)
 
     # The flat buffer of weights
 
     def initialize(self, seed: int = 0, dtype: Any = np.float32, device: str = "cpu") -> Self:
-        """Draw the weights. A seed gives the same ones for every dtype and device."""
+        """Initialise the weights at random. A seed gives the same ones on any dtype and device."""
         for parameter in self.parameters().values():
             parameter.value = None
         return self.repack(seed, dtype, device)
 
     def repack(self, seed: int = 0, dtype: Any = None, device: str | None = None) -> Self:
-        """Move the weights into a new flat buffer, and draw those that have no value yet.
+        """Move the weights into a new flat buffer, and initialise those that have no value yet.
 
         Call this after adding or replacing a layer that has parameters.
         """
@@ -130,7 +136,7 @@ class Layer:
         return self.bind(xp.asarray(self.weights.flat))
 
     def is_packed(self) -> bool:
-        """Whether `weights` is this layer's buffer as it now is, so that it needs no `repack`."""
+        """Whether `weights` holds exactly this layer's parameters, so that it needs no `repack`."""
         weights, parameters = vars(self).get("weights"), self.parameters()
         if not isinstance(weights, Tensors) or list(weights) != list(parameters):
             return False
@@ -146,10 +152,10 @@ class Layer:
         """Use `flat` as the buffer of weights."""
         parameters = self.parameters()
         if "weights" in parameters:
-            raise InputError("a layer's `weights` are all of them: give the parameter another name")
-        origin = object()
+            raise InputError("`weights` names a layer's whole buffer: rename the parameter")
+        paths = frozenset(self.layers())
         for path, layer in reversed(self.layers().items()):  # inner layers first
-            layer._origin = origin
+            layer._paths = paths
             layer.path = path
             layer.site = zlib.crc32(path.encode())
             layer.learns = any(_learns(member) for _, member in layer.members())
@@ -198,7 +204,7 @@ class Layer:
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickle and deepcopy would part each parameter from the flat buffer, so it is left out."""
+        """The flat buffer is left out, as pickle and deepcopy would not keep views into it."""
         return {name: None if isinstance(v, Tensors) else v for name, v in vars(self).items()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

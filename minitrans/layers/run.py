@@ -1,7 +1,7 @@
 """What belongs to one pass through a model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ from .parameters import Parameter, Tensors
 
 type Backward = Callable[[Array], Array]
 type Edit = Callable[[Array], Array] | None
+type Edits = Mapping[Any, Edit | tuple[Edit, Edit]] | None  # by layer or path: see `with_hooks`
+
+NO_GRADS = Tensors({}, np.zeros(0))  # for a backward pass that skips every parameter's gradient
 
 
 class Memory:
@@ -48,9 +51,29 @@ def _edited(x: Array, edit: Edit) -> Array:
     return array_module(x).asarray(new, x.dtype)
 
 
+@dataclass(frozen=True)
+class Hook:
+    layer: Any  # a layer, or its path
+    output: Edit
+    gradient: Edit
+
+    def is_on(self, layer: Any) -> bool:
+        return self.layer is layer or (self.layer == layer.path and bool(layer._paths))
+
+    def __call__(self, y: Array, backward: Backward) -> tuple[Array, Backward]:
+        return _edited(y, self.output), lambda dy: backward(_edited(dy, self.gradient))
+
+
+class Hooks(tuple[Hook, ...]):
+    """`layer in hooks` says whether one of them is on that layer."""
+
+    def __contains__(self, layer: object) -> bool:
+        return any(hook.is_on(layer) for hook in self)
+
+
 @dataclass(slots=True)
 class Run:
-    """`Run()` is a plain forward pass; `Run(layer.weights.zeros_like())` can also go backward."""
+    """`Run()` only goes forward. `Run(layer.zero_grads())` and `Run(NO_GRADS)` also go backward."""
 
     grads: Tensors | None = None  # parameter gradients are added here
     packing: Packing | None = None  # None: all the rows are one sequence
@@ -59,7 +82,7 @@ class Run:
     key: int = 0  # decides every random choice
     cache: Cache | None = None  # the past, in step-by-step decoding
     trace: Callable[[Any, Any, "Run"], Any] | None = None  # is called in each layer's place
-    hooks: dict[Any, tuple[Any, ...]] = field(default_factory=dict)  # by layer
+    hooks: tuple[Any, ...] = ()  # `Hooks`, or a plain tuple while there are none, which is quicker
 
     def over(self, packing: Packing | None, memory: Memory | None = None) -> "Run":
         """The same pass, over other sequences."""
@@ -68,19 +91,27 @@ class Run:
     def hooked(self, layer: Any, output: Edit = None, gradient: Edit = None) -> "Run":
         """The same pass, in which `output` is given the layer's y and `gradient` is given its dy.
 
-        Each returns the array to go on with, or None only to look. Neither may write to its array.
+        `layer` is a layer or its path. Each function returns a replacement, or None to keep the
+        array, and must not change it in place.
         """
-        if not hasattr(layer, "forward"):
-            raise InputError("a hook needs a layer: find one by its path in model.layers()")
+        if not (isinstance(layer, str) or hasattr(layer, "forward")):
+            raise InputError(f"a hook needs a layer or its path, not a {type(layer).__name__}")
+        if not all(edit is None or callable(edit) for edit in (output, gradient)):
+            raise InputError("a hook must be a function of one array")
+        grads = NO_GRADS if gradient and self.grads is None else self.grads
+        return replace(self, grads=grads, hooks=Hooks((*self.hooks, Hook(layer, output, gradient))))
 
-        def hook(y: Array, backward: Backward) -> tuple[Array, Backward]:
-            return _edited(y, output), lambda dy: backward(_edited(dy, gradient))
-
-        hooks = (*self.hooks.get(layer, ()), hook)
-        return replace(self, hooks=self.hooks | {layer: hooks})
+    def with_hooks(self, hooks: Edits) -> "Run":
+        """`hooked` for each item of {layer: output} or {layer: (output, gradient)}."""
+        if not isinstance(hooks, Mapping | None):
+            raise InputError("hooks must be a dict from layers or paths to functions")
+        run = self
+        for layer, edit in (hooks or {}).items():
+            run = run.hooked(layer, *edit) if isinstance(edit, tuple) else run.hooked(layer, edit)
+        return run
 
     def without_grads(self) -> "Run":
-        """For a first pass that only looks. It has the same dropout."""
+        """A forward-only pass that draws the same dropout masks as this one."""
         return Run(training=self.training, key=self.key)
 
     def packing_of(self, x: Array) -> Packing:
@@ -91,23 +122,23 @@ class Run:
 
     def require_grads(self) -> Tensors:
         if self.grads is None:
-            raise InputError("a backward pass needs gradients: Run(layer.weights.zeros_like())")
+            raise InputError("a backward pass needs gradients: use Run(layer.zero_grads())")
         return self.grads
 
     def require_memory(self) -> Memory:
         if self.memory is None:
-            raise InputError("this layer reads an encoder's output: Run(memory=Memory(...))")
+            raise InputError("this layer reads an encoder's output: use Run(memory=Memory(...))")
         return self.memory
 
     def grad(self, parameter: Parameter) -> Array:
-        """The array to add a parameter's gradient to. A frozen one's is thrown away."""
+        """The array to add a parameter's gradient to. If none is wanted, a scratch array."""
         grad = self.wanted(parameter)
         return array_module(parameter.value).zeros_like(parameter.value) if grad is None else grad
 
     def wanted(self, parameter: Parameter | None) -> Array | None:
-        """The same, but None for a frozen or absent parameter, so that the work can be saved."""
+        """Like `grad`, but None if the gradient is not wanted, so that its work is skipped."""
         grads = self.require_grads()
-        return None if parameter is None or parameter.frozen else grads[parameter.name]
+        return None if parameter is None or parameter.frozen or not grads else grads[parameter.name]
 
     def once(self, layer: Any, source: Array) -> tuple[Array, Any]:
         """`layer(source, run)`. The source does not change during decoding, so it is cached."""
@@ -118,5 +149,5 @@ class Run:
         return self.cache.fixed[layer], None
 
     def uniform(self, site: int, first: int, count: int) -> Array:
-        """(count,) host numbers in (0, 1) for places `first` on in the batch, however sharded."""
+        """(count,) random numbers in (0, 1) for the batch's positions from `first`, on the host."""
         return (random_bits(np, mix_keys(self.key, site), first, count) + 0.5) / 2**32

@@ -24,7 +24,8 @@ class Watch:
         self.layer = layer
 
     def during(self, run: Run) -> Run:
-        return run.hooked(self.layer, self._keep, lambda dy: dy + self.dy)
+        gradient = None if run.grads is None else lambda dy: dy + self.dy
+        return run.hooked(self.layer, self._keep, gradient)
 
     def _keep(self, y: Array) -> None:
         self.y = y

@@ -91,7 +91,7 @@ def _teacher_forcing(
         return loss[0], backward
 
     xp = array_module(states)
-    dtable: Array = xp.zeros(table.shape, states.dtype) if learns and not table.frozen else None
+    dtable: Array = xp.zeros(table.shape, states.dtype) if run.grads and not table.frozen else None
     loss, dstates = _in_pieces(pieces, states, table.value, labels, float(learns), dtable)
 
     def backward_of_pieces(dloss: float) -> None:

@@ -74,7 +74,7 @@ class Classifier(Translator):
 
     def _log_probabilities(self, batch: Batch) -> Array:
         """(outputs, classes) on the host"""
-        return to_host(ops.log_softmax(self.model(batch, Run())[0]))
+        return to_host(ops.log_softmax(self.model(batch, Run().with_hooks(self.hooks))[0]))
 
     def _label_scores(self, source: Any, lines: list[str]) -> Iterable[tuple[Array, Any]]:
         ids = [[i] for i in range(len(self.labels))]

@@ -13,6 +13,7 @@ from ..decoding.sampling import Sampler
 from ..decoding.search import Hypothesis, Rules, Search
 from ..decoding.stepper import stepper_for
 from ..errors import InputError
+from ..layers.run import Edits
 from ..limits import MAX_BEAM_TOKENS, MAX_GENERATED_TOKENS, MAX_SAMPLES
 from ..models import Model
 from ..ops.dropout import mix_keys
@@ -41,6 +42,7 @@ class Generator:
     tokenizer: Tokenizer
     window: int | None = None
     lines: bool = False
+    hooks: Edits = None
 
     @property
     def context(self) -> int | None:
@@ -120,13 +122,14 @@ class Continuation:
             raise InputError(f"{count} samples need a beam at least as wide")
         generator, keys = self.generator, [mix_keys(self.search.seed, 0)]
         rules = generator.rules(self.search.changed(n_best=count), self.cap, 1)
-        (found,) = decode(generator.model, None, self.start[None], rules, keys, generator.context)
+        model, start = generator.model, self.start[None]
+        (found,) = decode(model, None, start, rules, keys, generator.context, generator.hooks)
         return list(map(self._finished, found))
 
     def _sampler(self, numbers: range) -> Sampler:
         generator, keys = self.generator, [mix_keys(self.search.seed, i) for i in numbers]
         noise = keys[0] if self.search.noise else None
-        stepper = stepper_for(generator.model, None, generator.context, noise)
+        stepper = stepper_for(generator.model, None, generator.context, noise, generator.hooks)
         rules = generator.rules(self.search, self.cap, len(keys))
         return Sampler(stepper, np.tile(self.start, (len(keys), 1)), rules, keys)
 

@@ -91,7 +91,8 @@ class Answerer(Translator):
     ) -> Iterable[list[Translation]]:
         rules = self._generator.rules(self.search, self._cap, len(prompts))
         start = np.array(prompts, np.int64)
-        for best in decode(self.model, None, start, rules, keys, self._generator.context):
+        window = self._generator.context
+        for best in decode(self.model, None, start, rules, keys, window, self.hooks):
             yield [Translation(self._text(h.ids), h.score, h.ids, h.capped) for h in best]
 
     def _text(self, ids: list[int]) -> str:
@@ -102,6 +103,6 @@ class Answerer(Translator):
         for prompt, line in zip(prompts, lines, strict=True):
             texts = prompt_examples(self.codec, [(line, label) for label in self.labels]).target
             answers = [tuple(ids[len(prompt) :]) for ids in texts.tolist()]
-            stepper = stepper_for(self.model, None)
+            stepper = stepper_for(self.model, None, hooks=self.hooks)
             (log_p,) = along_tree(stepper, np.array([prompt], np.int64), answers, self.label_beam)
             yield log_p - np.logaddexp.reduce(log_p), [list(ids[:-1]) for ids in answers]

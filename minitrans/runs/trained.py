@@ -13,6 +13,8 @@ from ..backend import aligned_empty, load_device
 from ..catalog import config_for
 from ..decoding import Search
 from ..errors import InputError
+from ..layers import Run
+from ..layers.run import Edits
 from ..methods.lora import add_lora, merge_lora
 from ..models import NAT, Model, Vocabulary, build_model
 from ..ops.contract import require
@@ -76,7 +78,7 @@ def load(
 
 @dataclass(frozen=True, repr=False)
 class Trained:
-    """Keyword options of the decoding methods are the fields of `decoding.Search`.
+    """Keyword options of the decoding methods are `hooks` and the fields of `decoding.Search`.
 
     Data is read as the run's own was, unless `columns`, `encoding` or `header` say otherwise.
     """
@@ -262,6 +264,7 @@ class Trained:
         **options: Any,
     ) -> Evaluation:
         """The loss and, for pairs, the outputs' scores. `predictions` is a file for the outputs."""
+        require("hooks" not in options, "evaluate takes no hooks: translate and generate do")
         check_output(predictions, "table of predictions", data)
         reader = self.reader(columns, encoding, header)
         with self._workers() as workers:
@@ -309,9 +312,12 @@ class Trained:
         text = self.settings.text
         return text.context if text.task == "lm" and self.model.windowed else None
 
-    def writer(self, batch_size: int = Translator.batch_size, **options: Any) -> Translator:
+    def writer(
+        self, batch_size: int = Translator.batch_size, hooks: Edits = None, **options: Any
+    ) -> Translator:
         """What turns sources into outputs."""
         model, codec, text = self.model, self.codec, self.settings.text
+        self._check(hooks)
         options = Search.typed(options)
         one_answer = isinstance(model, NAT) and not model.config.predicts_length
         greedy = options.get("temperature") or one_answer or codec.source is None
@@ -323,7 +329,9 @@ class Trained:
         if isinstance(codec, ClassCodec):
             require(self.labels, "this encoder has no head yet: train one with --init")
             kind = Classifier
-        return kind(model, codec, text, search, batch_size, self.labels, self.multiline)
+        return kind(
+            model, codec, text, search, batch_size, self.labels, self.multiline, hooks=hooks
+        )
 
     @cached_property
     def _chat_codec(self) -> Codec:
@@ -332,15 +340,20 @@ class Trained:
             raise InputError("this run is a language model: it generates, and does not translate")
         return for_answers(self.codec)
 
-    def generator(self) -> Generator:
+    def generator(self, hooks: Edits = None) -> Generator:
+        self._check(hooks)
         if self.codec.source is not None:
             raise InputError(
                 "this run is a translation model: it translates, and does not generate"
             )
         lines = self.settings.text.task == "lines"
-        return Generator(self.model, self.codec.target, self._window, lines)
+        return Generator(self.model, self.codec.target, self._window, lines, hooks)
+
+    def _check(self, hooks: Edits) -> None:
+        on_root = self.model in Run().with_hooks(hooks).hooks
+        require(not on_root, 'decoding never calls the whole model: hook "decoder" for its logits')
 
     def _continuation(self, prompt: str, max_tokens: int, **options: Any) -> Continuation:
-        generator = self.generator()
+        generator = self.generator(options.pop("hooks", None))
         report(self.codec.unknown_sources([prompt]), "the prompt")
         return Continuation(generator, self.codec.cased(prompt), max_tokens, **options)

@@ -12,6 +12,7 @@ from ..decoding.decode import decode, label_log_probabilities
 from ..decoding.sampling import draw
 from ..decoding.search import Rules, Search
 from ..errors import InputError
+from ..layers.run import Edits
 from ..limits import MAX_BEAM_TOKENS, MAX_OUTPUT_TOKENS
 from ..models import Model
 from ..ops.dropout import mix_keys
@@ -48,6 +49,7 @@ class Translator:
     labels: Sequence[str] = ()
     multiline: bool = False  # whether an output may hold line breaks
     label_beam: int | None = None  # to find the best label sooner, without its true probability
+    hooks: Edits = None
 
     @property
     def limit(self) -> int:
@@ -127,7 +129,8 @@ class Translator:
                 raise InputError(f"a prefix of {counts.max()} tokens is past the maximum length")
         rules = Rules(self.search, tokenizer.end, np.array(tokenizer.unwritable), caps, forced)
         start = np.full((len(lines), 1), tokenizer.start)
-        found, text = decode(self.model, source, start, rules, keys), self.codec.text
+        found = decode(self.model, source, start, rules, keys, hooks=self.hooks)
+        text = self.codec.text
         for line, best in zip(lines, found, strict=True):
             yield [Translation(text(h.ids, line), h.score, h.ids, h.capped) for h in best]
 
@@ -150,7 +153,9 @@ class Translator:
         tokenizer = self.codec.target
         spelt = [tokenizer.encode(label.strip()).tolist() for label in self.labels]
         ends = tokenizer.start, tokenizer.end
-        log_p = label_log_probabilities(self.model, source, spelt, *ends, self.label_beam)
+        log_p = label_log_probabilities(
+            self.model, source, spelt, *ends, self.label_beam, self.hooks
+        )
         return [(row, spelt) for row in log_p]
 
 

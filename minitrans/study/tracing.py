@@ -10,6 +10,7 @@ import numpy as np
 from ..backend import Array, like, to_host
 from ..errors import InputError
 from ..layers import Backward, Identity, Layer, Memory, Parameter, Run, Tensors
+from ..layers.run import Edits
 from ..models import Model
 from ..models.objective import Objective
 from ..ops import cross_entropy_backward
@@ -119,7 +120,7 @@ class Trace(dict[str, LayerCall]):
 
 
 def own_parameters(layer: Layer) -> dict[str, Parameter]:
-    """Those that gradients train, without its children's."""
+    """The layer's trained parameters, without those of the layers inside it."""
     members = ((name, p) for name, p in layer.members() if isinstance(p, Parameter))
     return {name: p for name, p in members if p.role != "statistic" and not p.frozen}
 
@@ -129,12 +130,12 @@ def on_host(x: Any) -> Array:
     return np.array(to_host(x)) if hasattr(x, "dtype") else x
 
 
-def _on_device(x: Any, layer: Layer) -> Any:
-    """Real host numbers in the dtype and on the device of the layer's weights."""
+def as_input(x: Any, layer: Layer) -> Any:
+    """Host floats in the dtype and on the device of the layer's weights. Ids stay as they are."""
     if not hasattr(layer, "weights"):
         raise InputError("the layer has no weights yet: call its initialize() first")
-    real = isinstance(x, np.ndarray) and x.dtype.kind == "f" and layer.weights.flat.size
-    return like(x, layer.weights.flat) if real else x
+    real = isinstance(x, np.ndarray) and x.dtype.kind in "fc"
+    return like(x, layer.weights.flat) if real and layer.weights.flat.size else x
 
 
 def trace(
@@ -146,13 +147,15 @@ def trace(
     *,
     objective: Objective | None = None,
     training: bool = False,
+    hooks: Edits = None,
 ) -> Trace:
-    """One forward and backward pass, recorded.
+    """Record one forward and backward pass.
 
-    For a model and a `Batch`, the gradient is that of the loss a token. Other layers need `dy`.
+    A model and a `Batch` use the mean loss per token. Other layers need `dy`, the output's
+    gradient. A hooked layer's entry holds its own output, and later layers get the replacement.
     """
-    x, record = _on_device(x, layer), Trace()
-    run = Run(layer.weights.zeros_like(), packing, memory, training, trace=record)
+    x, record = as_input(x, layer), Trace()
+    run = Run(layer.weights.zeros_like(), packing, memory, training, trace=record).with_hooks(hooks)
     if dy is None and isinstance(layer, Model) and isinstance(x, Batch):
         loss, loss_backward = (objective or layer.objective())(layer, x, run)
         loss_backward(1 / x.scored)
@@ -164,36 +167,6 @@ def trace(
         backward(like(to_host(dy), y))
     record.grads = Tensors(layer.weights.shapes, to_host(run.require_grads().flat))
     return record
-
-
-def jacobian(
-    layer: Layer, x: Array, packing: Packing | None = None, memory: Memory | None = None
-) -> Array:
-    """J[i..., j...] = dy[i...] / dx[j...], from one backward pass for each output."""
-    x = _on_device(x, layer)
-    if getattr(x, "dtype", np.dtype(int)).kind != "f":
-        raise InputError("a Jacobian needs real input: ids have no gradient")
-    y, backward = layer(x, Run(layer.weights.zeros_like(), packing, memory))
-    if y.size * x.size > 2**28:
-        raise InputError(
-            f"a Jacobian of {y.size:,} by {x.size:,} is past the limit of 2^28 numbers"
-        )
-    rows = np.empty((y.size, *x.shape), y.dtype)
-    for i in range(y.size):
-        rows[i] = to_host(backward(like((np.arange(y.size) == i).reshape(y.shape), y)))
-    return rows.reshape(y.shape + x.shape)
-
-
-def example_gradients(
-    model: Model, batch: Batch, objective: Objective | None = None
-) -> list[Tensors]:
-    """The gradient of each example's own summed loss."""
-    found = []
-    for i in range(len(batch)):
-        run = Run(model.weights.zeros_like())
-        (objective or model.objective())(model, batch.shard(i, i + 1), run)[1](1.0)
-        found.append(Tensors(model.weights.shapes, to_host(run.require_grads().flat)))
-    return found
 
 
 def saliency(model: Model, batch: Batch) -> Array:
@@ -213,7 +186,7 @@ def saliency(model: Model, batch: Batch) -> Array:
     def note(dy: Array) -> None:
         rows.append(np.linalg.norm(to_host(dy), axis=1))
 
-    logits, backward = model(batch, Run(model.zero_grads()).hooked(embed, gradient=note))
+    logits, backward = model(batch, Run().hooked(embed, gradient=note))
     targets = batch.targets if model.stepwise else to_host(logits.argmax(axis=1))
     for t in range(len(logits)):
         backward(cross_entropy_backward(like(np.arange(len(logits)) == t, logits), logits, targets))

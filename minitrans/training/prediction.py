@@ -11,7 +11,7 @@ from ..models.base import Model
 from ..ops.contract import require
 from ..packing import Batch, Packing, Sequences
 from ..workers import Workers, shard_cuts
-from .arrays import ArrayBatch, forward, inputs, rows_for
+from .arrays import ArrayBatch, Form, forward, inputs, rows_for
 from .step import takes_whole_batch
 from .validator import PIECE
 
@@ -28,10 +28,7 @@ def predict(model: Layer, x: Any, *, threads: int | None = None, device: str | N
     if device is not None or not model.is_packed():  # as a part of a larger model is not
         model = model.copy(device=device)
     values, packing, form = inputs(model, x)
-    batch: Any = ArrayBatch(values, packing, values, packing)
-    if isinstance(model, Model):
-        require(model.encoder is None, "a translation model needs decoding, not predict")
-        batch = Batch(None, Sequences(values, packing), values)
+    batch = unlabelled(model, values, packing)
 
     def outputs(cut: tuple[int, int]) -> Any:
         return to_host(forward(model, batch.shard(*cut), Run())[0])
@@ -44,13 +41,26 @@ def predict(model: Layer, x: Any, *, threads: int | None = None, device: str | N
             y = np.concatenate(workers.map(outputs, cuts))
         except InputError as error:
             raise InputError(f"x does not fit the model: {error}") from None
-    packing = model.packing_after(packing)
+    return by_example(y, model, batch, form)
+
+
+def unlabelled(model: Layer, x: Any, packing: Packing) -> ArrayBatch | Batch:
+    """A batch that has only inputs. x stands in for the targets, which nothing reads."""
+    if not isinstance(model, Model):
+        return ArrayBatch(x, packing, x, packing)
+    require(model.encoder is None, "a translation model needs decoding or a Batch, not x alone")
+    return Batch(None, Sequences(x, packing), x)
+
+
+def by_example(y: Any, model: Layer, batch: ArrayBatch | Batch, form: Form) -> Any:
+    """The packed output, with an axis of examples or as a list, like the input."""
+    packing = model.packing_after((batch.inputs if isinstance(batch, Batch) else batch).packing)
     if len(y) == len(batch) and not (form != "rows" and _keeps_tokens(model, batch, packing)):
         return y
     if form == "ragged" and len(y) == packing.tokens:
         return packing.split(y)
     if len(y) % len(batch) or (packing.lengths != packing.longest).any():
-        raise InputError(f"{len(y):,} rows of output are one neither for each example nor token")
+        raise InputError(f"{len(y):,} rows of output match neither the examples nor their tokens")
     return y.reshape(len(batch), -1, *y.shape[1:])
 
 

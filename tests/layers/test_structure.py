@@ -149,9 +149,7 @@ def test_hooks_read_and_replace_outputs_gradients_and_patterns():
     assert run.grads["value.weight"].any()
 
 
-def test_hooks_refuse_a_path_and_a_wrong_shape():
-    with pytest.raises(InputError, match=r"model\.layers"):
-        Run().hooked("decoder.norm", print)
+def test_hooks_refuse_a_wrong_shape():
     with pytest.raises(InputError, match=r"shape \(5, 4\)"):
         (layer := Tanh())(X, Run().hooked(layer, lambda y: y[0]))
 

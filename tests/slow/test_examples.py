@@ -23,3 +23,9 @@ def test_vit():
 def test_forecast():
     found = example("forecast")
     assert found["error"] < 0.01 * np.mean((found["x"] - found["y"]) ** 2)
+
+
+def test_influence():
+    found = example("influence")
+    assert found["found"].mean() > 0.8
+    assert len(set(found["blamed"]) & set(found["planted"])) >= 5
