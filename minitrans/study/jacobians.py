@@ -146,6 +146,9 @@ def complex_step(
     moved = to_host(flat).real.astype(complex)
     moved[: len(v)] += 1j * _STEP * v  # frozen weights come last
     grads = layer.bind(array_module(flat).asarray(moved)).zero_grads()
+    for parameter in layer.parameters().values():
+        if parameter.role == "statistic":  # it has no gradient, so it must not move
+            parameter.value[...] = parameter.value.real
     with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
         try:
             y, backward = function(Run(grads, trace=trace))

@@ -44,8 +44,14 @@ def network(*last):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"arch": "transducer", "heads": 1, "width": 4}, {"ensemble": 2}, {"arch": "encoder"}, {}],
-    ids=["transducer", "ensemble", "encoder", "lora"],
+    [
+        {"arch": "transducer", "heads": 1, "width": 4},
+        {"ensemble": 2},
+        {"arch": "encoder"},
+        {"norm": "power"},
+        {},
+    ],
+    ids=["transducer", "ensemble", "encoder", "statistics", "lora"],
 )
 def test_the_products_are_those_of_the_whole_jacobian(settings):
     d = Draw(random.Random(0))
@@ -147,3 +153,16 @@ class Real(Layer):
 def test_bad_input_is_refused(message, call):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_a_gpu_gives_the_same_numbers(cupy):
+    model = network(MeanPool(), Linear(4, 2))
+    v = RNG.standard_normal(model.parameter_count())
+
+    def results(model):
+        products = gauss_newton_product(model, (X, Y), v, loss="mse").flat
+        gradient = example_gradients(model, (X, Y), loss="mse")[0].flat
+        return ntk(model, X), jvp(model, X, v, dx=X), products, gradient
+
+    for found, wanted in zip(results(model.copy(device="cuda")), results(model), strict=True):
+        assert_allclose(found, wanted, atol=1e-12)
