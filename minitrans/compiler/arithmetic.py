@@ -152,7 +152,7 @@ def _joined(function: Callable[..., Any], parts: Any, *rest: Any, **named: Any) 
 
 
 def _opaque(function: Callable[..., Any], *arguments: Any, **named: Any) -> Symbol:
-    """A function that treats each token on its own, and that no back end has."""
+    """Record a per-token function that neither the CPU program nor ONNX can run."""
     symbols = [x for x in arguments if isinstance(x, Symbol)]
     expect(len({(x.rows, x.ndim) for x in symbols}) == 1, "broadcasting one token against another")
     with np.errstate(all="ignore"):

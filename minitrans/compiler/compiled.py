@@ -1,4 +1,4 @@
-"""Recording a model takes longer than translating a sentence, so its programs are kept."""
+"""Recording a model takes longer than translating a sentence, so its programs are cached."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -18,7 +18,7 @@ from .recording import record_layer, record_model
 
 
 class Compiled:
-    """A model's programs and its plan. They hold until something is replaced in the model."""
+    """A model's programs and its plan. They are valid until something is replaced in the model."""
 
     def __init__(self, model: Layer) -> None:
         self.plan: DecodingPlan | None = None
@@ -89,7 +89,7 @@ _kept: WeakKeyDictionary[Layer, Compiled] = WeakKeyDictionary()
 
 
 def compiled(model: Layer) -> Compiled:
-    """The same one until a layer, a setting, a parameter, a method or an op is replaced."""
+    """The cached programs, rebuilt if a layer, setting, parameter, method or op is replaced."""
     found = _kept.get(model)
     if found is None or not found.is_current():
         found = _kept[model] = Compiled(model)

@@ -1,4 +1,4 @@
-"""What both back ends do to a record first: the CPU's programs, and the ONNX graphs.
+"""Lowering: simplify a record's calls for both back ends, the CPU program and ONNX.
 
 A lowered record has no `convolve` or `repeat_heads`, and has these:
 
@@ -69,7 +69,7 @@ def _unrepeated(call: Call, head_width: int) -> Value:
 
 
 def _of_last_tokens(record: Record) -> Record:
-    """The last matrix product and what follows from it are left to each sequence's last token."""
+    """Compute the last matrix product, and what follows it, only for each last token."""
     calls: list[Call] = []
     last: dict[Value, Value] = {}
 

@@ -101,7 +101,7 @@ def _outline(
 
 
 def is_incremental(layer: Layer) -> bool:
-    """The mark holds for the methods as they were written, and not for one that was replaced."""
+    """Whether `forward` is marked `@incremental`, and none of its methods has been replaced."""
     forward = getattr(layer.forward, "__func__", None)
     if forward is None or getattr(forward, "incremental", None) is not forward:
         return False

@@ -1,4 +1,4 @@
-"""From a record of a model's whole pass to steps that the CPU runs, a few tokens at a time.
+"""From a record of a model's whole pass to steps that the CPU runs on the newest tokens.
 
 The calls on the source's rows run once. Of the rest, causal attention and convolution keep their
 inputs for later tokens, and the last matrix product is taken for each sequence's last token alone.
@@ -146,7 +146,7 @@ class Program:
 
 
 class Listing:
-    """An `array` of steps, which need so many `columns` of work space."""
+    """An `array` of steps, and the number of `columns` of work space that they need."""
 
     def __init__(self) -> None:
         self.array = np.zeros(0, STEP)
@@ -168,7 +168,7 @@ class Listing:
         self._written.append((buffers, fields | {"opcode": opcode}))
 
     def finish(self) -> None:
-        """Give each array its columns. They are used again after its last step."""
+        """Give each array its columns. They are reused after its last step."""
         self.array = np.zeros(len(self._written), STEP)
         free: dict[int, list[int]] = defaultdict(list)  # columns, by width
         for i, (buffers, fields) in enumerate(self._written):

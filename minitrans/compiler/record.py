@@ -11,7 +11,7 @@ Rows = Literal["source", "target", "sequences", "last"]
 
 
 class UnrecordableError(Exception):
-    """The pass does something that a record cannot say."""
+    """The pass does something that a record cannot express."""
 
 
 def expect(condition: object, what: object) -> None:

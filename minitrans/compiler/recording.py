@@ -1,4 +1,4 @@
-"""Recording: a pass over symbols in place of a batch."""
+"""Record a forward pass by running it on symbolic arrays in place of a batch."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
@@ -82,7 +82,7 @@ def _place(error: Exception) -> str:
 
 
 class SymbolicPacking(Packing):
-    """It gives each token's position and so on as symbols, and has no lengths to read."""
+    """A packing whose positions and other indexes are symbols, and whose lengths are hidden."""
 
     end_to_end = True
 

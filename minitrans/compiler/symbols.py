@@ -1,4 +1,4 @@
-"""Stand-ins for arrays, which write what is done to them into a record.
+"""Symbols: placeholders for arrays, which record every operation on them.
 
 Axis 0 of a symbol counts tokens. Nothing may index it, sum along it or read a number out of it, so
 a layer that accepts symbols mixes tokens only through the ops that are given a packing.

@@ -1,4 +1,4 @@
-"""The values of a record that depend on the position alone, worked out once with NumPy."""
+"""The values of a record that depend on the position alone, computed once with NumPy."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ class PositionTables:
                 self._calls[call.result] = call
 
     def forget(self) -> None:
-        """Work the tables out again when they are next needed."""
+        """Recompute the tables when they are next needed."""
         self._made = 0, np.empty(0, np.float32)
 
     def _can_tabulate(self, call: Call) -> bool:

@@ -41,7 +41,7 @@ def decode(
 def _decode_parallel(
     model: NAT, source: Sequences, rules: Rules, run: Run
 ) -> list[list[Hypothesis]]:
-    """For the non-autoregressive model, whose beam is the number of lengths to try."""
+    """Decode with the non-autoregressive model, whose beam is the number of lengths to try."""
     c, search = model.config, rules.search
     for name in "temperature", "min_length", "max_length", "no_repeat", "noise":
         if getattr(search, name):

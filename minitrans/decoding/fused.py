@@ -1,4 +1,4 @@
-"""A stepper that makes one kernel call for a token, where the layers make dozens."""
+"""A stepper that makes one kernel call per token, where the layers would make dozens."""
 
 import numpy as np
 
@@ -110,7 +110,9 @@ class FusedStepper(Feeder):
 
     def _allocate(self, rows: int, count: int) -> None:
         going = rows if self.rows is None else self.rows
-        require(rows == going, f"there are tokens for {rows} sequences, but {going} are under way")
+        require(
+            rows == going, f"there are tokens for {rows} sequences, but {going} are being decoded"
+        )
         if self._is_full(rows, count):
             self._move(rows, count)
         columns = self.history.shape[1]
@@ -126,7 +128,7 @@ class FusedStepper(Feeder):
         self.rows = rows
 
     def _move(self, rows: int, count: int) -> None:
-        """Copy what can still be read to a new store, with room for more."""
+        """Copy the cache rows that can still be read into a larger buffer."""
         buffers, keep = self.program.kept.values(), int(min(self.remembered, self.program.reach))
         columns = keep + count + max(24, keep // 2)
         capacity = rows * columns

@@ -13,7 +13,7 @@ from .search import Hypothesis, Repeats, Rules, Search, best_extensions
 
 
 def truncate(probabilities: Array, top_p: float) -> Array:
-    """Of falling probabilities, keep the fewest that add up to top_p, and renormalise."""
+    """Of sorted probabilities, keep the fewest that add up to top_p, and renormalise."""
     kept = probabilities * (probabilities.cumsum(axis=1, dtype=np.float64) - probabilities < top_p)
     return kept / kept.sum(axis=1, keepdims=True)
 

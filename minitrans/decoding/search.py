@@ -77,7 +77,7 @@ class Rules:
 
     @cached_property
     def _bans(self) -> tuple[Ids, Ids]:
-        """Before `min_length`, and from then on."""
+        """The forbidden tokens before `min_length`, and from then on."""
         always = np.sort(self.unwritable).astype(np.int64)
         return np.sort(np.append(always, self.end)) if self.search.min_length else always, always
 
@@ -128,7 +128,7 @@ class Repeats:
         self.steps: dict[int, array[int]] = defaultdict(lambda: array("q"))  # by what came before
 
     def after(self, written: Ids, n: int) -> tuple[Ids, Ids]:
-        """The rows and tokens that would complete a run of n for the second time.
+        """The rows and tokens that would complete an n-gram for the second time.
 
         Call it at every step. The index is shared by the rows, so a beam may reorder them.
         """

@@ -1,4 +1,4 @@
-"""Filling a row of slots: a few passes, however long the output.
+"""Parallel decoding: fill all the output positions, or slots, in a few passes.
 
 The start symbol, which such a model needs for nothing else, is the empty slot and CTC's blank.
 """
@@ -35,7 +35,7 @@ def fill_in(
     method: str,
     rules: Rules,
 ) -> list[list[Hypothesis]]:
-    """A sentence may have several rows of slots, which are ranked by log-probability a slot."""
+    """A sentence may have several rows of slots, which are ranked by log-probability per slot."""
     search = rules.search
     banned = rules.unwritable[rules.unwritable != START] if method == "ctc" else rules.unwritable
 

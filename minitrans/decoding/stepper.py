@@ -1,4 +1,4 @@
-"""A model, run a token at a time."""
+"""Run a model one token at a time."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _USUAL_FORWARD = Model.forward
 
 
 class _Decoder(Layer):
-    """A model's way from ids to logits, as a layer."""
+    """The part of a model from target ids to logits, as a layer."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -33,7 +33,7 @@ class _Decoder(Layer):
 class Stepper(Feeder):
     """Runs any model's layers, which keep the past in a cache.
 
-    With `noise`, a key, dropout stays on. Given the model's `programs`, each block that can be
+    With a key as `noise`, dropout stays on. Given the model's `programs`, each block that can be
     recorded takes one call.
     """
 
@@ -81,7 +81,7 @@ def stepper_for(
     noise: int | None = None,
     hooks: Edits = None,
 ) -> Feeder:
-    """The quickest: one call a token, if the CPU kernels apply and the model can be recorded."""
+    """The fastest stepper: one call per token if the kernels apply and the model is recordable."""
     flat = model.weights.flat if hasattr(model, "weights") else None
     on_cpu = isinstance(flat, np.ndarray) and flat.dtype == np.float32
     fits = bool(source) == (model.encoder is not None)  # otherwise the layers say what is wrong

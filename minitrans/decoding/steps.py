@@ -57,7 +57,7 @@ class Steps(Cache):
         return self.layer(rows, run)[0]
 
     def select(self, sequences: Ids) -> None:
-        """Go on with these sequences, in this order. One may be taken more than once."""
+        """Continue with these sequences, in this order. One may be taken more than once."""
         super().select(sequences)
         for fused in self.fused.values():
             fused.select(sequences)
@@ -95,7 +95,7 @@ class Steps(Cache):
         return self.fused.get(key)
 
     def _over_prefix(self, layer: Layer, x: Array, run: Run) -> Array:
-        """A sequence at a time, exactly as if it were the whole batch."""
+        """Run the layer on each sequence's whole prefix, as if that were the whole batch."""
         xp, key = array_module(x), self.numbered(("prefix", layer), self.packing)
         new = x.reshape(len(self.packing), -1, *x.shape[1:])
         seen = self.states[key] = xp.concatenate([self.states.get(key, new[:, :0]), new], axis=1)

@@ -1,4 +1,4 @@
-"""Scoring a closed set of outputs along the tree of their shared beginnings."""
+"""Score a fixed set of outputs along the tree of their shared prefixes."""
 
 import numpy as np
 
@@ -15,8 +15,8 @@ def along_tree(
     """(sentences, labels) log P(label) after (sentences, count) start symbols or prompts
 
     A `beam` seeks only the best label, and gives -inf for those that it drops. No label is likelier
-    than its beginning, so a beginning goes on only while it beats every finished label and is among
-    the `beam` likeliest. That never loses a best label whose chance is over 1 / (beam + 1).
+    than its prefix, so a prefix continues only while it beats every finished label and is among
+    the `beam` likeliest. That never loses a best label with a probability over 1 / (beam + 1).
     """
     count = len(tokens)
     found = np.full((count, len(labels)), -np.inf)

@@ -1,4 +1,4 @@
-"""A checkpoint of transformers', from a folder or the Hugging Face hub, as a run folder."""
+"""Import a transformers checkpoint, from a folder or the Hugging Face hub, as a run folder."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -91,12 +91,12 @@ def read_settings(family: Family, config: Mapping[str, Any]) -> Settings:
 
 
 def _download(family: Family, name: str) -> Path:
-    """A model that would be refused is refused before its weights are fetched."""
+    """Check the config first, so that an unsupported model's weights are never downloaded."""
     hub = require_extra("huggingface_hub", "import")
     try:
         config = read_json(Path(hub.hf_hub_download(name, "config.json")))
     except Exception as error:  # the hub's client raises its own errors and those of its transport
-        raise InputError(f"it is no folder, and the hub says: {str(error).strip()}") from None
+        raise InputError(f"it is not a folder, and the hub says: {str(error).strip()}") from None
     size = config["vocab_size"]
     vocabulary = Vocabulary(1, size) if family.stack == "encoder" else Vocabulary(size)
     build_model(read_settings(_member(family, config), config).model, vocabulary).parameter_count()
@@ -128,7 +128,7 @@ def _has_own_head(family: Family, stored: Stored) -> bool:
 
 
 def _read_encoder(family: Family, stored: Stored, model: Model) -> None:
-    """Every text is BERT's first segment, so that one's embedding goes into each position's."""
+    """Every text is BERT's first segment, so add that segment's embedding to the positions."""
     own = {name: place for name, place in stored.items() if name.startswith(_ENCODER_PARTS)}
     if any(name.startswith("classifier.") for name in stored):
         notice("its classifier is left out: train gives the encoder a head of its own")
@@ -144,7 +144,7 @@ def _read_weights(family: Family, stored: Stored, model: Model) -> None:
     for name, (path, key) in stored.items():
         if name.endswith(_NOT_WEIGHTS) or (name == _HEAD and name not in wanted):
             continue
-        require(name in wanted, f"it has {key}, for which its config.json has no place")
+        require(name in wanted, f"it has {key}, which its config.json does not describe")
         tensor = _tensor(path, key)
         real = tensor.dtype.name.startswith(("float", "bfloat")) and tensor.itemsize > 1
         require(real, f"{key} is {tensor.dtype}: quantised weights are not supported")

@@ -53,7 +53,7 @@ class Generator:
         return min(self.window or limit, limit - int(limit * _LAST_POSITIONS))
 
     def batches(self, numbers: Any, tokens: int, search: Search, most: int) -> list[Any]:
-        """The numbers of some texts of so many tokens, in batches of at most `most`."""
+        """Split these texts' indexes into batches of at most `most`, given their length."""
         config, kept = self.model.config, min(tokens, self.context or tokens)
         fits = _BATCH_VALUES // (kept * search.beam * config.width * config.layers)
         size = 1 if search.noise else max(1, min(fits, most, 128))  # dropout's mask follows the row
@@ -108,7 +108,7 @@ class Continuation:
                 yield text
 
     def samples(self, count: int, workers: Workers) -> list[Translation]:
-        """Number i is `stream(sample=i)`. A beam gives its best texts."""
+        """Sample i equals `stream(sample=i)`. Beam search gives its best texts."""
         if not 1 <= count <= MAX_SAMPLES:
             raise InputError(f"samples must lie between 1 and {MAX_SAMPLES:,}")
         if self.search.beam > 1:

@@ -108,7 +108,7 @@ class Trained:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """All that it can write, if its targets are a closed set: its labels, or its tags."""
+        """Its labels or tags, if its targets are a fixed set."""
         return self.usage.labels
 
     def save(self, out: str | Path, model: type[Model] | None = None) -> "Trained":
@@ -308,14 +308,14 @@ class Trained:
 
     @property
     def _window(self) -> int | None:
-        """How many tokens of running text the model has learnt to read at once, if it is bound."""
+        """The context length that the model was trained on, if it cannot read more at once."""
         text = self.settings.text
         return text.context if text.task == "lm" and self.model.windowed else None
 
     def writer(
         self, batch_size: int = Translator.batch_size, hooks: Edits = None, **options: Any
     ) -> Translator:
-        """What turns sources into outputs."""
+        """The object that translates, answers or classifies with these options."""
         model, codec, text = self.model, self.codec, self.settings.text
         self._check(hooks)
         options = Search.typed(options)
@@ -335,7 +335,7 @@ class Trained:
 
     @cached_property
     def _chat_codec(self) -> Codec:
-        """That of an instruct model which has not been tuned here."""
+        """The codec of an imported chat model that has not been fine-tuned."""
         if getattr(self.codec.target, "template", None) is None:
             raise InputError("this run is a language model: it generates, and does not translate")
         return for_answers(self.codec)

@@ -1,4 +1,4 @@
-"""Everything that flows through a model in one pass, forward and backward."""
+"""Record every layer's activations and gradients in one forward and backward pass."""
 
 from collections import Counter
 from collections.abc import Container

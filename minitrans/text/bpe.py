@@ -64,7 +64,7 @@ def _training_rows(words: Counter[str], characters: Sequence[str]) -> Iterator[s
 
 
 class SentencePieceModel:
-    """A trained model, seen through the escapes."""
+    """A trained SentencePiece model, with reserved characters escaped and restored."""
 
     def __init__(self, proto: bytes) -> None:
         import sentencepiece

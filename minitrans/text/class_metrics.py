@@ -29,7 +29,7 @@ def class_scores(outputs: Classes, references: Classes) -> dict[str, Any]:
 
 
 def marks_spans(tags: Any) -> bool:
-    """Whether they are O, and B-kind, I-kind and the like."""
+    """Whether the tags mark spans, as O, B-city and I-city do."""
     marked = [tag for tag in tags if tag != "O"]
     return bool(marked) and all(tag[:2] in ("B-", "I-", "E-", "S-", "L-", "U-") for tag in marked)
 

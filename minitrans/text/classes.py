@@ -1,4 +1,4 @@
-"""Text as an encoder reads it, and the classes that it answers with."""
+"""The tokenisers of a classifier or tagger: n-gram features in, and classes out."""
 
 import json
 import re
@@ -26,7 +26,7 @@ _LONGEST_WORD = 40  # characters; a longer one, as in a script without spaces, i
 
 
 class Listed(Tokenizer):
-    """A plain list of tokens, with no special symbols. As it stands, it lists the classes."""
+    """A plain list of tokens, with no special symbols. The base class lists the classes."""
 
     kind = "classes"
     unwritable = ()
@@ -55,7 +55,7 @@ class Listed(Tokenizer):
 
 
 class Ngrams(Listed):
-    """A word's pieces are its lower-cased character n-grams, so its spelling tells of a new one.
+    """A word's pieces are its lower-cased character n-grams, so unseen words have features too.
 
     The commonest come first. Every word has piece 0, and pieces that training lacked are dropped.
     """
@@ -67,7 +67,7 @@ class Ngrams(Listed):
         return lru_cache(maxsize=1 << 17)(self._spelling_ids)
 
     def extended_by(self, texts: Iterable[str], per_word: bool, most: int) -> "Ngrams":
-        """With at most that many more pieces. Among very many, one that comes once is left out."""
+        """A copy with at most `most` new pieces. In large data, those seen once are left out."""
         sentences = [words_of(text, per_word) for text in texts]
         counts = Counter(() if per_word else chain.from_iterable(map(_word_pairs, sentences)))
         for word, count in Counter(chain.from_iterable(sentences)).items():
@@ -78,7 +78,7 @@ class Ngrams(Listed):
         return Ngrams([*(self.tokens or ["\t"]), *new[:most]])
 
     def encode_words(self, words: Sequence[str], per_word: bool) -> tuple[list[int], list[int]]:
-        """The ids of the pieces, and the place of each word's first."""
+        """The ids of the pieces, and the index of each word's first piece."""
         found = []
         for word in words:
             spell = self._word_ids if len(word) <= _LONGEST_WORD else self._spelling_ids
@@ -96,13 +96,13 @@ class Ngrams(Listed):
 
 
 def words_of(text: str, per_word: bool) -> list[str]:
-    """To be tagged, words are what spaces part. Otherwise a punctuation mark is a word too."""
+    """A tagger splits at spaces. For labels, each punctuation mark is a word too."""
     text = unicodedata.normalize("NFC", text)
     return text.split() if per_word else _WORD_OR_MARK.findall(text)
 
 
 def _spelling(word: str, per_word: bool) -> list[str]:
-    """With spaces round it: all of it, runs of 2 to 5 characters, and each one beyond ASCII.
+    """The word between spaces, its 2- to 5-grams, and each of its non-ASCII characters.
 
     A tag depends on how a word begins and ends, and on its shape, which counts twice.
     """
@@ -116,7 +116,7 @@ def _spelling(word: str, per_word: bool) -> list[str]:
 
 
 def _shape(word: str) -> str:
-    """After a tab, "Aa-0" for "Apollo-13"."""
+    """The word's shape after a tab: "Aa-0" for "Apollo-13"."""
     kinds = (
         "A" if c.isupper() else "a" if c.isalpha() else "0" if c.isdigit() else c for c in word
     )
@@ -124,13 +124,13 @@ def _shape(word: str) -> str:
 
 
 def _word_pairs(words: Sequence[str]) -> list[str]:
-    """Each word after the one before it."""
+    """The word bigrams, one for each word."""
     return [f"{a}\t{b}".casefold() for a, b in pairwise(["^", *words])]
 
 
 @dataclass(frozen=True)
 class ClassCodec(Codec):
-    """An encoder's: the source is `Ngrams` or an imported tokeniser, and the target is `Listed`."""
+    """An encoder's tokenisers: `Ngrams` or an imported one for the text, `Listed` for classes."""
 
     target: Listed
     source: Any = None
@@ -140,7 +140,7 @@ class ClassCodec(Codec):
         return words_of(text, self.per_word or self.source.kind != "ngrams")
 
     def pieces(self, texts: Iterable[str]) -> tuple[Sequences, Sequences]:
-        """The pieces of each text and, for each of its outputs, the place of the first to pool."""
+        """Each text's pieces and, for each of its outputs, the index of the first piece to pool."""
         pieces, firsts = [], []
         for text in texts:
             ids, places = self.source.encode_words(self.words(text), self.per_word)
@@ -158,12 +158,12 @@ class ClassCodec(Codec):
             if self.per_word and (words := len(source.split())) != len(classes):
                 raise InputError(
                     f"pair {number:,} has {words} words but {len(classes)} tags: {source[:60]!r}. "
-                    "Each word needs one tag; if these are no tags, train with --task translate"
+                    "Each word needs one tag; if these are not tags, train with --task translate"
                 )
         return packed([list(map(self.target.id_of, classes)) for classes in found])
 
     def unknown_sources(self, texts: Iterable[str]) -> Unknown:
-        """Pieces spell any word, but a character may be in none of them."""
+        """Any word can be split into pieces, but a character may be unknown."""
         found = ((len(text), self._strangers(text)) for text in texts)
         return Unknown.of(found)
 
@@ -213,7 +213,7 @@ class ClassCodec(Codec):
 
 
 def packed(rows: Sequence[Any]) -> Sequences:
-    """In 4 bytes an id and with no index beside them, since a text has many n-grams."""
+    """Packed as int32 to save memory, since a text has many n-grams."""
     ids = np.concatenate([np.zeros(0, np.int32), *(np.asarray(row, np.int32) for row in rows)])
     return Sequences(ids, Packing([len(row) for row in rows]))
 

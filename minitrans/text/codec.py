@@ -64,7 +64,7 @@ class Codec:
         return SequenceExamples(None, Sequences(ids, Packing(np.diff(offsets))).ended(end), start)
 
     def cased(self, text: str) -> str:
-        """A source or prompt in the model's case, if it has only ever read one."""
+        """Convert a source or prompt to upper or lower case, if training saw only that case."""
         tokenizer = self.source or self.target
         if tokenizer.style.case is None:
             return text
@@ -85,7 +85,7 @@ class Codec:
     def unknown_targets(
         self, texts: Iterable[str], sources: Iterable[str] | None = None
     ) -> Unknown:
-        """With `copy`, what a target's source holds is known."""
+        """The targets' unknown text. With `copy`, text that is in the source counts as known."""
         found = ((len(text), self.target.unknown_units(text)) for text in texts)
         if self.copy and sources is not None:
             found = (
@@ -116,7 +116,7 @@ class Codec:
         return list(dict.fromkeys(self.target.unknown_units(self._source(source))))
 
     def _source(self, text: str) -> str:
-        """A tab at either end may stand for an empty column, and then it stays."""
+        """Clean a source. A tab at either end stays if it may stand for an empty column."""
         tokenizer = self.source or self.target
         if "\n" in text and not tokenizer.multiline:  # as in a table's cell
             text = re.sub(r"[\r\n]+", " ", text)

@@ -23,7 +23,7 @@ LINE_BREAK = re.compile(r"\r*\n[\r\n]*")
 class Layout:
     """A table's header, the rows under it, and the `columns` to read, from 0 and target last.
 
-    What the user asks for now comes first, then how the run read, then what is clear.
+    The user's options come first, then how the run read its training data, then a guess.
     """
 
     def __init__(
@@ -82,7 +82,7 @@ class Layout:
         return list(map(by_line.get, sorted([row.line for row in self.rows] + blank)))
 
     def _side(self, rows: list[Row], columns: list[int]) -> list[str]:
-        """One column as strings, or several as strings in which only their borders are tabs."""
+        """Each row's text. Several columns are joined by tabs, and tabs within them are spaces."""
         if len(columns) == 1:
             texts = [row.cell(columns[0]) for row in rows]
         else:
@@ -95,7 +95,7 @@ class Layout:
         return [text.replace("\r\n", "\n") for text in texts]
 
     def _with_both_sides(self) -> list[Row]:
-        """Of a source's columns, only the first must be filled."""
+        """The rows that have a source and a target. Only a source's first column must be filled."""
         source, target = self.columns[0], self.columns[-1]
         whole = [row for row in self.rows if row.cell(source) and row.cell(target)]
         if lopsided := len(self.rows) - len(whole):
@@ -136,7 +136,7 @@ class Layout:
         return matches[0]
 
     def _by_name(self, like: Reading, known_names: tuple[str, ...]) -> list[int] | None:
-        """The run's columns, if both have names. Other names must leave no doubt of the order."""
+        """Find the run's columns by name. Different names are refused if the order is unclear."""
         header, count = self.header, len(like.numbers)
         if header is None or not count:
             return None
@@ -150,7 +150,7 @@ class Layout:
         return None
 
     def _by_position(self, like: Reading) -> list[int] | None:
-        """The run's numbers, unless they are only the default and a header may know better."""
+        """Use the run's column numbers, unless they were only defaults and there is a header."""
         numbers, of_pairs = like.numbers, self.need == "pairs"
         default = numbers == ((1, 2) if of_pairs else (1,)) and not like.numbered
         if not numbers or (self.header and default):
@@ -198,7 +198,7 @@ def one_line(cell: str) -> str:
 
 
 def leave_out(fault: str, count: int, rows: int, check: str) -> None:
-    """A few rows may lack a side. More are a sign that the data is being misread."""
+    """Allow a few incomplete pairs. More suggest that the data is being misread."""
     counts = f"{count:,} of {rows:,} rows lack a side"
     if count > MOST_LOPSIDED * rows:
         raise InputError(f"{fault} ({counts}); complete or delete them, or {check}")
@@ -206,7 +206,7 @@ def leave_out(fault: str, count: int, rows: int, check: str) -> None:
 
 
 def holds_pairs(table: Table, columns: Columns | None) -> bool:
-    """Whether a table that might be either is one of pairs, and not a column of running text."""
+    """Whether an ambiguous table holds pairs, and not one column of running text."""
     if columns is not None:
         return len(_sides(columns)) > 1
     top = table.rows[:HEADER_DEPTH]

@@ -1,4 +1,4 @@
-"""CoNLL files: a word to a line with its tag, and a blank line after each sentence."""
+"""CoNLL files: one word and its tag per line, and a blank line after each sentence."""
 
 import re
 from itertools import groupby
@@ -17,7 +17,7 @@ type Sentence = list[tuple[int, list[str]]]  # each word's line, and its cells
 
 
 def _sentences(text: str) -> list[Sentence]:
-    """Of CoNLL-U, the form and the universal tag of each word. Rows such as 3-4 are no words."""
+    """From CoNLL-U, take each word's form and universal tag, and skip ranges such as 3-4."""
     universal = _UNIVERSAL.search(text[:_SAMPLE])
     sentences = []
     for _, lines in groupby(enumerate(split_lines(text), 1), lambda line: not line[1].strip()):
@@ -30,7 +30,7 @@ def _sentences(text: str) -> list[Sentence]:
 
 
 def is_conll(text: str) -> bool:
-    """Whether blank lines part short runs of words, whose tags repeat and vary within a run."""
+    """Whether blank lines separate short runs of words, whose tags repeat and vary in a run."""
     sample = text[:_SAMPLE]
     if not (re.search(r"\n\s*\n", sample) or sample.startswith("# ")):
         return False

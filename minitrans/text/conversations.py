@@ -29,7 +29,7 @@ def as_pair(record: Any) -> Any:
 
 
 def are_messages(value: Any) -> bool:
-    """In OpenAI's form or in ShareGPT's. pandas holds a list as an array."""
+    """Whether it is a list of messages in OpenAI's or ShareGPT's form. pandas gives an array."""
     is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
     first = next(iter(value), None) if is_list else None
     return isinstance(first, Mapping) and ("role" in first or {"from", "value"} <= first.keys())
@@ -43,7 +43,7 @@ def _message(given: Any) -> dict[str, str]:
             content = "".join(part["text"] for part in content)
         if isinstance(role, str) and not given.get("tool_calls"):
             return {"role": role, "content": content.replace("\r\n", "\n").strip()}
-    raise InputError(f"a message must be a role and its text, unlike {str(given)[:200]}")
+    raise InputError(f"a message must be a role and its text, but got {str(given)[:200]}")
 
 
 def _source(messages: Messages) -> str:

@@ -23,7 +23,7 @@ UNSPACED = re.compile(
 def chunks(text: str | Iterable[str]) -> Iterator[str]:
     """Cut a long text after line breaks or, where it has none, before spaces.
 
-    One that comes in blocks is cut at the same places, and never held whole.
+    A text that comes in blocks is cut at the same places, and never held whole.
     """
     held, start = "", 0
     for block in [text] if isinstance(text, str) else text:

@@ -1,4 +1,4 @@
-"""The one way in for data: files and Python objects as pairs, items, sources or running text."""
+"""Read all data: files and Python objects as pairs, items, sources or running text."""
 
 import os
 import re
@@ -26,7 +26,7 @@ VALUE = re.compile(r"(?i)true|false|-?[0-9]+(?:\.[0-9]+)?")
 
 @dataclass
 class Reader:
-    """What the user says about reading. How a run read its own data, `like`, settles the rest."""
+    """The user's reading options. `like`, how a run read its training data, fills in the rest."""
 
     columns: Columns | None = None
     encoding: str | None = None
@@ -137,7 +137,7 @@ class Reader:
         return [row or "" for row in rows]
 
     def _checked_for_columns(self, groups: Iterable[list[str]]) -> Iterator[list[str]]:
-        """Say, once, if a line lacks some of the columns that the run's sources have."""
+        """Warn once if a line lacks some of the columns that the run's sources have."""
         tabs = len(self.like.numbers) - 2
         for lines in groups:
             odd = (line for line in lines if line.strip() and line.count(SEPARATOR) != tabs)

@@ -1,4 +1,4 @@
-"""Text of several lines on one line, in a form that gives the text back."""
+"""Escape line breaks reversibly, so that any text fits on one line."""
 
 import re
 

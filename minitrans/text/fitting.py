@@ -83,7 +83,7 @@ def grow_codec(
 
 
 def _shown_by_pairs(style: Style, sources: Sequence[str], targets: Iterable[str]) -> dict[str, Any]:
-    """What these pairs add to a style: line breaks, and the places of marks."""
+    """The style that these pairs need: line breaks, and where combining marks may go."""
     multiline = style.multiline or any("\n" in text for text in chain(sources, targets))
     joints = joints_of(map(style.normalized, targets)).union(style.joints or ())
     return {"multiline": multiline, "joints": frozenset(joints)}
@@ -94,7 +94,7 @@ def _columns(
 ) -> tuple[Fields, list[str], list[str]]:
     """The sources' fields, unless `style` has some already, their text, and their distinct tags.
 
-    Tabs are mere text if the targets `sharing` the vocabulary have them too.
+    Tabs are ordinary text if the targets `sharing` the vocabulary have them too.
     """
     fields = style.fields
     if fields.columns == 1 and not any(SEPARATOR in target for target in sharing):

@@ -2,7 +2,7 @@
 
 Row 1 is a header if it holds the column names that were asked for, or two usual names, or bare
 words above a column of numbers or of phrases (two words above phrases must include a usual name).
-Otherwise it is data, and either way a notice says so where nobody has said which it is.
+Otherwise it is data. A notice reports the guess unless the user has said which it is.
 """
 
 import re
@@ -36,7 +36,7 @@ WORD = re.compile(r"[^\W\d][\w-]{0,29}")
 def find_header(
     table: Table, names: list[str], header: bool | None, like: Reading, numbered: bool
 ) -> tuple[int | None, str]:
-    """The index of the header, and the notice. `numbered` says that columns were asked for so."""
+    """The header's index, and a notice. `numbered` says that columns were chosen by number."""
     keyed = table.form == "keyed"
     top = table.rows[: 1 if keyed else HEADER_DEPTH]
     first = next((i for i, row in enumerate(top) if row.filled > 1), 0)  # under any titles
@@ -96,7 +96,7 @@ def _looks_named(row: Row, below: list[Row]) -> bool:
 
 
 def _heads_phrases(name: str, cells: list[str]) -> bool:
-    """Whether a column has next to no bare words, and never that word."""
+    """Whether a column has almost no single words, and never contains `name`."""
     bare = sum(bool(WORD.fullmatch(cell)) for cell in cells)
     return bool(name) and bare <= len(cells) // 100 and name not in WORD.findall(" ".join(cells))
 

@@ -102,7 +102,7 @@ class ImportedTokenizer(Tokenizer):
         return [self._model.decode([i], skip_special_tokens=False) for i in self._checked(ids)]
 
     def encode_words(self, words: Sequence[str], per_word: bool) -> tuple[list[int], list[int]]:
-        """The ids, with the checkpoint's markers round them, and the place of each word's first.
+        """The ids, with the checkpoint's special tokens, and the index of each word's first.
 
         A word that its tokeniser would drop, such as a lone control character, is unknown.
         """
@@ -118,7 +118,7 @@ class ImportedTokenizer(Tokenizer):
         return ids, [firsts.get(i, len(ids) - 1) for i in range(len(words))]
 
     def unknown_words(self, text: str) -> list[str]:
-        """Those that WordPiece cannot spell."""
+        """The words that WordPiece maps to its unknown token."""
         encoding, unknown = self._encoding(text), self._model.model.unk_token
         spans = zip(encoding.tokens, encoding.offsets, strict=True)
         return [text[first:stop] for token, (first, stop) in spans if token == unknown]
@@ -129,14 +129,14 @@ class ImportedTokenizer(Tokenizer):
         return None if text is None else self.encode_all([text])[0]
 
     def chat_text(self, source: str) -> str | None:
-        """A last space is left for the model to write, as it belongs to the next word's token."""
+        """The model writes a trailing space itself, as it belongs to the next word's token."""
         if self.template is None:
             return None
         text = self._rendered(messages_of(source), add_generation_prompt=True)
         return text.rstrip(" ") if self.whole_turns else text
 
     def answer_ids(self, source: str, prompt: list[int], answer: str) -> list[int]:
-        """What follows the prompt when the whole conversation is tokenised, to the turn's end."""
+        """The ids from the prompt's end to the turn's end, in the tokenised conversation."""
         if self.template is None or not self.whole_turns:
             return [*self._encoding(answer).ids, self.end]
         text = self._rendered([*messages_of(source), {"role": "assistant", "content": answer}])
@@ -226,7 +226,7 @@ def read_tokenizer(folder: Path, config: Mapping[str, Any]) -> ImportedTokenizer
     model.add_tokens([library.AddedToken(**added[i]) for i in sorted(added)])
 
     def ids_of(name: str) -> list[int]:
-        """A special token's, by the tokeniser's own word first."""
+        """A special token's ids. The tokeniser's config takes priority over the model's."""
         token = options.get(name)
         token = token["content"] if isinstance(token, dict) else token
         found = [model.token_to_id(token) if token else None]

@@ -1,4 +1,4 @@
-"""What the user hands over as data, as a list of inputs: files, text or objects in memory."""
+"""The user's data as a list of inputs: files, text or objects in memory."""
 
 import io
 import os
@@ -133,7 +133,7 @@ def find_inputs(data: Any, encoding: str | None, like: Reading, is_text: bool) -
 
 
 def are_aligned(source: Input, target: Input) -> bool:
-    """Two files hold a side each, unless both are tables."""
+    """Whether two files are line-aligned sources and targets, and not two tables."""
     if source.in_folder or not (source.has_text and target.has_text):
         return False
     return not (_shows_columns(source) and _shows_columns(target))
@@ -176,7 +176,7 @@ def _are_paths(items: list[Any], is_text: bool) -> bool:
 
 
 def _files(name: str | os.PathLike[str]) -> list[Path]:
-    """A folder stands for its files at any depth, in order of name, but for hidden ones."""
+    """The file itself, or a folder's non-hidden files, recursively and sorted by name."""
     if not name:  # as a path, it would be the working folder
         raise InputError("there is no data: a file's name is empty")
     path = Path(name)

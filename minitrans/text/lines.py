@@ -39,7 +39,7 @@ def read_blocks(path: str | Path, encoding: str = "utf-8") -> Iterator[str]:
 
 @contextmanager
 def failing_to_read(name: str) -> Iterator[None]:
-    """Each library that opens a file has errors of its own. They all become one."""
+    """Turn any library's error in reading a file into an `InputError`."""
     try:
         yield
     except (InputError, MemoryError):

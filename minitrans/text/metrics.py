@@ -18,7 +18,7 @@ BLEU_TOKENIZERS = ("13a", "zh", "intl", "char", "none")
 
 
 class Confusion(NamedTuple):
-    """What was written for what. An empty side is an insertion or a deletion."""
+    """A substitution and its count. An empty side is an insertion or a deletion."""
 
     reference: str
     output: str
@@ -99,7 +99,7 @@ class Comparison:
         return BLEU(tokenize=tokenizer, force=True, effective_order=short)
 
     def _by_sacrebleu(self, metric: Any) -> Measure:
-        """sacreBLEU's own bootstrap takes a corpus score apart with these two methods."""
+        """Split a corpus score into per-line counts, as sacreBLEU's own bootstrap does."""
         streams = list(zip_longest(*self.references))  # all first ones, all second ones or None ...
         counts = metric._extract_corpus_statistics(self.outputs, streams)
 
@@ -119,7 +119,7 @@ class Comparison:
         }
 
     def _closest(self, tokens: str) -> Iterator[tuple[int, Sequence[str], Sequence[str]]]:
-        """Each line's fewest edits, the longest reference that takes so few, and its output."""
+        """Each line's edit distance, its closest reference (the longest of ties), and output."""
         from rapidfuzz.distance import Levenshtein
 
         def units(text: str) -> Sequence[str]:

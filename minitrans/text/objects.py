@@ -30,7 +30,7 @@ class Row(NamedTuple):
 
     @property
     def width(self) -> int:
-        """Up to its last filled cell."""
+        """The number of cells up to the last filled one."""
         cells = self.cells
         return len(cells) if cells[-1] else max(i for i, cell in enumerate(cells, 1) if cell)
 
@@ -65,7 +65,7 @@ class Table:
 
 
 def cell_text(value: Any, lists: bool = True) -> str:
-    """A value as a spreadsheet shows it, and a list with spaces. What is missing has no text."""
+    """A value as a spreadsheet shows it, and a list with spaces. A missing value is empty."""
     match value:
         case str():
             return str(value)
@@ -152,7 +152,7 @@ def _record_rows(name: str, records: list[Any], text: ToText, unit: str) -> list
     rows = []
     for number, record in enumerate(records, 1):
         if not isinstance(record, Mapping | None):
-            raise InputError(f"{name}, {unit} {number}: not an object with keys, as others are")
+            raise InputError(f"{name}, {unit} {number}: not an object with keys, as the others are")
         values = _flat(record or {})
         if keys and values and values.keys().isdisjoint(keys):
             raise InputError(f"{name}, {unit} {number}: no text under the keys {list(keys)}")

@@ -1,4 +1,4 @@
-"""A command overwrites only a file of the kind that it writes, which it knows by its start."""
+"""A command overwrites only a file of the kind that it writes, recognised by its first bytes."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _STARTS = {
 
 
 def check_output(path: str | Path | None, kind: str, data: Any = None) -> None:
-    """Refuse a path that holds anything but a `kind` of ours, or that `data` is read from."""
+    """Refuse a path that holds anything but a `kind` that minitrans wrote, or holds `data`."""
     if path is not None and os.path.isdir(path):
         raise InputError(f"{path} is a folder: name a file for the {kind}")
     if path is None or not os.path.isfile(path) or not os.path.getsize(path):

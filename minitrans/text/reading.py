@@ -26,7 +26,7 @@ class Reading:
     revision: int = 2
 
     def plain(self) -> "Reading":
-        """Without what it says of a table."""
+        """A copy without the options that apply only to tables."""
         return Reading(encoding=self.encoding, respelled=self.respelled, revision=self.revision)
 
     def without_answers(
@@ -35,7 +35,7 @@ class Reading:
         find_header: bool = True,
         tell: Callable[[str], None] | None = None,
     ) -> Iterator[list[str]]:
-        """Lines that have as many tab-separated cells as the run's table give their sources."""
+        """Keep only the source columns of lines that have as many cells as the run's table."""
         columns, width = [number - 1 for number in self.numbers[:-1]], self.width
         names = [name.casefold() for name in self.names]
         for number, lines in enumerate(groups):

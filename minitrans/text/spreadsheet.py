@@ -38,7 +38,7 @@ def write_rows(path: str | Path, rows: Iterable[Sequence[Any]], escape: bool = F
 
 
 def _as_text(text: str, escape: bool) -> str:
-    """On one line, and after an apostrophe if a spreadsheet would otherwise change it."""
+    """The text on one line, after an apostrophe if a spreadsheet would otherwise change it."""
     text = escaped(text).replace("\t", r"\t") if escape else _BREAKS.sub(" ", text)
     bare = text.strip()
     is_value = _VALUE.fullmatch(bare) and not _UNCHANGED.fullmatch(bare)

@@ -26,7 +26,7 @@ class Style(NamedTuple):
         raise InputError(f"normalize is nfc, nfd or none, not {self.normalize!r}")
 
     def composed(self, text: str) -> str:
-        """Output as people type it, though the model wrote it decomposed."""
+        """Convert the model's decomposed (NFD) output back to the usual composed form."""
         return unicodedata.normalize("NFC", text) if self.normalize == "nfd" else text
 
     def mended(self, output: str, source: str) -> str:
@@ -51,6 +51,6 @@ class Style(NamedTuple):
 
 
 def case_of(texts: Iterable[str]) -> str | None:
-    """The one case that the texts have letters in, if there is just one."""
+    """Whether the texts are all "upper" or all "lower" case. None if they are neither."""
     letters = "".join(texts)
     return "upper" if letters.isupper() else "lower" if letters.islower() else None

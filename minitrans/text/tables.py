@@ -47,7 +47,7 @@ def text_table(name: str, text: str, suffix: str, revision: int) -> Table:
     if suffix in conll.SUFFIXES and revision > 1:
         return conll.conll_table(name, text)
     if suffix != ".csv" and revision > 1 and conll.is_conll(text):
-        notice(f"{name} is read as CoNLL: a word to a line, and a blank line after each sentence")
+        notice(f"{name} is read as CoNLL: one word per line, and a blank line after each sentence")
         return conll.conll_table(name, text)
     if suffix == ".csv":
         return Table(name, _csv_rows(name, text, _delimiter(name, text)))

@@ -61,7 +61,7 @@ class ByteTokenizer(Tokenizer):
 
 
 class WordTokenizer(Tokenizer):
-    """One token for each run of non-spaces. If `multiline`, layout is made of tokens too."""
+    """One token for each run of non-spaces. If `multiline`, extra whitespace is tokens too."""
 
     kind = "words"
     # A word, a line break, or any run of spaces but the single one between two words.
@@ -130,7 +130,7 @@ def _unicode_marks() -> str:
 
 
 class BpeTokenizer(Tokenizer):
-    """Byte-pair encoding. No piece crosses a word, so a word's ids can be remembered.
+    """Byte-pair encoding. No piece crosses a word, so a word's ids can be cached.
 
     Tokens past SentencePiece's own are tags, or characters that came later.
     """

@@ -13,10 +13,10 @@ SHOWN = 8  # units in a message
 
 @dataclass(frozen=True)
 class Unknown:
-    """False if every unit of the texts is known.
+    """The unknown characters, words or tags of some texts. It is false if there are none.
 
     A model that predicts the unknown symbol has not predicted the text behind it. `nats` is the
-    price of spelling that text out at 8 bits a byte, which a score adds to the model's loss.
+    cost of spelling that text out at 8 bits per byte, which a score adds to the model's loss.
     """
 
     units: Counter[str]  # the unknown characters, words or tags

@@ -26,7 +26,7 @@ class Tokenizer(ABC):
     """A vocabulary: the start, end and unknown symbols, then `tokens`.
 
     Special symbols exist only as ids, so no text can be mistaken for one. Unless `multiline`,
-    tokens that hold a line break are unwritable, which keeps each output on one line.
+    tokens that hold a line break are never generated, which keeps each output on one line.
     """
 
     kind: str
@@ -96,7 +96,7 @@ class Tokenizer(ABC):
         return self.style.composed(self._join([self._texts[i] for i in self._checked(ids)]))
 
     def pieces(self, ids: Ids) -> list[str]:
-        """A label for each id."""
+        """The display text of each id."""
         return [self._labels[i] for i in self._checked(ids)]
 
     def to_bytes(self) -> bytes:
@@ -105,7 +105,7 @@ class Tokenizer(ABC):
         return json.dumps(saved | self.own).encode()
 
     def extended(self, tokens: Iterable[str], **style: Any) -> "Tokenizer":
-        """A copy with those of `tokens` that are new after the old ones, whose ids stay."""
+        """A copy with the new ones of `tokens` appended. Existing ids do not change."""
         new = [token for token in dict.fromkeys(tokens) if token not in self._id_of]
         return type(self)(self.tokens + new, self.style._replace(**style), **self.own)
 

@@ -43,7 +43,7 @@ def workbook_table(name: str, file: BinaryIO, suffix: str, revision: int) -> Tab
 
 
 def _rows(name: str, sheet: Sheet) -> Iterator[Row]:
-    """Merged cells have their range's value, except where it is alone in its row, as a title is."""
+    """Fill merged cells with their range's value, unless it is alone in its row like a title."""
     rows, last = sheet.rows, max(sheet.rows)
     width, widest = max((max(cells), row) for row, cells in rows.items())
     if width * len(rows) > MOST_CELLS:
@@ -74,7 +74,7 @@ def _openpyxl_sheets(name: str, file: BinaryIO) -> Iterator[Sheet]:
 
 
 def _shown(cell: Any, sheet: Sheet) -> str:
-    """Digits fill a mask. Other formats round, or depend on the locale, and are not applied."""
+    """Apply a digit format such as 000-0000. Others round or depend on the locale, so are not."""
     text = "" if cell.data_type == "e" else cell_text(cell.value).replace("_x000D_", "\r")
     if cell.data_type != "n" or (code := cell.number_format).lower() in ("general", "@"):
         return text

@@ -18,7 +18,7 @@ Form = Literal["rows", "tokens", "ragged"]  # whether x came with an axis of tok
 
 
 class EvenPacking(Packing):
-    """Sequences of one length. Step after step has the same one, and reuses its indexes."""
+    """Sequences of one length. Successive steps share one, and reuse its indexes."""
 
     def take(self, x: Any, sequences: Ids) -> tuple[Any, Packing]:
         rows = x.reshape(len(self), self.longest, *x.shape[1:])[sequences]
@@ -78,7 +78,7 @@ class ArrayBatch:
         return np.array_split(rng.permutation(len(self)), -(-len(self) // batch_size))
 
     def of_ids(self, model: Model) -> Batch:
-        """As an architecture reads them: y is x's translation, or the next id at each place."""
+        """As a `Batch` for an architecture: y is x's translation, or each position's next id."""
         require(is_whole(self.x) and is_whole(self.y), "x and y must be ids for this model")
         lengths = self.y_packing.lengths * int(np.prod(self.y.shape[1:]))
         counted = self.y.ravel() != IGNORED
@@ -130,20 +130,24 @@ def numbers(values: Any, name: str) -> tuple[Any, Packing]:
                 array = array.astype(float) if array.dtype == object else array
             packing = EvenPacking(np.ones(len(array), np.int64))
     except (ValueError, TypeError) as error:
-        raise InputError(f"{name} is no array, or list of arrays, of numbers: {error}") from None
+        raise InputError(
+            f"{name} is not an array or a list of arrays of numbers: {error}"
+        ) from None
     require(array.dtype.kind in "biuf", f"{name} holds {array.dtype}, but must hold numbers")
     require(len(packing), f"{name} has no examples")
     return array, packing
 
 
 def finite(array: Any, packing: Packing, dtype: Any, name: str) -> Any:
-    """The array in that dtype, unless it has a number that would spoil the weights."""
+    """Cast the array to that dtype, and refuse NaN and infinity."""
     with np.errstate(over="ignore"):
         cast = np.ascontiguousarray(array, dtype)
     if not np.isfinite(cast).all():
         place = tuple(np.argwhere(~np.isfinite(cast))[0])
         example = packing.owners[place[0]]
-        raise InputError(f"{name}[{example}] holds {array[place]}, which is no finite {cast.dtype}")
+        raise InputError(
+            f"{name}[{example}] holds {array[place]}, which is not a finite {cast.dtype}"
+        )
     return cast
 
 
@@ -191,7 +195,7 @@ def _are_classes(y: Any, loss: Any) -> bool:
 
 
 def as_batch(model: Layer, data: Any, loss: Any, name: str = "the data") -> ArrayBatch | Batch:
-    """From (x, y), for that `loss` of `fit`."""
+    """Check and pack (x, y). `loss` decides whether y holds classes or numbers."""
     if isinstance(data, Batch):
         return data
     if not (isinstance(data, tuple | list) and len(data) == 2):

@@ -28,7 +28,7 @@ class Supervised:
     """loss(model(x), y), as a sum that `batch.scored` turns into the mean."""
 
     loss: str | LossFunction
-    whole_batch: bool = False  # a function that gives one number may let examples meet
+    whole_batch: bool = False  # a function that gives one number may mix the examples
 
     def __call__(self, model: Any, batch: Any, run: Run, progress: float = 0.0) -> Loss:
         output, model_backward = forward(model, batch, run)
@@ -122,7 +122,7 @@ def _own_loss(function: Any, output: Array, y: Any, weights: Any, scored: float)
 
 
 def call_loss(function: Any, output: Array, y: Any) -> tuple[Array, Callable[[Any], Array]]:
-    """A user's function, held to its form. Real numbers go to the device, and classes do not."""
+    """Call a user's loss and check its result. Floats go to the device, and classes do not."""
     result = function(output, y if is_whole(y) else like(y, output))
     if not (isinstance(result, tuple) and len(result) == 2 and callable(result[1])):
         raise InputError("a loss must return (loss, backward), where backward(dloss) is a function")

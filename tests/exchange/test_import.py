@@ -79,7 +79,7 @@ def test_llama_equals_its_equations_on_the_checkpoint_s_own_tensors(tmp_path):
         ("gpt2", {"model_type": "llama"}, "model_type is llama"),
         ("gpt2", {"activation_function": "swish"}, "activation_function"),
         ("gpt2", {"n_layer": 3}, "lacks 'h.2"),
-        ("gpt2", {"n_layer": 1}, "has no place"),
+        ("gpt2", {"n_layer": 1}, "does not describe"),
         ("gpt2", {"n_embd": 16}, "does not fit"),
         ("gpt2", {"vocab_size": 100}, "vocab_size"),
         ("llama", {"rope_scaling": {"rope_type": "llama3"}}, "rope_scaling"),

@@ -1,4 +1,4 @@
-"""A run as a folder for another toolkit: a checkpoint of transformers', or ONNX graphs."""
+"""Export a run for another toolkit, as a transformers checkpoint or as ONNX graphs."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -25,7 +25,7 @@ _COMPARISONS = "less", "less_equal", "equal"
 
 
 def held_as(dtype: Any) -> Any:
-    """Truths are held as 0.0 and 1.0, as ONNX has no arithmetic on them."""
+    """Booleans are held as 0.0 and 1.0, as ONNX has no arithmetic on them."""
     dtype = np.dtype(dtype)
     return np.int64 if dtype.kind in "iu" else np.float64 if dtype == np.float64 else np.float32
 
@@ -48,7 +48,7 @@ class Calls:
         self.position = graph.declare("position", np.int64, []) if stepwise else graph.tensor(0)
 
     def add(self, record: Record, last_only: bool = False) -> list[str]:
-        """The record's outputs. A value that is in `tensors` already is not worked out again.
+        """The record's outputs. A value that is in `tensors` already is not computed again.
 
         With `last_only`, the one output is of the last token.
         """

@@ -1,4 +1,4 @@
-"""Made-up input, on which an export that is read back from its files is compared with the run."""
+"""Compare a reloaded export with its run, on synthetic input."""
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def whole_pass(model: Model, source: Ids | None, ids: Ids) -> Array:
 
 
 def compare(found: Array, wanted: Array) -> None:
-    """Log-probabilities count down to a floor, as the logarithm magnifies a tiny one's rounding."""
+    """Log-probabilities are clipped below, as the logarithm magnifies a tiny one's rounding."""
     if np.allclose(np.logaddexp.reduce(wanted, axis=-1), 0, atol=1e-3):
         found, wanted = np.maximum(found, _UNLIKELY), np.maximum(wanted, _UNLIKELY)
     scale = max(1.0, np.abs(wanted[np.isfinite(wanted)]).max(initial=0))

@@ -1,4 +1,4 @@
-"""An ONNX export at work: from lines of text, through the graphs, to lines of text.
+"""Run an ONNX export: from lines of text, through the graphs, to lines of text.
 
 Export copies this module, and those that it imports, beside run.py. So none of them may need
 more than NumPy and ONNX Runtime until a vocabulary asks for its library.

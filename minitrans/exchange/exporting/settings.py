@@ -1,4 +1,4 @@
-"""How a run decodes greedily, as both formats write it down."""
+"""The settings of greedy decoding, which both export formats save."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,7 @@ from ...text.imported import ImportedTokenizer
 
 
 def greedy_settings(trained: Trained) -> dict[str, Any]:
-    """The rules of `translate` if the run has learnt pairs, and otherwise those of `generate`."""
+    """The rules of `translate` for a run trained on pairs, and otherwise those of `generate`."""
     model, codec, text = trained.model, trained.codec, trained.settings.text
     pairs = trained.translates
     generator = Generator(model, codec.target) if pairs else trained.generator()

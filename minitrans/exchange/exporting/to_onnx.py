@@ -132,7 +132,7 @@ def _class_settings(trained: Trained) -> dict[str, Any]:
 
 
 def _prompt(trained: Trained) -> dict[str, Any]:
-    """What `prompt_for` puts round a source. With this the export needs no Jinja."""
+    """What `prompt_for` puts around a source, so that the export needs no Jinja."""
     codec, tokenizer, text = trained.codec, trained.codec.target, _MESSAGE
     if isinstance(tokenizer, ImportedTokenizer):
         text = tokenizer.chat_text(_MESSAGE) or f"{_MESSAGE}\n"

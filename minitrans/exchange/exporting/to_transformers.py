@@ -1,4 +1,4 @@
-"""A language model as a checkpoint of transformers'."""
+"""Export a language model as a transformers checkpoint."""
 
 from pathlib import Path
 from typing import Any
@@ -55,7 +55,7 @@ def write_checkpoint(trained: Trained, folder: Path) -> None:
 
 
 def _family(c: ModelConfig) -> Family:
-    """The one that holds these settings. A refusal names the fewest changes that would do."""
+    """The family that supports these settings. An error names the fewest changes needed."""
 
     def changes(family: Family) -> dict[str, Any]:
         needs = {**_ALL_NEED, **family.needs}
@@ -75,7 +75,7 @@ def _family(c: ModelConfig) -> Family:
 
 
 def _spelt_out(trained: Trained) -> Any:
-    """With every size stated. A scaled embedding is no longer the head's table."""
+    """The config with every size explicit. A scaled embedding is no longer the head's table."""
     c, text = trained.settings.model, trained.settings.text
     running_text = text.task == "lm" and not trained.translates
     longest = text.context if running_text else max(text.context, text.max_length + 1)

@@ -1,1 +1,1 @@
-"""How the checkpoints of each family of transformers' models map on to ours."""
+"""How each family of transformers checkpoints maps onto minitrans models."""

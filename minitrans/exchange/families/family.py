@@ -1,4 +1,4 @@
-"""How a checkpoint of transformers' maps on to our Transformer: tables that are read both ways."""
+"""Tables that map a transformers checkpoint to our Transformer, for import and export."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from ...models import Model
 
 
 class Source(NamedTuple):
-    """One of their tensors is these of ours side by side, perhaps transposed."""
+    """A checkpoint's tensor is these weights of ours, concatenated and perhaps transposed."""
 
     names: list[str]
     transposed: bool
@@ -30,7 +30,7 @@ class Source(NamedTuple):
 
 
 class Field(NamedTuple):
-    """One of config.json's, and what its absence means."""
+    """A field of config.json, and its default."""
 
     name: str
     default: Any = MISSING
@@ -67,7 +67,7 @@ class Family:
         return ours | {"scale_embeddings": False}
 
     def config(self, c: Any) -> dict[str, Any]:
-        """The way back. No size may be None."""
+        """config.json, from our settings. No size may be None."""
         config = {"model_type": self.assumed["model_type"][0], "architectures": [self.architecture]}
         config |= {field.name: getattr(c, setting) for setting, field in self.fields.items()}
         config |= {name: getattr(c, setting) for name, setting in self.written.items()}
@@ -75,7 +75,7 @@ class Family:
         return config | {self.activation: activation}
 
     def tensors(self, model: Model) -> dict[str, Source]:
-        """Theirs, by name. Where several modules of ours are one of theirs, they lie in order."""
+        """The checkpoint's tensors by name. Modules of ours that share one are in order."""
         found: dict[str, Source] = {}
         for name in model.parameters():
             stack, _, inner = name.partition(".")
