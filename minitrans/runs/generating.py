@@ -13,6 +13,7 @@ from ..decoding.sampling import Sampler
 from ..decoding.search import Hypothesis, Rules, Search
 from ..decoding.stepper import stepper_for
 from ..errors import InputError
+from ..layers.run import Edits
 from ..limits import MAX_BEAM_TOKENS, MAX_GENERATED_TOKENS, MAX_SAMPLES
 from ..models import Model
 from ..ops.dropout import mix_keys
@@ -41,6 +42,7 @@ class Generator:
     tokenizer: Tokenizer
     window: int | None = None
     lines: bool = False
+    hooks: Edits = None
 
     @property
     def context(self) -> int | None:
@@ -51,7 +53,7 @@ class Generator:
         return min(self.window or limit, limit - int(limit * _LAST_POSITIONS))
 
     def batches(self, numbers: Any, tokens: int, search: Search, most: int) -> list[Any]:
-        """The numbers of some texts of so many tokens, in batches of at most `most`."""
+        """Split these texts' indexes into batches of at most `most`, given their length."""
         config, kept = self.model.config, min(tokens, self.context or tokens)
         fits = _BATCH_VALUES // (kept * search.beam * config.width * config.layers)
         size = 1 if search.noise else max(1, min(fits, most, 128))  # dropout's mask follows the row
@@ -106,7 +108,7 @@ class Continuation:
                 yield text
 
     def samples(self, count: int, workers: Workers) -> list[Translation]:
-        """Number i is `stream(sample=i)`. A beam gives its best texts."""
+        """Sample i equals `stream(sample=i)`. Beam search gives its best texts."""
         if not 1 <= count <= MAX_SAMPLES:
             raise InputError(f"samples must lie between 1 and {MAX_SAMPLES:,}")
         if self.search.beam > 1:
@@ -120,13 +122,14 @@ class Continuation:
             raise InputError(f"{count} samples need a beam at least as wide")
         generator, keys = self.generator, [mix_keys(self.search.seed, 0)]
         rules = generator.rules(self.search.changed(n_best=count), self.cap, 1)
-        (found,) = decode(generator.model, None, self.start[None], rules, keys, generator.context)
+        model, start = generator.model, self.start[None]
+        (found,) = decode(model, None, start, rules, keys, generator.context, generator.hooks)
         return list(map(self._finished, found))
 
     def _sampler(self, numbers: range) -> Sampler:
         generator, keys = self.generator, [mix_keys(self.search.seed, i) for i in numbers]
         noise = keys[0] if self.search.noise else None
-        stepper = stepper_for(generator.model, None, generator.context, noise)
+        stepper = stepper_for(generator.model, None, generator.context, noise, generator.hooks)
         rules = generator.rules(self.search, self.cap, len(keys))
         return Sampler(stepper, np.tile(self.start, (len(keys), 1)), rules, keys)
 
