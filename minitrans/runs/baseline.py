@@ -116,7 +116,8 @@ class Trivial:
         guesses = self._guesses([source for source, _ in groups], _tags(codec))
         scores = {name: accuracy(answers) for name, answers in guesses.items()}
         best = max(scores, key=scores.__getitem__)
-        return Baseline(best, "accuracy", scores[best], accuracy(_checksums(found)))
+        name = best if scores[best] else "every trivial answer"
+        return Baseline(name, "accuracy", scores[best], accuracy(_checksums(found)))
 
     def _guesses(self, sources: Sequence[str], tags: bool) -> dict[str, Sequence[float]]:
         """By name, each trivial way's answers as checksums. The simplest come first."""

@@ -84,7 +84,7 @@ def falling(monkeypatch, until):
     steps = []
 
     def validate(_):
-        error = 90 * 0.9 ** min(steps[-1], until)
+        error = 90 * 0.8 ** min(steps[-1], until)
         return Validated(error / 50, ratio_measure([error], [1]), True)
 
     monkeypatch.setattr(Validator, "__call__", validate)

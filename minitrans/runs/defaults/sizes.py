@@ -197,7 +197,7 @@ class Sizer:
             operations += 256 * 6 * weights
         cells = self._a_step(batch) * self.length
         operations += cells * (self.vocabulary + size["width"]) * _A_CELL
-        return _STEP_SECONDS / 3 + operations / (speed * 1e9 * _SMALL_PRODUCTS)
+        return float(_STEP_SECONDS / 3 + operations / (speed * 1e9 * _SMALL_PRODUCTS))
 
     def _validation(self, seen: float, timed: bool) -> dict[str, Any]:
         """A few percent of the time. Decoding a token costs about as much as learning it."""
