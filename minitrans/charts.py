@@ -32,9 +32,12 @@ def text_width(tokens: Sequence[str], font: float) -> float:
     return font * max(ems, default=0) + 6
 
 
-def svg(width: float, height: float, font: float, parts: list[str]) -> str:
+def svg(width: float, height: float, font: float, parts: list[str], shrinks: bool = False) -> str:
+    """With `shrinks`, it is scaled down to fit a narrow window."""
+    style = "max-width: 100%; height: auto" if shrinks else ""
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" '
+        f'viewBox="0 0 {width:.0f} {height:.0f}" style="{style}" '
         f'font-size="{font}" fill="currentColor" role="img">{"".join(parts)}</svg>'
     )
 
@@ -118,10 +121,15 @@ def line_chart(
         if len(points):
             spots = np.stack([across(points[:, 0]), up(points[:, 1])], 1)
             parts.append(_line(spots, i))
-            sample = svg(22, 8, 9, [_line(np.array([[0, 4], [22, 4]]), i, dots=False)])
-            legend.append(f"<span>{sample} {text(name)}</span>")
+            legend.append(f"<span>{line_sample(i)} {text(name)}</span>")
     key = f'<div class="legend">{" ".join(legend)}</div>' if len(series) > 1 else ""
-    return figure(caption, svg(width + 90, 190 + below, 12, parts), key)
+    chart = svg(width + 90, 190 + below, 12, parts, shrinks=True)
+    return figure(f"{caption} (log scale)" if log else caption, chart, key)
+
+
+def line_sample(number: int) -> str:
+    """A short piece of a chart's line with that number, for a legend."""
+    return svg(22, 8, 9, [_line(np.array([[0, 4], [22, 4]]), number, dots=False)])
 
 
 def _line(spots: Array, number: int, dots: bool = True) -> str:

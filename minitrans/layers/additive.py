@@ -43,13 +43,15 @@ class NormalisedEnergy(Layer):
 
 
 class AdditiveAttention(Layer):
-    """y[t] = (sum_j a[t, j] memory[j]) Wo, with energies e[t, j] = v . tanh(x[t] W + memory[j] V)
+    """y[t] = sum(j, A[t,j] * memory[j]) W_O; e[t,j] = v · tanh(x[t] W + memory[j] V)
 
-    additive: a[t] = softmax(e[t]).
-    location: a convolution of a[t - 1] joins the sum inside the tanh.
+    The energies e give the attention weights A over the memory, which is the encoder's output.
+
+    additive: A[t] = softmax(e[t]).
+    location: a convolution of A[t - 1] joins the sum inside the tanh.
     monotonic: a scan goes right from the last stop, and stops where e > 0. Training takes the
         expectation, with a chance of sigmoid(e + noise) to stop.
-    coverage: the sum of all earlier a joins the sum inside the tanh.
+    coverage: the sum of all earlier A joins the sum inside the tanh.
     """
 
     def __init__(self, width: int, inner: int, kind: str = "additive", coverage: bool = False):

@@ -39,7 +39,9 @@ class Identity(Layer):
 
 
 class ReLU(Layer):
-    """y = max(x, 0)"""
+    """y = max(x, 0)
+    dx = dy * (x > 0)
+    """
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         y = ops.relu(x)
@@ -47,28 +49,37 @@ class ReLU(Layer):
 
 
 class GELU(Layer):
-    """y = x Phi(x), with the tanh approximation of the normal distribution Phi"""
+    """x Phi(x), with the tanh approximation of the normal distribution Phi.
+
+    y = x * s
+    s = sigmoid(1.5957691216057308 * (x + 0.044715 * x ** 3))
+    dx = dy * (s + y * (1 - s) * 1.5957691216057308 * (1 + 0.134145 * x ** 2))
+    """
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         return ops.gelu(x), lambda dy: ops.gelu_backward(dy, x)
 
 
 class ErfGELU(Layer):
-    """y = x Phi(x), with the normal distribution Phi itself, to float32's precision"""
+    """y = x * Phi(x). Phi is the normal distribution function, to float32's precision."""
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         return ops.erf_gelu(x), lambda dy: ops.erf_gelu_backward(dy, x)
 
 
 class SiLU(Layer):
-    """y = x sigmoid(x)"""
+    """y = x * sigmoid(x)
+    dx = dy * (sigmoid(x) + y * (1 - sigmoid(x)))
+    """
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         return ops.silu(x), lambda dy: ops.silu_backward(dy, x)
 
 
 class Tanh(Layer):
-    """y = tanh(x)"""
+    """y = tanh(x)
+    dx = dy * (1 - y ** 2)
+    """
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         y = ops.tanh(x)
@@ -76,7 +87,9 @@ class Tanh(Layer):
 
 
 class Sigmoid(Layer):
-    """y = 1 / (1 + e^-x)"""
+    """y = 1 / (1 + exp(-x))
+    dx = dy * y * (1 - y)
+    """
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         y = ops.sigmoid(x)
@@ -84,7 +97,7 @@ class Sigmoid(Layer):
 
 
 class Softmax(Layer):
-    """y = e^x / sum(e^x) along the last axis"""
+    """y[t,i] = exp(x[t,i]) / sum(j, exp(x[t,j])). The sum runs along the last axis."""
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         y = ops.softmax(x)
@@ -123,7 +136,7 @@ class Dropout(Layer):
 
 
 class MeanPool(Layer):
-    """y[s] = the mean of x over the tokens of sequence s: (tokens, width) -> (sequences, width)"""
+    """y[s] = mean(x[t] for t in sequence s). (tokens, width) -> (sequences, width)"""
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         packing = run.packing_of(x)

@@ -35,7 +35,14 @@ class FeedForward(Layer):
 
 
 class GatedFeedForward(Layer):
-    """y = (silu(x Wg) * (x Wu)) Wd: SwiGLU (Shazeer 2020, "GLU Variants Improve Transformer")"""
+    """SwiGLU (Shazeer 2020, "GLU Variants Improve Transformer"): (silu(x Wg) * (x Wu)) Wd
+
+    h = g * u. The gate g decides how much of each number of u passes.
+    dg = dh * u. The gradient of each factor is dh times the other factor.
+    du = dh * g
+    """
+
+    symbols = {"y_activation": "g", "y_up": "u", "x_down": "h"}  # noqa: RUF012
 
     def __init__(self, width: int, hidden: int, out_gain: float = 1.0, bias: bool = True) -> None:
         self.gate: Layer = Linear(width, hidden, bias=bias)

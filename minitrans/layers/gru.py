@@ -27,7 +27,7 @@ class Timeline:
 
 
 class GRU(Layer):
-    """h[t] = gru_step(x[t] W + b, h[t - 1] U + c, h[t - 1]), from a state of zeros"""
+    """y[t] = gru_step(x[t] W + b, y[t - 1] U + c, y[t - 1]). The state y starts as zeros."""
 
     def __init__(self, inputs: int, width: int, reverse: bool = False) -> None:
         self.width, self.reverse = width, reverse
@@ -70,7 +70,10 @@ class GRU(Layer):
 
 
 class BidirectionalGRU(Layer):
-    """y = GRU(x) from the left + another GRU(x) from the right"""
+    """y = y_rightward + y_leftward. Two GRUs read x, one in each direction.
+    dy_rightward = dy. A sum passes its gradient to both terms.
+    dy_leftward = dy
+    """
 
     def __init__(self, inputs: int, width: int) -> None:
         self.rightward, self.leftward = GRU(inputs, width), GRU(inputs, width, reverse=True)

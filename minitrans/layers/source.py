@@ -20,7 +20,9 @@ def source_mean(memory: Memory) -> tuple[Array, Backward]:
 
 
 class AddSourceMean(Layer):
-    """y[t] = x[t] + the mean of the source's states"""
+    """y[t] = x[t] + mean(memory). The memory is the encoder's output, a row per source token.
+    dx = dy
+    """
 
     @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
@@ -35,7 +37,9 @@ class AddSourceMean(Layer):
 
 
 class AddStretchedSource(Layer):
-    """y[t] = x[t] + memory[round(t (S - 1) / (N - 1))]: S source states stretched over N slots"""
+    """y[t] = x[t] + memory[round(t (S - 1) / (N - 1))]. S source states stretch over N slots.
+    dx = dy
+    """
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         memory = run.require_memory()

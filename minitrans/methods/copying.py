@@ -77,10 +77,13 @@ class OpenEmbedding(Embedding):
 
 
 class PointerGenerator(Layer):
-    """log P, with P(v) = g softmax(head(h))[v] + (1 - g) (the attention on the places that hold v)
+    """y[v] = log(g softmax(y_head)[v] + (1 - g) copied[v])
+    g = sigmoid(y_gate)
 
-    h = body(ids) and g = sigmoid(h w + b). `attention` lies inside the body, and its heads are
-    averaged. Ids from `size` on stand for source words outside the vocabulary.
+    The gate g chooses between writing token v and copying it. copied[v] is the attention on the
+    source positions that hold v, averaged over the heads.
+
+    `attention` lies inside the body. Ids from `size` on stand for words outside the vocabulary.
     """
 
     def __init__(self, body: Layer, attention: Any, head: Layer, width: int, size: int) -> None:

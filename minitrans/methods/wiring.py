@@ -77,7 +77,9 @@ class ViewAttention(CrossAttention):
 
 
 class EveryOutput(Layer):
-    """Run the blocks in turn, and give all their outputs, normalised: (blocks, tokens, width)"""
+    """y[n] = norm_n(the output of block n). All of them are kept: (blocks, tokens, width)"""
+
+    row_axes = "block", "source"
 
     def __init__(self, blocks: Sequence[Layer], norms: Sequence[Layer]) -> None:
         self.blocks, self.norms = list(blocks), list(norms)
@@ -100,12 +102,14 @@ class EveryOutput(Layer):
 
 
 class Wiring(Layer):
-    """From the encoder's outputs S_1..S_N to a view G_i for each decoder layer.
+    """y[i] = G_i(S_1, ..., S_N). Each decoder layer i gets a view of the encoder's outputs S.
 
     consistent: S_(N-i+1). parallel: S_i. fine: S_1. full: sum_j S_j W_ij + b_i.
     adaptive: sum_j softmax(scores_i)_j S_j. With `multi_view`, the view is LN(G_i + S_N).
     The output is (views * tokens, width).
     """
+
+    row_axes = "layer", "source"
 
     def __init__(self, kind: str, sources: int, views: int, width: int, multi_view: bool):
         i = np.arange(views)

@@ -84,7 +84,19 @@ def multiplicative_branch(
 
 
 class MultiplicativeUnit(Layer):
-    """y = g1 tanh(g2 h + g3 u), with g_i = sigmoid(LN(conv_i(h))) and u = tanh(LN(conv_4(h)))"""
+    """y = g1 * tanh(g2 * h + g3 * u)
+
+    Each gate g is sigmoid(LN(conv(h))) and u is tanh(LN(conv(h))), from four convolutions.
+
+    r = dy * g1 * (1 - tanh(g2 * h + g3 * u) ** 2). r is the gradient of the sum inside the tanh.
+    dg1 = dy * tanh(g2 * h + g3 * u)
+    dg2 = r * h
+    dg3 = r * u
+    du = r * g3
+    dh = r * g2 + dx_gates_0 + dx_gates_1 + dx_gates_2 + dx_gates_3
+    """
+
+    symbols = {"x": "h", "y_gates_0": "g1", "y_gates_1": "g2", "y_gates_2": "g3", "y_gates_3": "u"}  # noqa: RUF012
 
     def __init__(self, d: int, kernel: int, dilation: int = 1, padding: Padding = "causal") -> None:
         def gate(squash: Layer) -> Layer:
@@ -109,7 +121,7 @@ class MultiplicativeUnit(Layer):
 
 
 class StackOnEncoder(Layer):
-    """y[t] = [x[t], memory[t]]: position t gets the encoder's column t, and zeros past its end."""
+    """y[t] = [x[t], memory[t]]. Position t gets the encoder's row t, or zeros past its end."""
 
     @incremental
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:

@@ -12,6 +12,8 @@ sequence, of the first piece that it pools.
 
 from typing import Annotated, Literal
 
+import numpy as np
+
 from .. import ops
 from ..backend import Array, Ids, like
 from ..config import Range
@@ -42,7 +44,15 @@ class EncoderSettings(TransformerSettings):
 
 
 class Pool(Layer):
-    """y[o] = sum_p w[p] h[p], over the pieces p of output o. h is the encoder's output."""
+    """y[o,i] = sum(p, w[o,p] * memory[p,i])
+
+    Each output o is a weighted sum of its own pieces p, which are n-grams or parts of words.
+    The memory is the encoder's output, with a row for each piece.
+
+    dmemory[p,i] = sum(o, w[o,p] * dy[o,i]). A piece gets its output's gradient, times its weight.
+    """
+
+    row_axes = "target", "source"
 
     def __init__(self, kind: Pooling, dropout: float = 0.0) -> None:
         self.kind = kind
@@ -60,6 +70,12 @@ class Pool(Layer):
             dh += w * ops.gather_rows(dy, owners)
 
         return ops.scatter_rows(w * h, owners, len(firsts)), backward
+
+    def token_maps(self, firsts: Ids, run: Run) -> dict[str, Array]:
+        """w as (outputs, pieces), for the pages."""
+        memory, outputs = run.require_memory(), run.packing_of(firsts)
+        owners, w = pooling_weights(self.kind, memory.ids, memory.packing, firsts, outputs)
+        return {"w": w * (owners == np.arange(len(firsts))[:, None])}
 
 
 class Encoder(Model):

@@ -192,7 +192,9 @@ def _innermost(name: str, subject: Subject, method: Method, seed: int) -> Check:
             right |= {parameter.name for parameter in inner.part.parameters().values()}
     check = _check(name, subject, method, seed)
     if check.tensor in right and not check.fault:
-        return replace(check, cause="each inner layer is right alone, but one gets the wrong dy")
+        cause = "each inner layer is right alone, but it hands one of them the wrong dy"
+        rows = tuple(replace(row, cause="") if row.tensor in right else row for row in check.rows)
+        return replace(check, fault="its own backward pass is wrong", cause=cause, rows=rows)
     return check
 
 

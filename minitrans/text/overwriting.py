@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import InputError
 
 _STARTS = {
-    "page": rb"<!doctype html>(<[^<>]*>)*<title>minitrans</title>",
+    "page": rb"<!doctype html>(<[^<>]*>)*<title>([^<>]* \xc2\xb7 )?minitrans</title>",
     "table of predictions": rb"\xef\xbb\xbfsource\treference\toutput\tscore(\tprobability)?\n",
 }
 

@@ -384,7 +384,7 @@ LAYERS = {
     "training only": (layer(AlwaysDrops()), "FAILED outside training"),
     "another mask": (layer(DrawsAgain()), "random numbers of its own"),
     "distinct ids only": (layer(Lookup(), np.arange(5)), "with a repeated id.*np.add.at"),
-    "order of a chain": (layer(Chain()), "Chain FAILED: the gradient of.*right alone"),
+    "order of a chain": (layer(Chain()), "Chain FAILED: its own backward.*right alone"),
     "small inputs only": (
         layer(Sequential(Linear(4, 4), Clips())),
         r"in 1 \(Clips\) for inputs as large as 50",

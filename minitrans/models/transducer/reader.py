@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from ... import ops
-from ...backend import Array, Ids, array_module, like
+from ...backend import Array, Ids, array_module, like, to_host
 from ...layers import Backward, Layer, Linear, Memory, Parameter, ReLU, Run, Sequential, incremental
 from ...ops.lattice import alignments, alignments_backward, padded, posterior
 from ...ops.logs import (
@@ -31,12 +31,26 @@ MOST_CELLS = 1 << 16  # that a pass without gradients holds at a time
 
 
 class SourceReader(Layer):
-    """log P, with P[t, v] = sum_j a[t, j] e[t, j, v]
+    """y[t,v] = log Σ_j a[t,j] e[t,j,v]
+    b[t,j] = a[t,j] * e[t,j] / sum(s, a[t,s] * e[t,s])
 
-    h[t, j] = relu(body(ids)[t] Wq + memory[j] Wk) gives a cell's two gates, and e[t, j], the
-    distribution of what it writes. a[t, j] is the chance that token t is written at j, given the
-    tokens before it. If it `copies`, the start symbol stands for the source token at j.
+    The reader moves along the source by its gates: it may leave a token after writing, and stop
+    at a later one. So it writes output t at source token j with chance a. There it writes token v
+    with chance e, the softmax of the head. Given the token that was written, b is the alignment.
+
+    If it `copies`, the start symbol stands for the source token at j.
+
+    z[t,j] = Q[t] + K[j]
+
+    The lattice has a cell for each output t and source token j. relu(z) feeds its gates and head.
+
+    dQ[t] = Σ_j dz[t,j]. Every cell in a row of the lattice read Q, and every cell in a column K.
+    dK[j] = Σ_t dz[t,j]
     """
+
+    symbols = {"y_query": "Q", "y_key": "K", "x_relu": "z", "alignment": "b"}  # noqa: RUF012
+    column_names = {"gates": ("leave", "stop")}  # noqa: RUF012
+    row_axes = "output", "source"
 
     def __init__(self, body: Layer, width: int, hidden: int, size: int, copies: bool) -> None:
         self.body = body
@@ -69,6 +83,23 @@ class SourceReader(Layer):
             return body_backward(query_backward(dq))
 
         return y, backward
+
+    def token_maps(self, ids: Ids, run: Run) -> dict[str, Array]:
+        """For the pages: a, e of the written token, and b, each (tokens, source tokens)."""
+        memory = run.require_memory()
+        q, _ = self.query(self.body(ids, run)[0], run)
+        keys = Memory(self.key(memory.states, run)[0], memory.packing, memory.ids)
+        past: Past = {}
+        rows = []
+        for t, written in enumerate([*ids[1:].tolist(), END]):
+            self._sum(q[t : t + 1], keys, ids[t : t + 1], Packing([1]), run, past)
+            rows.append([to_host(past[self, "a"][0]), to_host(past[self, "e"][0, :, written])])
+        log_a, log_e = np.array(rows).swapaxes(0, 1)
+        return {
+            "a": np.exp(log_a),
+            "e": np.exp(log_e),
+            "alignment": np.exp(posterior(log_a, log_e)),
+        }
 
     def _sum(
         self, q: Array, keys: Memory, ids: Ids, tokens: Packing, run: Run, past: Past | None

@@ -1,23 +1,23 @@
 """`compare`: what differs between runs and how each did, as a table and as overlaid curves."""
 
-import json
 import math
 import os
+import re
 import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...charts import line_chart, printable, text
+from ...charts import line_chart, line_sample, printable, text
 from ...errors import InputError
 from ...runs.folder import RunFolder
 from ...runs.trained import Trained
-from ...training.store import FROZEN, MANIFEST, MODEL
+from ...training.store import FROZEN, MODEL
 from .page import View, section, table
-from .report import curve
+from .ranking import HIGHER_IS_BETTER, Ranking, Table
+from .report import TRAINING_LOSS, curve
 
-Table = dict[str, dict[str, Any]]  # by row, then by run; None where a run has no such value
 _VALIDATIONS = ("valid_", "averaged_")
 
 
@@ -28,22 +28,10 @@ class Comparison(View):
     settings: Table  # only those that differ
     results: Table  # the scores are of the weights that each run kept, on its validation data
     warnings: list[str]  # why the scores may not be comparable
+    printed: str
 
     def __repr__(self) -> str:
-        from rich.cells import cell_len
-
-        names = list(next(iter(self.results.values())))
-        blocks = [_cells(values) for values in (self.settings, self.results) if values]
-        rows = [["", *map(printable, names)], *blocks[0]]
-        rows += [row for block in blocks[1:] for row in ([""] * len(rows[0]), *block)]
-        widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-
-        def line(row: list[str]) -> str:
-            gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-            others = (gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))
-            return "  ".join([row[0] + gaps[0], *others]).rstrip()
-
-        return "\n".join(map(line, rows))
+        return self.printed
 
 
 def compare(*runs: str | Path | Trained | Iterable[str | Path | Trained]) -> Comparison:
@@ -57,22 +45,35 @@ def compare(*runs: str | Path | Trained | Iterable[str | Path | Trained]) -> Com
     settings = {key: row for key, row in settings.items() if len(set(map(repr, row.values()))) > 1}
     results = _by_row({name: _results(folder, logs[name]) for name, folder in folders.items()})
 
-    manifests = [json.loads((folder.path / MANIFEST).read_bytes()) for folder in folders.values()]
-    tokenizers = {manifest.get("tokenizers", {}).get("target.tokenizer") for manifest in manifests}
-    warnings = []
-    if len({manifest["data"] for manifest in manifests}) > 1:
-        warnings.append("the runs differ in their data, so their scores may not be comparable")
-    elif len(tokenizers) > 1:
-        warnings.append("the runs differ in their tokens, so losses a token are not comparable")
-    differing = _markup(settings) if settings else "<p>Nothing: the settings are the same.</p>"
-    scored = "Scores are of the weights that each run kept, on its validation data."
-    scored += "".join(f"\nNote: {warning}." for warning in warnings)
-    views = [section("What differs", "", differing)]
-    views.append(section("How each did", scored, _markup(results)))
-    if charts := _charts(logs):
-        views.append(section("Curves", "Training loss includes smoothing and dropout.", charts))
-    markup = "<h1>Runs compared</h1>" + "".join(view.markup for view in views)
-    return Comparison(markup, settings, results, warnings)
+    ranking = Ranking.of(folders, results)
+    short = _shortened(list(ranking.places))
+
+    columns, rows = ["rank", *results, "settings that differ"], []
+    for name, place in ranking.places.items():
+        own = (f"{k}={_cell(row[name])}" for k, row in settings.items() if row[name] is not None)
+        numbers = (_cell(row[name]) for row in results.values())
+        rows.append([short[name], place, *numbers, " ".join(own)])
+
+    notes = [f"{ranking.rule} The scores are those of the weights that each run kept."]
+    notes += [f"Note: {warning}." for warning in ranking.warnings]
+    cells = (
+        [f"{line_sample(i)} {text(name)}", *map(text, rest)] for i, (name, *rest) in enumerate(rows)
+    )
+    markup = "<h1>Runs compared</h1>"
+    markup += section("Results", "\n".join(notes), table("ruled runs", columns, cells)).markup
+    if charts := _charts({short[name]: logs[name] for name in short}):
+        markup += section("Curves", TRAINING_LOSS, charts).markup
+    printed = f"{_aligned([['', *columns], *rows])}\n{ranking.rule}"
+    title = f"{', '.join(short.values())} compared"
+    return Comparison(markup, settings, results, ranking.warnings, printed, title=title)
+
+
+def _shortened(names: list[str]) -> dict[str, str]:
+    """Each name without a long start that they all share."""
+    ends = (found.end() for found in re.finditer(r"[-_/ ](?=.)", names[0]))
+    shared = [end for end in ends if all(name.startswith(names[0][:end]) for name in names)]
+    cut = shared[-1] if names[1:] and shared and shared[-1] > 8 else 0
+    return {name: printable(f"…{name[cut:]}" if cut else name) for name in names}
 
 
 def _named(folders: list[RunFolder]) -> dict[str, RunFolder]:
@@ -125,23 +126,29 @@ def _kept(folder: RunFolder, log: list[dict[str, Any]]) -> dict[str, Any] | None
     if marked := [record for record in log if record.get("kept")]:
         return marked[-1]
     metric = folder.saved_settings().get("select_by", "loss")
-    best = max if metric in ("bleu", "chrf", "reward") else min
+    best = max if metric in HIGHER_IS_BETTER else min
     scored = [record for record in log if metric in _scores(record)]
     return best(scored, key=lambda record: _scores(record)[metric], default=None)
 
 
-def _cells(values: Table) -> list[list[str]]:
-    def cell(value: Any) -> str:
-        if isinstance(value, float):
-            return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-        return "-" if value is None else f"{value:,}" if type(value) is int else printable(value)
-
-    return [[printable(key), *map(cell, row.values())] for key, row in values.items()]
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return "-" if value is None else f"{value:,}" if type(value) is int else printable(value)
 
 
-def _markup(values: Table) -> str:
-    rows = ([key, *map(text, cells)] for key, *cells in _cells(values))
-    return table("ruled", next(iter(values.values())), rows)
+def _aligned(rows: list[list[str]]) -> str:
+    """Columns for a terminal: the first and the last to the left, and numbers to the right."""
+    from rich.cells import cell_len
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def line(row: list[str]) -> str:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        numbers = (gap + cell for gap, cell in zip(gaps[1:-1], row[1:-1], strict=True))
+        return "  ".join([row[0] + gaps[0], *numbers, row[-1]]).rstrip()
+
+    return "\n".join(map(line, rows))
 
 
 def _charts(logs: Mapping[str, list[dict[str, Any]]]) -> str:

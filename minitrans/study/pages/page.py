@@ -1,7 +1,8 @@
 """What the pages share: one file that needs nothing else, and text that stays text."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 
@@ -13,8 +14,9 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inl
 
 
 def visible(token: str) -> str:
-    """A token with its white space made visible."""
-    return printable(token.translate(_VISIBLE))
+    """A token with its white space made visible, and a dotted circle to carry a bare accent."""
+    is_bare = token and unicodedata.category(token[0]).startswith("M")
+    return printable(("◌" + token if is_bare else token).translate(_VISIBLE))
 
 
 def label(token: str) -> str:
@@ -25,13 +27,13 @@ def assets(*names: str) -> str:
     return "\n".join((files(__package__) / "assets" / name).read_text("utf-8") for name in names)
 
 
-def document(body: str) -> str:
+def document(title: str, body: str) -> str:
     """A whole page. Its policy forbids the browser to fetch anything."""
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        f"<title>minitrans</title>{body}\n"
+        f"<title>{text(title[:100])} · minitrans</title>{body}\n"
     )
 
 
@@ -40,6 +42,7 @@ class View:
     """A page, or a piece of one. A notebook shows it as it is."""
 
     markup: str
+    title: str = field(kw_only=True)  # of the browser's tab
 
     def _repr_html_(self) -> str:
         style = assets("colours.css", "report.css")
@@ -50,7 +53,7 @@ class View:
 
     @property
     def html(self) -> str:
-        return document(self._repr_html_())
+        return document(self.title, self._repr_html_())
 
     def save(self, path: str | Path) -> None:
         check_output(path, "page")
@@ -59,13 +62,13 @@ class View:
 
 
 def table(kind: str, columns: Iterable[str], rows: Iterable[Sequence[str]]) -> str:
-    """A row is its name, and then the markup of each cell."""
+    """A row is the markup of its name, and then that of each cell."""
     lines = ["".join(f"<th>{text(name)}</th>" for name in ["", *columns])]
     for name, *cells in rows:
-        lines.append(f"<th>{text(name)}</th>" + "".join(f"<td>{cell}</td>" for cell in cells))
+        lines.append(f"<th>{name}</th>" + "".join(f"<td>{cell}</td>" for cell in cells))
     body = "".join(f"<tr>{line}</tr>" for line in lines)
     return f'<div class="wide"><table class="{kind}">{body}</table></div>'
 
 
 def section(title: str, note: str, body: str) -> View:
-    return View(f'<h2>{text(title)}</h2><p class="note">{text(note)}</p>{body}')
+    return View(f'<h2>{text(title)}</h2><p class="note">{text(note)}</p>{body}', title=title)

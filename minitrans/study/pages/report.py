@@ -7,32 +7,39 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ...backend import Array, Ids, to_host
+from ...backend import Array, to_host
 from ...charts import line_chart, text
 from ...layers import PostNormResidual, PreNormResidual, Run, SelfAttention
 from ...models import ByteNet, Encoder, Model
+from ...models.transducer.reader import SourceReader
 from ...runs.trained import Trained
 from ...text.classes import ClassCodec
 from ...workers import Workers
 from ..fields import receptive_field, sees_all
 from ..tracing import Trace, saliency, trace
 from .deciding import word_effects
-from .example import NO_TOKEN, Namer, from_run
-from .page import View, label, section, table
+from .example import Example, from_run
+from .output import glossary, output_view
+from .page import View, section, table
 from .svg import colour_scale, heat_map, thumbnail
 
 MAX_TOKENS = 256  # a side; saliency takes a backward pass for each
-_OTHERS = 3  # tokens to show beside each one of the output
+TRAINING_LOSS = "The training loss includes label smoothing and dropout."
+_ALIGNMENT = (
+    "Alignment",
+    "The transducer reads the source from left to right, and writes as it goes. A row has the "
+    "probability that its output was written at each source token, given the outputs up to it.",
+)
 _SALIENCY = (
     "Gradient saliency",
-    "How much each output (row) depends on each input (column): the norm of the gradient "
-    "of its log-probability at that input's embedding, over the row's largest.",
+    "How sensitive each output is to each input: the norm of the gradient of the output's "
+    "log-probability at the input's embedding, as a share of the largest in its row. It is not "
+    "an alignment, as an output also depends on the context.",
 )
 _DECIDING = (
     "The words that decided",
-    "How much each word (column) speaks for each output (row): the fall in the output's log-odds "
-    "when that word's embeddings are zeroed, over the row's largest.",
+    "How much each word supports each output: how far the output's log-odds fall when the word's "
+    "embeddings are set to zero, as a share of the largest fall in its row.",
 )
 
 
@@ -67,7 +74,7 @@ class AttentionMap:
 
 @dataclass(frozen=True, repr=False)
 class Report(View):
-    views: dict[str, View]  # translation, saliency, attention, receptive_field, gradients, training
+    views: dict[str, View]  # by name, in the page's order
     attention: dict[str, AttentionMap]  # by layer
 
 
@@ -77,67 +84,71 @@ def inspect(trained: Trained, source: str, target: str | None = None) -> Report:
         example = from_run(trained, source, target, MAX_TOKENS)
         model, batch = example.model, example.batch
         record = trace(example.member, batch)
-        chances = to_host(ops.softmax(model(batch, Run())[0]))
-        if isinstance(model, Encoder) and isinstance(codec := trained.codec, ClassCodec):
-            influence = word_effects(model, codec, batch, source).clip(min=0)
-            about, columns = _DECIDING, codec.words(source)
-        else:
-            influence, about, columns = saliency(example.member, batch), _SALIENCY, example.sources
-    in_slots = not (model.stepwise or example.pooled)
-    ids = chances.argmax(axis=1) if in_slots else batch.targets
-    sources, inputs, outputs = example.sources, example.inputs, example.target_names(ids)
-    if example.pooled and model.config.per_word:
-        outputs = [f"{word}/{tag}" for word, tag in zip(inputs, outputs, strict=True)]
-    if in_slots:
-        inputs = outputs = [name if i else NO_TOKEN for i, name in zip(ids, outputs, strict=True)]
+        logits, _ = model(batch, Run())
+        sources, inputs = example.sources, example.inputs
+        outputs = example.target_names(batch.targets)
+        if example.in_slots:
+            inputs = outputs = example.output_names(to_host(logits).argmax(axis=1))
+        if example.pooled and model.config.per_word:
+            outputs = [f"{word}/{tag}" for word, tag in zip(inputs, outputs, strict=True)]
+        views = {"translation": output_view(trained, example, logits)}
+        alignment = "".join(_alignment(record, outputs, sources))
+        influence = _influence(trained, example, outputs)
     attention = dict(_attention(record, sources, inputs, outputs))
 
-    relative = influence / np.maximum(influence.max(axis=1, keepdims=True), 1e-30)
     sections = {
-        "translation": (
-            "Output",
-            "Each token with its probability and, below it, the likeliest others.",
-            f"<p>{text(source)}\n→ <b>{text(example.output)}</b></p>"
-            + "".join(_tokens(outputs, ids, chances, example.target_names))
-            + colour_scale("doubt"),
-        ),
-        "saliency": (*about, heat_map("", relative, outputs, columns) + colour_scale()),
+        "alignment": (*_ALIGNMENT, alignment),
+        "saliency": influence,
         "attention": (
             "Attention",
-            "Rows are queries and columns are keys. A decoder's row is named by what it predicts. "
-            "Open a layer below the table to see its tokens.",
+            "Each row is a query's weights over the keys. In a decoder, a row is named by the "
+            "token that it predicts. Open a layer below the table to see its tokens.",
             _glance(attention) + "".join(_heads(attention)) if attention else "",
         ),
         "receptive_field": (
             "Receptive field",
-            "The positions at each depth that reach one output.",
+            "The positions at each depth that can affect one output.",
             "".join(_fields(example.member, sources, inputs)),
         ),
         "gradients": (
             "Gradient norms by depth",
-            "Of this sentence's loss a token.",
+            "The gradient is that of this sentence's mean loss per token.",
             _depths(record),
         ),
-        "training": ("Training", "", _curves(trained.folder.metrics())),
+        "training": ("Training", TRAINING_LOSS, _curves(trained.folder.metrics())),
     }
-    views = {name: section(*parts) for name, parts in sections.items() if parts[-1]}
-    heading = f"<h1>{text(example.title)}</h1>"
-    heading += f"<p>{text(type(model).__name__)}, {model.parameter_count():,} weights</p>"
+    views |= {name: section(*parts) for name, parts in sections.items() if parts[-1]}
+    notes = [f"{type(model).__name__}, {model.parameter_count():,} weights."]
     if example.note:
-        heading += f"<p>Saliency, attention and gradients are those of {example.note}.</p>"
-    return Report(heading + "".join(view.markup for view in views.values()), views, attention)
+        notes.append(f"The maps and gradients are those of {example.note}.")
+    if example.continuation:
+        notes.append(f"The maps show the {len(inputs)} tokens that the model read for its last.")
+    notes += ["Point at a map to see a value.", glossary([*sources, *inputs, *outputs])]
+    markup = f"<h1>{text(example.title)}</h1><p>{text(' '.join(notes))}</p>"
+    markup += "".join(view.markup for view in views.values())
+    return Report(markup, views, attention, title=f"{example.title}: {source}")
 
 
-def _tokens(pieces: list[str], ids: Ids, chances: Array, names: Namer) -> Iterator[str]:
-    for piece, own, row in zip(pieces, ids, chances, strict=True):
-        likeliest = np.argsort(-row, kind="stable")[: _OTHERS + 1]
-        others = likeliest[likeliest != own][:_OTHERS]
-        below = "".join(
-            f"<small>{label(name)}</small><small>{p:.2f}</small>"
-            for name, p in zip(names(others), row[others], strict=True)
-        )
-        top = f"<b>{label(piece)}</b><small>{row[own]:.2f}</small>"
-        yield f'<div class="token" style="--doubt:{1 - row[own]:.2f}"><div>{top}</div>{below}</div>'
+def _alignment(record: Trace, outputs: list[str], sources: list[str]) -> Iterator[str]:
+    for call in record.values():
+        if isinstance(call.layer, SourceReader):
+            values = call.layer.token_maps(call.input, call.run)["alignment"]
+            yield heat_map("", values, outputs, sources, ("output", "source")) + colour_scale()
+
+
+def _influence(trained: Trained, example: Example, outputs: list[str]) -> tuple[str, str, str]:
+    """The title, the note and the map of how much each output depends on each input."""
+    model, codec = example.member, trained.codec
+    if isinstance(model, Encoder) and isinstance(codec, ClassCodec):
+        values = word_effects(model, codec, example.batch, example.source).clip(min=0)
+        about, columns = _DECIDING, codec.words(example.source)
+    else:
+        values, about, columns = saliency(model, example.batch), _SALIENCY, example.sources
+    if example.continuation:  # the prompt is not output
+        count = len(example.continuation[0])
+        values, outputs = values[-count:], outputs[-count:]
+    shares = values / np.maximum(values.max(axis=1, keepdims=True), 1e-30)
+    return *about, heat_map("", shares, outputs, columns, ("output", "input")) + colour_scale()
 
 
 def _attention(
@@ -154,7 +165,7 @@ def _attention(
 def _glance(attention: dict[str, AttentionMap]) -> str:
     """Every head of every layer, in one table."""
     heads = max(len(layer.weights) for layer in attention.values())
-    rows = ([name, *map(thumbnail, layer.weights)] for name, layer in attention.items())
+    rows = ([text(name), *map(thumbnail, layer.weights)] for name, layer in attention.items())
     return table("glance", [f"head {head}" for head in range(heads)], rows) + colour_scale()
 
 
@@ -162,7 +173,7 @@ def _heads(attention: dict[str, AttentionMap]) -> Iterator[str]:
     crossing = [name for name in attention if name.endswith("cross")]
     for name, layer in attention.items():
         maps = (
-            heat_map(f"head {head}", weights, layer.queries, layer.keys)
+            heat_map(f"head {head}", weights, layer.queries, layer.keys, ("query", "key"))
             for head, weights in enumerate(layer.weights)
         )
         shown = " open" if name == (crossing or list(attention))[-1] else ""
@@ -182,7 +193,7 @@ def _fields(model: Model, sources: list[str], inputs: list[str]) -> Iterator[str
             names = ["input", *(f"dilation\xa0{field.windows[i - 1].dilation}" for i in kept[1:])]
             grid = np.array([np.isin(np.arange(len(tokens)), levels[i]) for i in kept], float)
             caption = f"The {name} spans {field.size} positions. This is output {position}."
-            yield heat_map(caption, grid, names, tokens)
+            yield heat_map(caption, grid, names, tokens, ("depth", "position"))
 
 
 def _depths(record: Trace) -> str:
@@ -210,7 +221,7 @@ def _curves(records: list[dict[str, Any]]) -> str:
     losses = {"training": curve(records, "loss"), "validation": curve(records, "valid_loss")}
     norms = {"norm": curve(records, "grad_norm")}
     return (
-        line_chart("Loss a token. Training's includes smoothing and dropout.", "step", losses, True)
+        line_chart("Loss per token", "step", losses, log=True)
         + line_chart("Gradient norm, before clipping", "step", norms, log=True)
         + line_chart("Learning rate", "step", {"lr": curve(records, "lr")})
     )

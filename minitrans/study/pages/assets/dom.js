@@ -13,6 +13,9 @@ function element(tag, className, ...children) {
 
 const span = (className, ...children) => element("span", className, ...children);
 
+/** Users' words with a separator. Each is isolated, so right-to-left text cannot reorder them. */
+const joined = (words, between) => words.flatMap((word, i) => [i ? between : "", element("bdi", "", word)]);
+
 const decoded = new Map();
 
 function storedArray(number) {

@@ -1,10 +1,13 @@
 // Show one step at a time, and answer the keys and the pointer.
 
-const HINT = "Point at any number to see where it came from. The arrow keys step, and B jumps to the backward pass.";
+const HINT =
+  "Point at a number to see how it was computed, and click an input to follow it back. " +
+  "The arrow keys change the step. Tab reaches the numbers, and Escape leaves them.";
 
 let current = 0;
 let grids = {};
 let pinned = null; // the cell whose sum shows when the pointer is on none
+let clicked = null; // the last click, until the pointer has moved away from it
 
 function drawEquation(step) {
   const word = /(\^(?:T|\d+)|Σ_\w+|[\p{L}][\p{L}\d_]*)/u;
@@ -44,23 +47,24 @@ const fitSum = () => shrink(byId("sum"), 1.25, 0.7);
 function layOut() {
   fitSum();
   shrink(byId("code"), 0.95, 0.68);
-  const last = [...byId("code").children].findLast((line) => !line.className);
-  byId("code").scrollTop = last ? last.offsetTop + 2.5 * last.offsetHeight - byId("code").clientHeight : 0;
+  const [, ...lines] = byId("code").children; // the signature stays in place
+  const first = lines.find((line) => !line.className);
+  byId("code").scrollTop = first ? first.offsetTop - lines[0].offsetTop : 0;
   fit(byId("stage"), byId("grids"), Object.values(grids));
 }
 
 function drawAgreement(found) {
   const panel = byId("agreement");
   panel.className = found ? (found.passed ? "good" : "bad") : "";
-  if (!found) return panel.replaceChildren("This step has no check of its own.");
+  if (!found) return panel.replaceChildren("This step has no gradient check of its own.");
   const number = (value, digits) => element("code", "", spell(value, digits));
   const [claimed, measured, error] = found.numbers;
   const method = found.method === "complex" ? "the complex step" : "central differences";
   const verdict = found.passed ? `✓ Agrees with ${method}` : `✗ Disagrees with ${method}`;
   panel.replaceChildren(
     element("b", "", verdict),
-    span("", "Slope along a random direction, by the backward pass ", number(claimed, 12)),
-    span("", "and measured ", number(measured, 12)),
+    span("", "Gradient check: the slope in a random direction is ", number(claimed, 12)),
+    span("", "by the backward pass, and numerically ", number(measured, 12)),
     span("", "· relative error ", number(error, 2)),
   );
 }
@@ -68,9 +72,10 @@ function drawAgreement(found) {
 function drawGrids(step) {
   const entries = Object.entries(step.grids).map(([name, grid]) => [name, new Grid(name, grid)]);
   grids = Object.fromEntries(entries);
-  const gradients = Object.values(grids).filter(({ role }) => role === "gradient");
-  const largest = Math.max(...gradients.map(({ top }) => top));
-  for (const grid of gradients) if (grid.top && grid.top < 1e-12 * largest) grid.about = "0, but for rounding";
+  for (const grid of Object.values(grids)) {
+    const peers = Object.values(grids).filter(({ role }) => role === grid.role);
+    grid.dropNoise(Math.max(...peers.map(({ top }) => top)));
+  }
   const groups = [["in", step.reads], ["working", step.working], ["out", step.writes]]
     .filter(([, names]) => names.length)
     .map(([label, names]) => {
@@ -91,19 +96,23 @@ function drawGrids(step) {
   byId("grids").replaceChildren(...groups);
 }
 
-/** The latest earlier step that wrote the array which this grid shows, and its name there. */
-function origin(grid) {
+/** For a cell of an input, the latest earlier step that wrote it, and its place there. */
+function origin({ grid, offset }) {
+  if (!content.steps[current].reads.includes(grid.name)) return null;
   for (let number = current - 1; number >= 0; number--) {
     const step = content.steps[number];
-    const name = [...step.writes, ...step.working].find((name) => step.grids[name].array === grid.array);
-    if (name !== undefined) return { number, name };
+    for (const name of [...step.writes, ...step.working]) {
+      const found = new Grid(name, step.grids[name]).find(grid, offset);
+      if (found >= 0) return { number, name, offset: found };
+    }
   }
   return null;
 }
 
-function describe(grid, offset) {
+function describe(cell) {
+  const { grid, offset } = cell;
   const line = element("div", "line", nameAt(grid, grid.place(offset)), " = ", spell(grid.values[offset], 6));
-  const from = content.steps[current].reads.includes(grid.name) && origin(grid);
+  const from = origin(cell);
   let words = grid.role === "weight" ? "A weight of the model." : "";
   if (from) words = `From step ${from.number + 1}, ${content.steps[from.number].title}. Click to follow it there.`;
   return [line, element("p", "", words)];
@@ -121,7 +130,7 @@ function point(cell) {
     for (const source of spelt.cells) source.classList.add("lit");
     byId("sum").replaceChildren(...spelt.sums.map((sum, i) => sum.draw(i > 0)));
   } else {
-    byId("sum").replaceChildren(...describe(grid, offset));
+    byId("sum").replaceChildren(...describe(cell));
   }
   if (current === 0) byId("sum").append(element("p", "hint", HINT));
   requestAnimationFrame(fitSum);
@@ -146,7 +155,7 @@ function suggestion(step) {
   return scored.reduce((best, other) => (other[0] > best[0] ? other : best), [-2, null])[1];
 }
 
-function go(number, name, offset) {
+function show({ number, name, offset }) {
   current = Math.max(0, Math.min(number, content.steps.length - 1));
   const step = content.steps[current];
   const backward = current >= content.turn;
@@ -166,22 +175,64 @@ function go(number, name, offset) {
   pinned = name === undefined ? suggestion(step) : grids[name].cells[offset];
   point(pinned);
   layOut();
-  if (window === window.top) history.replaceState(null, "", `#${current + 1}`);
+  if (name !== undefined) pinned.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
-const stepInAddress = () => (parseInt(location.hash.slice(1)) || 1) - 1;
+/** Put the step and the pinned cell in the browser's history. A notebook's frame has no address. */
+function remember(method) {
+  const place = { number: current, name: pinned?.grid.name, offset: pinned?.offset };
+  history[method](place, "", window === window.top ? `#${current + 1}` : undefined);
+}
 
-byId("grids").onpointerover = ({ target }) => target.grid && point(target);
-byId("grids").addEventListener("pointerout", ({ relatedTarget }) => relatedTarget?.grid || point(pinned));
-byId("grids").onclick = ({ target }) => {
-  if (!target.grid) return;
-  const from = content.steps[current].reads.includes(target.grid.name) && origin(target.grid);
-  if (from) go(from.number, from.name, target.offset);
-  else point((pinned = target));
+function go(number) {
+  show({ number });
+  if (phone.matches) scrollTo(0, 0);
+  remember("replaceState");
+}
+
+/** Pin a cell, and follow it if it is an input. The browser's Back button then returns to it. */
+function choose(cell) {
+  point((pinned = cell));
+  remember("replaceState");
+  const from = origin(cell);
+  if (!from) return;
+  show(from);
+  remember("pushState");
+}
+
+const showAddress = () => show(history.state ?? { number: (parseInt(location.hash.slice(1)) || 1) - 1 });
+
+// After a click the page changes under the pointer, which should choose nothing until it moves.
+byId("grids").onpointermove = ({ target, x, y }) => {
+  if (clicked && Math.hypot(x - clicked.x, y - clicked.y) < 5) return;
+  clicked = null;
+  const cell = target.grid ? target : pinned;
+  if (!cell?.classList.contains("chosen")) point(cell);
+};
+byId("grids").onpointerleave = () => point(pinned);
+byId("grids").onmousedown = (event) => event.target.grid && event.preventDefault(); // arrows still step
+byId("grids").onclick = (event) => {
+  clicked = event;
+  if (event.target.grid) choose(event.target);
+};
+byId("grids").addEventListener("focusin", ({ target }) => target.grid && point(target));
+byId("grids").onkeydown = (event) => {
+  const { grid, offset } = event.target;
+  const move = grid && { ArrowRight: 1, ArrowLeft: -1, ArrowDown: grid.width, ArrowUp: -grid.width }[event.key];
+  if (!grid || event.altKey) return;
+  if (event.key === "Escape") event.target.blur();
+  if (event.key === "Enter") {
+    choose(event.target);
+    pinned.focus();
+  }
+  if (!move) return;
+  grid.cells[offset + move]?.focus();
+  event.preventDefault();
+  event.stopPropagation();
 };
 byId("previous").onclick = () => go(current - 1);
 byId("next").onclick = () => go(current + 1);
-onhashchange = () => go(stepInAddress());
+onpopstate = showAddress;
 onresize = layOut;
 onkeydown = (event) => {
   const [next, previous] = [current + 1, current - 1];
@@ -195,8 +246,8 @@ onkeydown = (event) => {
   go(wanted);
 };
 
-document.title = `${content.title} · minitrans`;
-for (const id of ["title", "sentence", "facts"]) byId(id).textContent = content[id];
+for (const id of ["title", "facts"]) byId(id).textContent = byId(id).title = content[id];
+byId("sentence").append(...joined(content.sentence, " → "));
 byId("diagram").append(drawPart(content.diagram, go));
 byId("progress").append(...drawProgress(go));
-go(stepInAddress());
+showAddress();

@@ -2,6 +2,7 @@
 
 const LEAST_FONT = 8; // pixels
 const colours = getComputedStyle(byId("page"));
+const phone = matchMedia("(max-width: 760px)");
 
 /** The colour of a share from -1 to 1 of the scale. */
 function tint(share, role) {
@@ -23,6 +24,26 @@ class Grid {
     const readable = this.whole || (this.top >= 0.02 && this.top < 1000) || !this.top;
     this.power = readable ? 0 : Math.floor(Math.log10(this.top));
     this.cells = [];
+  }
+
+  /** Show as 0 what is only rounding beside `largest`, such as the gradient of a key's bias. */
+  dropNoise(largest) {
+    if (!this.top || this.top > 1e-12 * largest) return;
+    Object.assign(this, { values: this.values.map(() => 0), top: 0, power: 0, about: "0, but for rounding" });
+  }
+
+  /** Where a cell of `other` lies here, or -1. Either may be one head's columns of the other. */
+  find(other, offset) {
+    if (this.array === other.array) return offset;
+    const alike = this.role === other.role && this.axes[0] === other.axes[0];
+    if (!alike || this.axes.length !== 2 || other.axes.length !== 2 || !other.top) return -1;
+    const [own, theirs] = [this.axes[1].labels, other.axes[1].labels];
+    const moved = (at) => {
+      const column = own.indexOf(theirs[at % theirs.length]);
+      return column < 0 ? -1 : Math.floor(at / theirs.length) * own.length + column;
+    };
+    const agree = other.values.every((value, at) => moved(at) < 0 || this.values[moved(at)] === value);
+    return agree ? moved(offset) : -1;
   }
 
   outside(place) {
@@ -61,7 +82,7 @@ class Grid {
     const rows = this.axes.length === 2 || column ? this.axes[0] : null;
     const columns = column ? null : this.axes.at(-1);
     const table = element("div", "cells");
-    const width = columns?.shown.length ?? 1;
+    const width = (this.width = columns?.shown.length ?? 1);
     table.style.setProperty("--columns", width);
     const long = columns?.words && columns.labels.some((label) => [...label].length > 4);
     table.append(span(""));
@@ -74,7 +95,7 @@ class Grid {
       }
       const cell = span(value === 0 || !isFinite(value) ? "cell nothing" : "cell", this.short(value));
       cell.style.background = this.colour(value);
-      Object.assign(cell, { grid: this, offset });
+      Object.assign(cell, { grid: this, offset, tabIndex: offset ? -1 : 0 });
       this.cells.push(cell);
       table.append(cell);
     });
@@ -109,7 +130,7 @@ class Grid {
 /** Make the grids as large as the stage allows. Where room runs out, values go, and then labels. */
 function fit(stage, panel, grids) {
   const rows = Math.max(...grids.map(({ axes }) => axes[0]?.shown.length ?? 1));
-  const room = stage.clientHeight;
+  const room = phone.matches ? Infinity : stage.clientHeight; // a phone scrolls
   panel.classList.remove("dense");
   panel.classList.toggle("bare", rows * 1.25 * LEAST_FONT > room);
   if (panel.classList.contains("bare")) {

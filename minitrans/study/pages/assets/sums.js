@@ -23,7 +23,7 @@ const FUNCTIONS = {
 const sumsIn = ([kind, left, right]) => (kind === "sum" ? 1 : kind in SIGNS ? sumsIn(left) + sumsIn(right) : 0);
 
 function cellName(grid, labels) {
-  const indices = labels.length ? span("indices", `[${labels.join(", ")}]`) : "";
+  const indices = labels.length ? span("indices", "[", ...joined(labels, ", "), "]") : "";
   return span("named", symbol(grid.name, grid.role), indices);
 }
 

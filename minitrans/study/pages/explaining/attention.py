@@ -83,13 +83,13 @@ class Head:
             "scores",
             Rule(
                 f"S = Q K^T / √{self.width}{plus_mask}",
-                "Each token's query (row) meets each token's key (column).",
+                "A score is the dot product of a token's query (row) and a token's key (column).",
                 ops.attention_scores,
                 f"S[t,u] = sum(i, Q[t,i] * K[u,i]) / {root}{plus_entry}",
             ),
             Rule(
                 f"dQ = dS K / √{self.width}; dK = dS^T Q / √{self.width}",
-                "A score is a product, so each factor's gradient is made of the other factor.",
+                "A score is a product, so the gradient of each factor is dS times the other factor.",
                 ops.attention_scores_backward,
                 f"""dQ[t,i] = sum(u, dS[t,u] * K[u,i]) / {root}
                 dK[u,i] = sum(t, dS[t,u] * Q[t,i]) / {root}""",
@@ -116,7 +116,7 @@ class Head:
             sharing = weighing.part(
                 kind.__name__,
                 Rule(f"A = {kind.__name__}(S)", "", kind.forward, reads="S", writes="A"),
-                Rule("dS = backward(dA)", "", kind.forward, reads=["dA"], writes=["dS"]),
+                Rule("dS = (∂A/∂S)^T dA", "", kind.forward, reads=["dA"], writes=["dS"]),
             )
         mixing = Operation("Mix the values" + which, path, grids, check).part(
             "mix",
@@ -128,7 +128,7 @@ class Head:
             ),
             Rule(
                 "dA = dM V^T; dV = A^T dM",
-                "dA is how well a value lines up with the gradient. dV returns along the weights.",
+                "dA is the dot product of dM and a value. dV shares dM out by the weights.",
                 ops.attention_mix_backward,
                 """dA[t,u] = sum(i, dM[t,i] * V[u,i])
                 dV[u,i] = sum(t, A[t,u] * dM[t,i])""",

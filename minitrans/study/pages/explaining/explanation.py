@@ -1,7 +1,7 @@
 """Trace one example, and make the page of it."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -17,11 +17,11 @@ from ....models import Model
 from ....models.objective import TeacherForcing
 from ....packing import Batch
 from ....runs.trained import Trained, load
-from ...tracing import Trace
 from ..example import Example, from_run, refuse_long
 from ..page import View, assets, document
 from .content import content
-from .formulas import Axis
+from .forks import MemoryTrace
+from .formulas import SAMPLE, Axis
 from .loss import cross_entropy_parts, objective_part
 from .outline import closed_blocks, parts_of
 from .steps import PageStep, Part, Scene, Side
@@ -40,7 +40,7 @@ class Explanation(View):
 
     @property
     def html(self) -> str:
-        return document(self.markup)
+        return document(self.title, self.markup)
 
     def __repr__(self) -> str:
         return f"<an explanation in {len(self.steps)} steps: save it, or show it in a notebook>"
@@ -117,7 +117,7 @@ def _ready(layer: Any) -> Any:
 def _of_example(example: Example, block: int | None, head: int) -> Explanation:
     model, batch = _ready(example.member), example.batch
     closed = closed_blocks(model, block)
-    calls = Trace(closed, detailed=True)
+    calls = MemoryTrace(closed)
     objective = model.objective()
     loss, backward = objective(model, batch, Run(model.zero_grads(), trace=calls))
     backward(1 / batch.scored)
@@ -125,17 +125,23 @@ def _of_example(example: Example, block: int | None, head: int) -> Explanation:
 
     last = [call for call in calls.outermost if call.layer in (model, model.decoder)][-1]
     logits = last.output
-    named = model.stepwise or example.pooled
-    tokens = example.inputs if named else [f"slot\xa0{t}" for t in range(len(logits))]
+    tokens = [f"slot\xa0{t}" for t in range(len(logits))] if example.in_slots else example.inputs
     ids = np.concatenate([batch.inputs.ids, batch.targets, logits.argmax(axis=1)])
     target = Side(Axis.of_tokens(tokens), example.target_names, ids)
-    scene = Scene(model, head, closed, None, target)
+    scene = Scene(model, head, closed, calls.dmemory, None, target)
+    scene.axes["target"] = target.tokens
+    scene.axes["output"] = Axis.of_tokens(example.target_names(batch.targets))
     if batch.source is not None:
-        read = model.unfold(batch.source).ids
-        scene.source = Side(Axis.of_tokens(example.sources), example.source_names, read)
+        ngrams = getattr(model.config, "body", "") == "ngrams"
+        scene.axes["source"] = rows = Axis.of_tokens(example.sources, SAMPLE if ngrams else None)
+        read = model.unfold(batch.source).ids[list(rows.shown)]
+        scene.source = Side(rows, example.source_names, read)
     for call in last.walk():
-        if np.array_equal(call.output, logits):
-            scene.output_columns[call] = target.vocabulary(logits.shape[1])
+        if call.name == "head" or np.array_equal(call.output, logits):
+            scene.output_columns[call] = target.vocabulary(call.output.shape[-1])
+        for name, labels in getattr(type(call.layer), "column_names", {}).items():
+            for inner in call.child(name).walk():
+                scene.output_columns[inner] = Axis.of_tokens(list(labels))
 
     parts = parts_of(calls.outermost, scene)
     scores, dscores = scene.leaving(last).values()
@@ -143,14 +149,17 @@ def _of_example(example: Example, block: int | None, head: int) -> Explanation:
         parts += cross_entropy_parts(scores, dscores, batch, mean_loss)
     else:
         parts.append(objective_part(scores, dscores, objective, mean_loss))
-    sentence = " → ".join(filter(None, (example.source, example.output)))
-    facts = [example.note, f"{model.parameter_count():,} weights", f"loss {mean_loss:.3f}"]
-    return _page(
-        parts,
-        title=example.title,
-        sentence=printable(sentence),
-        facts=" · ".join(filter(None, facts)),
-    )
+    facts = [
+        example.warning,
+        example.note,
+        f"{model.parameter_count():,} weights",
+        f"loss {mean_loss:.3f}",
+    ]
+    sentence = [example.source, example.output]
+    if example.given is not None:
+        sentence[1] = example.given
+        facts.insert(0, f"the target is given; the model's own output is “{example.output}”")
+    return _page(parts, example.title, list(filter(None, sentence)), filter(None, facts))
 
 
 def _of_layer(
@@ -163,19 +172,19 @@ def _of_layer(
     if memory is not None:
         memory = Memory(to_host(memory.states).astype(dtype), memory.packing, memory.ids)
     closed = set() if block is None else closed_blocks(layer, block)
-    calls = Trace(closed, detailed=True)
+    calls = MemoryTrace(closed)
     y, backward = layer(x, Run(layer.zero_grads(), None, memory, trace=calls))
     dy = np.random.default_rng(0).standard_normal(np.shape(y)) if dy is None else np.array(dy)
     if np.shape(dy) != np.shape(y):
         raise InputError(f"dy has shape {np.shape(dy)}, but the output has {np.shape(y)}")
     backward(np.asarray(dy, dtype))
-    parts = parts_of(calls.outermost, Scene(layer, head, closed))
-    facts = f"{layer.parameter_count():,} weights"
-    return _page(parts, title=type(layer).__name__, sentence="", facts=facts)
+    parts = parts_of(calls.outermost, Scene(layer, head, closed, calls.dmemory))
+    return _page(parts, type(layer).__name__, [], [f"{layer.parameter_count():,} weights"])
 
 
-def _page(parts: list[Part], **heading: str) -> Explanation:
-    steps, data = content(Part("", "plain", inside=parts), **heading)
+def _page(parts: list[Part], title: str, sentence: list[str], facts: Iterable[str]) -> Explanation:
+    heading = {"sentence": list(map(printable, sentence)), "facts": printable(" · ".join(facts))}
+    steps, data = content(Part("", "plain", inside=parts), title=title, **heading)
     if not steps:
         raise InputError("this layer does nothing outside training, so there is no step to show")
     scripts = assets("dom.js", "grids.js", "sums.js", "cone.js", "diagram.js", "explain.js")
@@ -189,4 +198,4 @@ def _page(parts: list[Part], **heading: str) -> Explanation:
             f"the page would take {len(html) / 1e6:.0f} MB, and the limit is 10: "
             "give a shorter input, or choose one block"
         )
-    return Explanation(html, steps)
+    return Explanation(html, steps, title=f"{title} explained")

@@ -9,6 +9,7 @@ array, so the terms of a sum that it cannot see are added up here, as that sum's
 import ast
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from .... import ops
 from ....backend import Array, Ids
 
 WHOLE, WINDOW = 12, 8  # an axis is shown whole up to the first size, and past it cut to the second
+SAMPLE = 16  # rows to show of n-grams or of pairs of tokens, which are too many to read
 _LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _CHUNK = 1024  # terms of a sum at a time
 
@@ -48,13 +50,22 @@ class Axis:
         return cls(size, kept, tuple(str(first + i) for i in kept))
 
     @classmethod
-    def of_tokens(cls, names: list[str]) -> "Axis":
-        """A token that comes twice is told apart by its position."""
+    def of_tokens(cls, names: list[str], most: int | None = None) -> "Axis":
+        """A repeated token is told apart by its position. Of over `most`, an even sample shows."""
+        count = min(len(names), most or len(names))
+        shown = tuple(i * len(names) // count for i in range(count))
         labels = (
-            name + str(i).translate(_LOWERED) if names.count(name) > 1 else name
-            for i, name in enumerate(names)
+            names[i] + str(i).translate(_LOWERED) if names.count(names[i]) > 1 else names[i]
+            for i in shown
         )
-        return cls(len(names), tuple(range(len(names))), tuple(labels), words=True)
+        return cls(len(names), shown, tuple(labels), words=True)
+
+    @classmethod
+    def of_pairs(cls, outer: "Axis", inner: "Axis") -> "Axis":
+        """A row for each pair. The left-to-right mark keeps Hebrew or Arabic pairs in order."""
+        rows = (i * inner.size + j for i, j in product(outer.shown, inner.shown))
+        labels = (f"{a},\u200e\xa0{b}" for a, b in product(outer.labels, inner.labels))
+        return cls(outer.size * inner.size, tuple(rows)[:SAMPLE], tuple(labels)[:SAMPLE], True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +122,10 @@ class Formula:
             case ast.Call(ast.Name("sum"), [ast.Name(letter), summed]):
                 term = self._parsed(summed)
                 return ["sum", letter, self.axes[letter], term, self._rest(letter, term)]
+            case ast.Call(ast.Name("max"), [argument, ast.Constant(0)]):
+                return ["call", "relu", self._parsed(argument)]
+            case ast.Compare(argument, [ast.Gt()], [ast.Constant(0)]):
+                return ["call", "positive", self._parsed(argument)]
             case ast.Call(ast.Name(function), [argument]):
                 return ["call", function, self._parsed(argument)]
         return ["cell", _name(node), [self._index(index) for index in _indices(node)]]

@@ -1,4 +1,4 @@
-"""The rules of the layers that call no others. Their formulas are tested against the trace."""
+"""Steps that a docstring cannot state, as they depend on a layer's settings or show an op."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,6 +12,7 @@ from ....methods.copying import OpenEmbedding
 from ...tracing import LayerCall
 from .convolution import convolution
 from .formulas import Axis, Grid
+from .stated import stated_operation, stated_rule
 from .steps import Part, Rule, Scene, operation, weight_grids
 
 # A linear map's title and letters, by its name in an attention layer.
@@ -34,7 +35,7 @@ def _linear(call: LayerCall, scene: Scene) -> Part | None:
     biased = layer.bias is not None
     forward = Rule(
         "y = x W + b" if biased else "y = x W",
-        "Each output is a token's row of the input against a column of the weights."
+        "Each output is the dot product of a row of the input and a column of the weights."
         + (" This x is the encoder's output." if call.reads_memory else ""),
         ops.linear,
         "y[t,o] = sum(i, x[t,i] * W[i,o])" + (" + b[o]" if biased else ""),
@@ -94,13 +95,13 @@ def _unembedding(call: LayerCall, scene: Scene) -> Part | None:
     s.grids |= weight_grids(call, "E", layer.table, (words, s.grids["x"].axes[1]))
     forward = Rule(
         "y = x E^T",
-        "Each position scores every token of the vocabulary as the one to come next.",
+        "Each position gives every token of the vocabulary a score, or logit, for coming next.",
         ops.dot_rows,
         "y[t,v] = sum(i, x[t,i] * E[v,i])",
     )
     backward = Rule(
         "dx = dy E; dE += dy^T x",
-        "A step against dx moves a position towards the right token's row, and from the others.",
+        "Gradient descent moves x towards the correct token's row of E, and away from the others.",
         ops.dot_rows_backward,
         """dx[t,i] = sum(v, dy[t,v] * E[v,i])
         dE[v,i] = sum(t, dy[t,v] * x[t,i])""",
@@ -115,7 +116,7 @@ def _positions(call: LayerCall, scene: Scene) -> Part | None:
     s.grids |= weight_grids(call, "P", table, x.axes, slice(len(x.values)))
     forward = Rule(
         "y = x + P",
-        "Attention is blind to order, so each position adds a pattern of its own.",
+        "Attention ignores the order of tokens, so a vector for each position is added to them.",
         call.forward,
         "y[t,i] = x[t,i] + P[t,i]",
     )
@@ -221,50 +222,24 @@ def _norm(call: LayerCall, scene: Scene) -> Part | None:
     return Part("norm", "box", ahead, back)
 
 
-_GELU = "u[t,i] = 1.5957691216057308 * (x[t,i] + 0.044715 * x[t,i] ** 3)"
-_SQUASHED = "s[t,i] + x[t,i] * s[t,i] * (1 - s[t,i])"
-
-# By op: its equation and formulas, and the same of its slope.
-_ACTIVATIONS = {
-    "relu": ("max(x, 0)", "y[t,i] = relu(x[t,i])", "[x > 0]", "slope[t,i] = positive(x[t,i])"),
-    "tanh": ("tanh(x)", "y[t,i] = tanh(x[t,i])", "(1 − y^2)", "slope[t,i] = 1 - y[t,i] ** 2"),
-    "sigmoid": (
-        "1 / (1 + exp(−x))",
-        "y[t,i] = 1 / (1 + exp(-x[t,i]))",
-        "y ⊙ (1 − y)",
-        "slope[t,i] = y[t,i] * (1 - y[t,i])",
-    ),
-    "silu": (
-        "x ⊙ sigmoid(x)",
-        "y[t,i] = x[t,i] * sigmoid(x[t,i])",
-        "slope",
-        f"s[t,i] = sigmoid(x[t,i])\nslope[t,i] = {_SQUASHED}",
-    ),
-    "gelu": (
-        "x ⊙ sigmoid(u); u = 1.596 (x + 0.0447 x^3)",
-        f"{_GELU}\ny[t,i] = x[t,i] * sigmoid(u[t,i])",
-        "slope",
-        f"""{_GELU}\ns[t,i] = sigmoid(u[t,i])
-        slope[t,i] = {_SQUASHED} * 1.5957691216057308 * (1 + 0.134145 * x[t,i] ** 2)""",
-    ),
-}
-
-
 def _activation(call: LayerCall, scene: Scene) -> Part | None:
-    name = type(call.layer).__name__
-    op = name.lower()
-    equation, formulas, slope, slope_formulas = _ACTIVATIONS[op]
-    forward = Rule(f"y = {equation}", "Each number is bent on its own.", getattr(ops, op), formulas)
-    backward = Rule(
-        f"dx = dy ⊙ {slope}",
-        "Each gradient is scaled by the slope that its number met on the way forward.",
-        getattr(ops, f"{op}_backward"),
-        f"{slope_formulas}\ndx[t,i] = dy[t,i] * slope[t,i]",
+    """The layer states its equations. Its source is only a call, so the op's is shown."""
+    s = stated_operation(call, scene)
+    op = s.title.lower()
+    forward = replace(
+        stated_rule(call, s, ["x"], ["y"]),
+        note="The function is applied to each number on its own.",
+        source=getattr(ops, op),
     )
-    return operation(name, call, scene).part(name, forward, backward)
+    backward = replace(
+        stated_rule(call, s, ["dy"], ["dx"]),
+        note="Each gradient is multiplied by the function's slope at that number's input.",
+        source=getattr(ops, f"{op}_backward"),
+    )
+    return s.part(s.title, forward, backward)
 
 
-# By exact class, since a subclass may compute something else. None means "no formula after all".
+# By exact class, since a subclass may compute something else. With None, the docstring serves.
 LEAVES: dict[type, Callable[[LayerCall, Scene], Part | None]] = {
     layers.Linear: _linear,
     layers.Embedding: _embedding,

@@ -38,7 +38,7 @@ def cross_entropy_parts(logits: Grid, dlogits: Grid, batch: Batch, loss: float) 
     )
     scoring = Rule(
         "loss = −log p[right]; L = mean(loss)",
-        "The loss is the negative log-likelihood of the right token, in nats.",
+        "The loss is the negative log-likelihood of the correct token, in natural logarithms.",
         ops.cross_entropy,
         f"loss[t] = -log(p[t,right[t]])\nL = sum(t, {weighted}loss[t]) / {n}",
         reads=["p", "q"],
@@ -60,7 +60,7 @@ def objective_part(logits: Grid, dlogits: Grid, objective: object, loss: float) 
     """Any other loss, such as CTC."""
     grids = {"logits": logits, "dlogits": dlogits, "L": Grid(np.array(loss), ())}
     source = objective if hasattr(objective, "__code__") else type(objective).__call__
-    note = "This model has an objective of its own."
+    note = "This model has its own loss function, in place of the cross-entropy of each token."
     forward = Rule("L = loss(logits)", note, source, reads=["logits"], writes=["L"])
     backward = Rule("dlogits = ∂L / ∂logits", note, source, reads=["logits"], writes=["dlogits"])
     return Operation("Loss", "", grids).part("loss", forward, backward)

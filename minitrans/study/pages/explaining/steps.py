@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -16,12 +17,12 @@ from ..example import Namer
 from .formulas import WHOLE, Axis, Formula, Grid, Role
 
 Shape = Literal["box", "fork", "join", "plain", "group", "row", "residual"]
-_NAME = re.compile(r"[^\W\d]\w*")
+NAME = re.compile(r"[^\W\d]\w*")
 
 
 @dataclass(frozen=True)
 class Rule:
-    """How a step is told. Without formulas, it names the grids that it reads and writes."""
+    """What a step shows. `reads` and `writes` name any arrays that its formulas do not."""
 
     equation: str  # "^T" is raised, and "_q" lowered
     note: str
@@ -78,29 +79,35 @@ class Operation:
         back = self.step(backward) if backward and has_gradients else None
         return Part(label, shape, ahead, back if back and back.writes else None)
 
-    def _rename(self, words: str) -> str:
-        names = {f"d{old}": f"d{new}" for old, new in self.renamed.items()} | dict(self.renamed)
-        return _NAME.sub(lambda found: names.get(found[0], found[0]), words)
+    def rename(self, words: str) -> str:
+        forms = "{}", "d{}", "d{}_before"
+        names = {f.format(old): f.format(new) for old, new in self.renamed.items() for f in forms}
+        return NAME.sub(lambda found: names.get(found[0], found[0]), words)
 
-    def _lines(self, rule: Rule) -> Iterable[str]:
-        for line in filter(None, map(str.strip, rule.formulas.splitlines())):
+    def arrays(self) -> dict[str, Grid]:
+        """The grids, under the names that the page shows."""
+        return {self.rename(name): grid for name, grid in self.grids.items()}
+
+    def _lines(self, rule: Rule, given: dict[str, Grid]) -> Iterable[str]:
+        for line in filter(None, map(str.strip, self.rename(rule.formulas).splitlines())):
             left, right = line.split(" = ")
             name, bracket, indices = left.partition("[")
-            if f"{name}_before" in self.grids:  # gradients accumulate
+            if f"{name}_before" in given:  # gradients accumulate
                 right = f"{name}_before{bracket}{indices} + {right}"
-            if name in self.grids or not name.startswith("d"):  # a layer may have no bias
-                yield self._rename(f"{left} = {right}")
+            if name in given or not name.startswith("d"):  # a layer may have no bias
+                yield f"{left} = {right}"
 
     def step(self, rule: Rule) -> PageStep:
-        given = {self._rename(name): grid for name, grid in self.grids.items()}
-        grids, lines = dict(given), list(self._lines(rule))
+        given = self.arrays()
+        grids, lines = dict(given), list(self._lines(rule, given))
         formulas = [Formula(line, grids, self.lookups) for line in lines]
-        made = [formula.name for formula in formulas]
-        named = [*map(self._rename, rule.reads), *_NAME.findall(" ".join(lines))]
-        reads = [name for name in dict.fromkeys(named) if name in given and name not in made]
-        writes = [name for name in [*made, *map(self._rename, rule.writes)] if name in given]
-        working = [name for name in made if name not in given]
-        words = self._rename(rule.equation), rule.note, rule.source
+        defined = [formula.name for formula in formulas]
+        made = dict.fromkeys([*defined, *map(self.rename, rule.writes)])
+        named = dict.fromkeys([*map(self.rename, rule.reads), *NAME.findall(" ".join(lines))])
+        reads = [name for name in named if name in given and name not in made]
+        writes = [name for name in made if name in given]
+        working = [name for name in defined if name not in given]
+        words = self.rename(rule.equation), rule.note, rule.source
         return PageStep(
             self.title, self.path, *words, grids, reads, working, writes, formulas, self.check
         )
@@ -127,8 +134,11 @@ class Scene:
     root: Layer
     head: int
     closed: set[Layer]
+    dmemory: dict[Layer, Array]  # what each layer added to the gradient of the encoder's output
     source: Side | None = None
     target: Side | None = None
+    axes: dict[str, Axis] = field(default_factory=dict)  # by the names that `row_axes` may use
+    memory_terms: dict[str, Grid] = field(default_factory=dict)  # as the steps so far show them
     # Where the first few features are not the ones to show:
     input_columns: dict[LayerCall, Axis | None] = field(default_factory=dict)
     output_columns: dict[LayerCall, Axis | None] = field(default_factory=dict)
@@ -144,12 +154,41 @@ class Scene:
         values = np.asarray(values)
         if values.ndim > 2 or not values.ndim:
             values = values.reshape(-1, values.shape[-1] if values.ndim else 1)
-        sides = (side for side in (self.side(call), self.source, self.target) if side)
-        fitting = (side.tokens for side in sides if side.tokens.size == len(values))
+        fitting = (axis for axis in self._row_axes(call, len(values)) if axis.size == len(values))
         rows = next(fitting, Axis.numbered(len(values), range(min(len(values), 32))))
         if values.ndim == 1:
             return Grid(values, (rows,), role)
         return Grid(values, (rows, columns or Axis.numbered(values.shape[1])), role)
+
+    @cached_property
+    def _declaring(self) -> list[Any]:
+        return [layer for layer in self.root.layers().values() if hasattr(type(layer), "row_axes")]
+
+    def _row_axes(self, call: LayerCall, count: int) -> Iterable[Axis]:
+        """What the rows of an array may be, the likeliest first."""
+        yield from (side.tokens for side in (self.side(call), self.source, self.target) if side)
+        for layer in self._declaring:
+            if call.layer in layer.layers().values() and (
+                inner := self.axes.get(layer.row_axes[1])
+            ):
+                yield Axis.of_pairs(*self.map_axes(layer, (count // inner.size, inner.size)))
+
+    def map_axes(self, layer: Any, shape: tuple[int, ...]) -> tuple[Axis, ...]:
+        """The layer's `row_axes`. One that is not a sentence's tokens is numbered."""
+        pairs = zip(layer.row_axes, shape, strict=True)
+        return tuple(self.axes.get(name) or Axis.numbered(size) for name, size in pairs)
+
+    def memory_grid(self, values: Array, role: Role = "value") -> Grid:
+        axes = tuple(map(Axis.numbered, values.shape))
+        fits = self.source and self.source.tokens.size == len(values)
+        return Grid(values, (self.axes["source"], axes[1]) if fits else axes, role)
+
+    def memory_term(self, call: LayerCall, grid: Grid) -> Grid:
+        """Note that the call's step shows this part of the gradient of the encoder's output."""
+        name = re.sub(r"\W", "_", f"dx_{call.name}")
+        name += f"_{len(self.memory_terms)}" if name in self.memory_terms else ""
+        self.memory_terms[name] = replace(grid, about=call.layer.path.removeprefix("decoder."))
+        return grid
 
     def entering(self, call: LayerCall, name: str = "x") -> dict[str, Grid]:
         """The call's input, and its gradient."""
