@@ -1,17 +1,16 @@
 """The pages in a real browser: the chromium on PATH."""
 
+# ruff: noqa: F811  (the fixtures are imported)
+
 import math
 import re
-import shutil
 
 import pytest
 
 from minitrans import compare, explain, inspect, train
+from tests.pages.browser import browser, show  # noqa: F401
 from tests.pages.subjects import explained
 from tests.support.toys import TINY
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
 
 # Point at some cells of every output of every step, and report what the page then says.
 SURVEY = """() => content.steps.flatMap((step, number) => {
@@ -20,7 +19,7 @@ SURVEY = """() => content.steps.flatMap((step, number) => {
   return Object.keys(step.formulas).flatMap((name) => {
     const cells = grids[name].cells;
     return [0, cells.length >> 1, cells.length - 1].map((offset) => {
-      cells[offset].dispatchEvent(new PointerEvent("pointerover", { bubbles: true }));
+      point(cells[offset]);
       const worked = document.querySelector("#sum .worked").cloneNode(true);
       worked.querySelectorAll("small").forEach((under) => under.remove());
       worked.querySelectorAll("sup").forEach((power) => power.prepend("**"));
@@ -30,35 +29,6 @@ SURVEY = """() => content.steps.flatMap((step, number) => {
     });
   });
 })"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-background-networking"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Open a page. It must raise no error, open no dialog and fetch nothing."""
-    page, faults, path = browser.new_page(), [], tmp_path / "page.html"
-    page.on("pageerror", faults.append)
-    page.on("console", faults.append)
-    page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
-    page.on("request", lambda got: got.url.startswith(path.as_uri()) or faults.append(got))
-
-    def open_page(view, width=1280, height=720):
-        view.save(path)
-        page.set_viewport_size({"width": width, "height": height})
-        page.goto(path.as_uri())
-        return page
-
-    yield open_page
-    page.close()
-    assert not faults
 
 
 def arithmetic(text):
@@ -94,6 +64,9 @@ def test_keys_step_and_the_pointer_lights_up_a_row_and_a_column(show):
     page.locator('[data-name="x"] .cell').nth(5).click()  # follow it to where it was made
     assert page.inner_text("#name") == "LayerNorm"
     assert page.eval_on_selector(".chosen", "c => [c.grid.name, c.offset]") == ["y", 5]
+    page.go_back()
+    assert page.inner_text("#name") == "Queries"
+    assert page.eval_on_selector(".chosen", "c => [c.grid.name, c.offset]") == ["x", 5]
     page.keyboard.press("b")
     assert page.inner_text("#equation") == "dlogits = (p − q) / 5"
     page.click("#next")

@@ -28,10 +28,26 @@ def test_the_table_has_what_differs_and_the_kept_weights_scores(two):
         assert found.results["valid loss"][name] == pytest.approx(loss, rel=1e-4)
         assert found.results["weights"][name] == trained.model.parameter_count()
         assert found.results["steps taken"][name] == 6
-    assert [line.split() for line in str(found).splitlines()[:2]] == [
-        ["a/run", "b/run"],
-        ["lr", "0.01", "0.002"],
-    ]
+    scores = found.results["valid token_error"]
+    _, *rows, rule = str(found).splitlines()
+    assert [row.split()[0] for row in rows] == sorted(scores, key=scores.get)
+    assert rows[0].split()[1] == "best"
+    assert {row.split()[-1] for row in rows} == {"lr=0.01", "lr=0.002"}
+    assert "validation token_error, lowest first" in rule
+
+
+def test_a_run_that_was_validated_on_its_training_data_does_not_win(tmp_path):
+    kinds = {"all": (0, 12), "held": (20, 2), "held-longer": (20, 12)}
+    folders = [tmp_path / f"a-long-shared-start-{name}" for name in kinds]
+    for folder, (held, steps) in zip(folders, kinds.values(), strict=True):
+        fixed = TINY | {"arch": "transformer", "select_by": "loss", "steps": steps}
+        train(PAIRS, folder, hold_out=held, **fixed)
+    found = compare(folders)
+    places = [line.split()[:2] for line in str(found).splitlines()[1:4]]
+    assert places == [["…held-longer", "best"], ["…held", "2"], ["…all", "-"]]
+    (warning,) = found.warnings
+    assert "start-all was validated on its training data" in warning
+    assert warning in found.html
 
 
 def test_the_command_prints_the_table_and_writes_overlaid_curves(cli, two, runs, tmp_path):

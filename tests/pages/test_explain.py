@@ -14,6 +14,7 @@ from tests.support.toys import PAIRS, TINY, WORDS
 def require_true_steps(explanation):
     for step in explanation.steps:
         assert step.writes, step.title
+        assert " = " in step.equation or " += " in step.equation, step.title
         assert step.check is None or step.check.passed, (step.path, step.check)
         for formula in step.formulas:
             found, shown = formula.evaluate(), step.grids[formula.name].values
@@ -70,6 +71,56 @@ def test_a_users_layer_shows_its_own_source_and_its_mistake():
     assert "self.mistake * dy" in right.html
     wrong = explain(Highway(4, mistake=1.001), X).steps
     assert {step.title for step in wrong if not step.check.passed} == {"Highway"}
+
+
+def test_a_layer_states_its_equations_and_they_are_spelt_out():
+    class Stated(Highway):
+        """y = x + strength * t. A learnt share of t is added.
+        dt = dy * strength
+        dstrength[i] = sum(n, dy[n,i] * t[n,i])
+        dx = dy + dx_linear
+        """
+
+        symbols = {"y_squash": "t"}  # noqa: RUF012
+
+    explanation = explain(Stated(4), X)
+    require_true_steps(explanation)
+    own = [step for step in explanation.steps if step.title == "Stated"]
+    assert (own[0].equation, own[0].note) == (
+        "y = x + strength ⊙ t",
+        "A learnt share of t is added.",
+    )
+    spelt = [[formula.name for formula in step.formulas] for step in own]
+    assert spelt == [step.writes for step in own] == [["y"], ["dt"], ["dx", "dstrength"]]
+
+
+@pytest.mark.parametrize("name", ["tiny", "wide gpt2", "wide llama", "multiplicative"])
+def test_the_stock_layers_docstrings_are_spelt_out(name):
+    stating = {"ReLU", "GELU", "SiLU", "Tanh", "Sigmoid", "GatedFeedForward", "MultiplicativeUnit"}
+    steps = [step for step in explained(name).steps if step.title in stating]
+    assert steps
+    for step in steps:
+        assert {formula.name for formula in step.formulas} >= set(step.writes), step.title
+
+
+@pytest.mark.parametrize("name", ["post-norm pair", "multiplicative", "rnn", "nat", "transducers"])
+def test_the_encoders_gradient_is_the_sum_of_what_earlier_steps_wrote(name):
+    steps = explained(name).steps
+    (place,) = (i for i, step in enumerate(steps) if step.title == "Back into the encoder")
+    written = [step.grids[name].values for step in steps[:place] for name in step.writes]
+    assert steps[place].formulas
+    for term in steps[place].reads:
+        assert any(np.array_equal(steps[place].grids[term].values, x) for x in written), term
+
+
+def test_a_transducers_lattice_has_named_rows_and_gives_the_models_probabilities():
+    steps = explained("transducers").steps
+    lattice, reading, *_ = (step for step in steps if step.title == "SourceReader")
+    rows = [label.replace("\u200e\xa0", " ") for label in lattice.grids["z"].axes[0].labels]
+    assert rows[:4] == ["le, the", "le, cat", "le, sat", "chat, the"]
+    loss = next(step for step in steps if step.title == "Loss").grids["loss"].values
+    written = (reading.grids["a"].values * reading.grids["e"].values).sum(axis=1)
+    np.testing.assert_allclose(written, np.exp(-loss))
 
 
 def test_a_gradient_of_the_wrong_shape_disagrees():

@@ -1,10 +1,14 @@
+import re
 from html.parser import HTMLParser
+from itertools import groupby
 
 import numpy as np
 import pytest
 
-from minitrans import InputError, inspect, trace, train
-from tests.support.toys import TINY
+from minitrans import InputError, inspect, ops, trace, train
+from minitrans.decoding.feeder import Feeder
+from minitrans.study.pages.page import visible
+from tests.support.toys import PAIRS, TEXT, TINY, reviews
 
 
 class Page(HTMLParser):
@@ -74,3 +78,67 @@ def test_a_wrong_token_has_the_right_one_below_it_and_layers_are_named(runs):
     assert (wrong, best) == ("F", "C")
     assert float(chance) < float(its_chance)
     assert "blocks.1.feed_forward" in Page(views["gradients"].markup).texts
+
+
+def tokens(report):
+    """Each token of the output, with its probability."""
+    found = re.findall(r"<div><b>(.*?)</b><small>(.*?)<", report.views["translation"].markup)
+    return [name for name, _ in found], [float(chance) for _, chance in found]
+
+
+def test_a_transducers_alignment_comes_first(tmp_path):
+    report = inspect(train(PAIRS, tmp_path / "run", arch="transducer", **TINY), "abc", "CBA")
+    assert list(report.views)[:3] == ["translation", "alignment", "saliency"]
+    assert {"output", "source", *"abcCBA"} <= set(Page(report.views["alignment"].markup).texts)
+    assert "&lt;/s&gt; ends a text" in report.markup
+
+
+@pytest.mark.parametrize("length", [9, 28, 80], ids=["short", "filling", "past the context"])
+def test_a_language_models_probabilities_are_those_of_generation(runs, length, monkeypatch):
+    trained, prompt, feed, best = runs("lm"), TEXT[:length], Feeder.feed, []
+    names, chances = tokens(inspect(trained, prompt))
+
+    def watched_feed(self, ids):
+        logits = feed(self, ids)
+        best.append(ops.softmax(logits).max())
+        return logits
+
+    monkeypatch.setattr(Feeder, "feed", watched_feed)
+    assert "".join(names) == visible(trained.generate(prompt, 12, temperature=0))
+    assert chances == [round(float(chance), 2) for chance in best[:12]]
+
+
+def test_a_target_is_marked_as_given_and_its_unknown_tokens_are_named(runs, capsys):
+    trained = runs("transformer")
+    texts = Page(inspect(trained, "abc", "CZ").views["translation"].markup).texts
+    assert texts[texts.index("Model output: ") + 1] == trained.translate("abc")
+    assert texts[texts.index("Given target: ") + 1] == "CZ"
+    assert any("does not know" in text for text in texts)
+    assert "the target has 1 character that the model does not know" in capsys.readouterr().err
+
+
+def test_a_model_with_slots_shows_the_given_target(runs):
+    names, _ = tokens(inspect(runs("nat"), "abc", "FED"))
+    assert [name for name, _ in groupby(names) if name != "·"] == [*"FED"]
+
+
+def test_a_target_is_not_glued_to_a_word_models_prompt(tmp_path):
+    (tmp_path / "text.txt").write_text(TEXT)
+    kind = {"task": "lm", "target_tokens": "words", "context": 8}
+    trained = train(tmp_path / "text.txt", tmp_path / "run", **kind, **TINY)
+    assert tokens(inspect(trained, "the quick", "brown fox"))[0] == ["brown", "fox"]
+
+
+def test_a_classifier_shows_its_labels_probabilities(tmp_path):
+    trained = train(reviews(40), tmp_path / "run", arch="transformer", labels=True, **TINY)
+    source = reviews(1)[0][0]
+    texts = Page(inspect(trained, source).views["translation"].markup).texts
+    (ranked,) = trained.hypotheses([source], n_best=2)
+    assert texts[-4:] == [x for found in ranked for x in (found.text, f"{found.probability:.2f}")]
+
+
+def test_a_page_has_its_own_title_and_can_be_saved_again(runs, tmp_path):
+    report = inspect(runs("transformer"), "a<c")
+    for _ in range(2):
+        report.save(tmp_path / "page.html")
+    assert "<title>run: a&lt;c · minitrans</title>" in (tmp_path / "page.html").read_text("utf-8")

@@ -84,10 +84,15 @@ def test_commands(run, tmp_path, capsys):
 
 def test_pages(run):
     source, _ = unseen(run)[0]
-    assert "The words that decided" in minitrans.inspect(run, source).html
+    report = minitrans.inspect(run, source)
+    assert "The words that decided" in report.html
+    assert all(name in report.views["translation"].markup for name in run.translate(source).split())
     steps = minitrans.explain(run, source).steps
     assert all(step.check is None or step.check.passed for step in steps)
-    assert "Pool" in {step.title for step in steps}
+    pooling = [(step, f) for step in steps if step.title == "Pool" for f in step.formulas]
+    assert [formula.name for _, formula in pooling] == ["y", "dmemory"]
+    for step, formula in pooling:
+        np.testing.assert_allclose(formula.evaluate(), step.grids[formula.name].values, 1e-9, 1e-12)
 
 
 def test_onnx(run, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 import textwrap
@@ -65,6 +66,15 @@ def test_the_engines_ops_solve_it_and_train_a_model(tmp_path):
     fill_in(exercises(tmp_path))
     printed = graded(tmp_path)
     assert " 11 passed in " in printed, printed
+
+
+def test_a_mistake_in_the_block_is_not_blamed_on_a_layer_inside_it(tmp_path, monkeypatch):
+    fill_in(exercises(tmp_path))
+    block = tmp_path / "e10_block.py"
+    block.write_text(block.read_text().replace("attention_backward(dh)", "attention_backward(dy)"))
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(pytest.fail.Exception, match="Block FAILED: its own backward pass is wrong"):
+        runpy.run_path(str(tmp_path / "test_course.py"))["test_10_block"]()
 
 
 def test_a_students_work_is_never_overwritten(tmp_path, capsys):

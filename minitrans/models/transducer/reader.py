@@ -34,9 +34,9 @@ class SourceReader(Layer):
     """y[t,v] = log Σ_j a[t,j] e[t,j,v]
     b[t,j] = a[t,j] * e[t,j] / sum(s, a[t,s] * e[t,s])
 
-    The reader moves along the source by its gates: it may leave a token after writing, and stop
-    at a later one. So it writes output t at source token j with chance a. There it writes token v
-    with chance e, the softmax of the head. Given the token that was written, b is the alignment.
+    After writing, the reader stays, or leaves and stops at a later source token. By these gates
+    it writes output t at source token j with probability a. There the head gives each token v a
+    probability e. With the e of the token that was written, b is the alignment.
 
     If it `copies`, the start symbol stands for the source token at j.
 

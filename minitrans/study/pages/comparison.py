@@ -48,10 +48,11 @@ def compare(*runs: str | Path | Trained | Iterable[str | Path | Trained]) -> Com
     ranking = Ranking.of(folders, results)
     short = _shortened(list(ranking.places))
 
-    columns, rows = ["rank", *results, "settings that differ"], []
+    keys = sorted(results, key=lambda key: not key.startswith("valid "))  # the scores first
+    columns, rows = ["rank", *keys, "settings that differ"], []
     for name, place in ranking.places.items():
         own = (f"{k}={_cell(row[name])}" for k, row in settings.items() if row[name] is not None)
-        numbers = (_cell(row[name]) for row in results.values())
+        numbers = (_cell(results[key][name]) for key in keys)
         rows.append([short[name], place, *numbers, " ".join(own)])
 
     notes = [f"{ranking.rule} The scores are those of the weights that each run kept."]

@@ -54,5 +54,6 @@ def _warning(name: str, own: dict[str, Any], usual: dict[str, Any]) -> str:
     term = next(term for term in own if own[term] != usual[term])
     if term not in _CHOOSING:
         return f"the runs differ in their {term}, so {name} is not ranked"
-    data = "its training data" if (term, own[term]) == ("hold_out", 0) else "other data"
-    return f"{name} was validated on {data} ({term}={own[term]}), so it is not ranked"
+    if (term, own[term]) == ("hold_out", 0):
+        return f"{name} was validated on its training data (hold_out=0), so it is not ranked"
+    return f"{name} may have other validation data ({term}={own[term]}), so it is not ranked"

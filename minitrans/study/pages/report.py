@@ -122,7 +122,7 @@ def inspect(trained: Trained, source: str, target: str | None = None) -> Report:
     if example.note:
         notes.append(f"The maps and gradients are those of {example.note}.")
     if example.continuation:
-        notes.append(f"The maps show the {len(inputs)} tokens that the model read for its last.")
+        notes.append(f"The maps cover the model's last window, of {len(inputs)} tokens.")
     notes += ["Point at a map to see a value.", glossary([*sources, *inputs, *outputs])]
     markup = f"<h1>{text(example.title)}</h1><p>{text(' '.join(notes))}</p>"
     markup += "".join(view.markup for view in views.values())

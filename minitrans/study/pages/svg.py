@@ -8,7 +8,7 @@ from ...backend import Array
 from ...charts import figure, svg, text, text_width
 from .page import label
 
-_CELL, _FONT = 19, 13  # pixels
+_CELL, _FONT = 21, 15  # pixels
 
 
 def colour_scale(kind: str = "") -> str:

@@ -63,8 +63,8 @@ function drawAgreement(found) {
   const verdict = found.passed ? `✓ Agrees with ${method}` : `✗ Disagrees with ${method}`;
   panel.replaceChildren(
     element("b", "", verdict),
-    span("", "Gradient check: the slope in a random direction is ", number(claimed, 12)),
-    span("", "by the backward pass, and numerically ", number(measured, 12)),
+    span("", "Slope in a random direction, by the backward pass ", number(claimed, 12)),
+    span("", "and numerically ", number(measured, 12)),
     span("", "· relative error ", number(error, 2)),
   );
 }

@@ -144,7 +144,9 @@ function fit(stage, panel, grids) {
   };
   let low = LEAST_FONT;
   let high = 1.35 * parseFloat(getComputedStyle(document.documentElement).fontSize);
-  if (!fits(low)) panel.classList.add("dense");
+  const scrolls = phone.matches && rows <= 16; // sideways, to keep the values
+  if (scrolls) low = 11;
+  else if (!fits(low)) panel.classList.add("dense");
   while (high - low > 0.4) {
     const middle = (low + high) / 2;
     if (fits(middle)) low = middle;

@@ -83,7 +83,7 @@ class Head:
             "scores",
             Rule(
                 f"S = Q K^T / √{self.width}{plus_mask}",
-                "A score is the dot product of a token's query (row) and a token's key (column).",
+                "A score is the dot product of a query (row) and a key (column).",
                 ops.attention_scores,
                 f"S[t,u] = sum(i, Q[t,i] * K[u,i]) / {root}{plus_entry}",
             ),

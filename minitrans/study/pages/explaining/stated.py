@@ -67,7 +67,10 @@ def stated_operation(call: LayerCall, scene: Scene) -> Operation:
 def stated_rule(
     call: LayerCall, s: Operation, reads: Iterable[str], writes: Iterable[str], output: str = "y"
 ) -> Rule:
-    """The equations for `writes`. Those that are not stated get a general one, about `output`."""
+    """The equations for `writes`. One that is not stated gets a general form, about `output`.
+
+    `reads` are the arrays to show if no equation can be evaluated, and so tell which it reads.
+    """
     stated, arrays = equations(call), s.arrays()
     writes, output = [s.rename(name) for name in writes if name in s.grids], s.rename(output)
     if stated and output not in stated and not next(iter(stated)).startswith("d"):
@@ -93,10 +96,11 @@ def stated_rule(
     lines = [equation for equation, _ in told.values()]
     formulas = _formulas(lines, s)
     shown = "; ".join(lines)
-    reads = [*reads, *NAME.findall(shown)] if len(formulas) < len(lines) else []
+    named = NAME.findall(re.sub(r"∂\w+", "", shown))
+    reads = named if formulas else [*reads, *named]
     for pattern, replacement in _TYPESET.items():
         shown = re.sub(pattern, replacement, shown)
-    note = " ".join(dict.fromkeys(note for _, note in told.values()))
+    note = " ".join(dict.fromkeys(note for _, note in told.values())).strip()
     return Rule(shown, note, call.forward, "\n".join(formulas), reads, writes)
 
 
