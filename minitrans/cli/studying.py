@@ -13,7 +13,7 @@ from . import options
 from .options import gather, load_run, own_model, print_json
 
 Page = Annotated[Path, Option(metavar="PAGE.html", help="The page to write.")]
-Target = Annotated[str | None, Option(help="Look at this output, not the model's own.")]
+Target = Annotated[str | None, Option(help="Score this output in place of the model's own.")]
 _SOURCE = "The sentence, or a language model's prompt."
 
 
@@ -63,7 +63,7 @@ def compare(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Print what differs between runs, and how each did."""
+    """Rank runs by their validation scores, and print the settings that differ."""
     check_output(out, "page")
     found = minitrans.compare(runs)
     if out is not None:

@@ -1,4 +1,4 @@
-"""`compare`: what differs between runs and how each did, as a table and as overlaid curves."""
+"""`compare`: how each run did and what differs, as a table and as overlaid curves."""
 
 import math
 import os

@@ -89,7 +89,7 @@ class Head:
             ),
             Rule(
                 f"dQ = dS K / √{self.width}; dK = dS^T Q / √{self.width}",
-                "A score is a product, so the gradient of each factor is dS times the other factor.",
+                "A score is a product, so each factor's gradient is dS times the other one.",
                 ops.attention_scores_backward,
                 f"""dQ[t,i] = sum(u, dS[t,u] * K[u,i]) / {root}
                 dK[u,i] = sum(t, dS[t,u] * Q[t,i]) / {root}""",

@@ -1,5 +1,6 @@
 """Where an array is read more than once, its gradient is the sum of what each reader returns."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,17 +64,16 @@ def readers_fork(parent: LayerCall, x: Array, dx: Grid | None, scene: Scene) -> 
     return fork(parent, f"Sum over {len(found)} readers", dx, found)
 
 
-def memory_fork(encoder: LayerCall, decoder: LayerCall, scene: Scene) -> Part:
+def memory_fork(encoder: LayerCall, decoder: LayerCall, scene: Scene) -> Part | None:
     """The gradient that enters the encoder. The decoder's steps must have been made."""
-    dx, terms = scene.leaving(encoder)["dy"], scene.memory_terms
+    dx, terms = scene.leaving(encoder).get("dy"), scene.memory_terms
+    if dx is None or not terms:
+        return None
     note = (
-        "x is the encoder's output, or memory. Its gradient is the sum of what each of its "
-        "readers in the decoder returns."
+        "x is the encoder's output, or memory. Its gradient is the sum of what its readers return."
     )
     part = fork(decoder, "Back into the encoder", dx, terms | _remainder(dx, terms), note)
-    assert part.backward
-    part.backward.source = Model.encode
-    return part
+    return replace(part, backward=part.backward and replace(part.backward, source=Model.encode))
 
 
 def _remainder(dx: Grid, terms: dict[str, Grid]) -> dict[str, Grid]:

@@ -57,7 +57,7 @@ def parts_of(calls: list[LayerCall], scene: Scene, parent: LayerCall | None = No
             parts.append(_closed(list(group)[::-1], scene))
             continue
         for call in group:
-            if scene.source and call.layer is getattr(scene.root, "encoder", None):
+            if call.layer is getattr(scene.root, "encoder", None) and call is not calls[-1]:
                 parts.append(memory_fork(call, calls[calls.index(call) + 1], scene))
             elif parent:
                 dy = scene.leaving(call).get("dy")
