@@ -109,6 +109,16 @@ def test_the_source_is_whole_and_numbers_fit_in_a_wide_font(show):
     assert page.evaluate(cut) == []
 
 
+def test_pointing_at_a_number_moves_nothing(show):
+    page = show(explained("tiny"), *LAPTOP)
+    page.add_style_tag(content="#grids { --cell: 1em }")  # so that the digits set the widths
+    page.evaluate("go(32)")
+    cell = page.locator('[data-name="dA"] .cell').nth(6)
+    before = cell.bounding_box()
+    cell.hover()
+    assert cell.bounding_box() == before
+
+
 def test_rounding_noise_is_shown_as_zero(show):
     page = show(explained("tiny"))
     page.evaluate("go(4)")
