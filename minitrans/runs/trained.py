@@ -13,6 +13,8 @@ from ..backend import aligned_empty, load_device
 from ..catalog import config_for
 from ..decoding import Search
 from ..errors import InputError
+from ..layers import Run
+from ..layers.run import Edits
 from ..methods.lora import add_lora, merge_lora
 from ..models import NAT, Model, Vocabulary, build_model
 from ..ops.contract import require
@@ -28,13 +30,14 @@ from ..text.tokenizers import OWN_KINDS
 from ..text.unknown import Unknown
 from ..training.store import MODEL
 from ..workers import Workers
+from .baseline import Trivial
 from .classifying import Classifier
 from .evaluation import Evaluation, evaluate_losses, evaluate_pairs
 from .folder import RunFolder, Usage, refuse_if_unlike
 from .generating import Continuation, Generator, Stop
 from .notices import report, report_capped, unknown_in_sources
 from .prompts import Answerer, for_answers
-from .scoring import Scorer, pair_examples, refuse_long
+from .scoring import Scorer, has_own_objective, pair_examples, refuse_long
 from .settings import Settings
 from .translating import Translation, Translator, accepted
 
@@ -76,7 +79,7 @@ def load(
 
 @dataclass(frozen=True, repr=False)
 class Trained:
-    """Keyword options of the decoding methods are the fields of `decoding.Search`.
+    """Keyword options of the decoding methods are `hooks` and the fields of `decoding.Search`.
 
     Data is read as the run's own was, unless `columns`, `encoding` or `header` say otherwise.
     """
@@ -106,7 +109,7 @@ class Trained:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """All that it can write, if its targets are a closed set: its labels, or its tags."""
+        """Its labels or tags, if its targets are a fixed set."""
         return self.usage.labels
 
     def save(self, out: str | Path, model: type[Model] | None = None) -> "Trained":
@@ -262,17 +265,19 @@ class Trained:
         **options: Any,
     ) -> Evaluation:
         """The loss and, for pairs, the outputs' scores. `predictions` is a file for the outputs."""
+        require("hooks" not in options, "evaluate takes no hooks: translate and generate do")
         check_output(predictions, "table of predictions", data)
-        reader = self.reader(columns, encoding, header)
+        reader, trivial = self.reader(columns, encoding, header), Trivial.saved(self.folder)
         with self._workers() as workers:
             if self.translates:
                 writer, pairs = self.writer(**options), turns(reader.pairs(data))
-                return evaluate_pairs(writer, pairs, workers, bleu_tokenizer, predictions)
+                return evaluate_pairs(writer, pairs, workers, bleu_tokenizer, predictions, trivial)
             require(predictions is None, "predictions need a model of pairs: use score for lines")
             scorer, text = Scorer(self.model, self.codec, workers), self.settings.text
+            trivial = None if has_own_objective(self.model) else trivial
             if text.task == "lines":
-                return evaluate_losses(scorer.lines(reader.items(data), self._window))
-            return evaluate_losses(scorer.text(reader.text(data), text.context))
+                return evaluate_losses(scorer.lines(reader.items(data), self._window), trivial)
+            return evaluate_losses(scorer.text(reader.text(data), text.context), trivial)
 
     def batch(self, examples: Sequence[tuple[str, str]] | Sequence[str]) -> Batch:
         """Pairs, or a language model's texts, as the model reads them."""
@@ -305,13 +310,16 @@ class Trained:
 
     @property
     def _window(self) -> int | None:
-        """How many tokens of running text the model has learnt to read at once, if it is bound."""
+        """The context length that the model was trained on, if it cannot read more at once."""
         text = self.settings.text
         return text.context if text.task == "lm" and self.model.windowed else None
 
-    def writer(self, batch_size: int = Translator.batch_size, **options: Any) -> Translator:
-        """What turns sources into outputs."""
+    def writer(
+        self, batch_size: int = Translator.batch_size, hooks: Edits = None, **options: Any
+    ) -> Translator:
+        """The object that translates, answers or classifies with these options."""
         model, codec, text = self.model, self.codec, self.settings.text
+        self._check(hooks)
         options = Search.typed(options)
         one_answer = isinstance(model, NAT) and not model.config.predicts_length
         greedy = options.get("temperature") or one_answer or codec.source is None
@@ -323,24 +331,31 @@ class Trained:
         if isinstance(codec, ClassCodec):
             require(self.labels, "this encoder has no head yet: train one with --init")
             kind = Classifier
-        return kind(model, codec, text, search, batch_size, self.labels, self.multiline)
+        return kind(
+            model, codec, text, search, batch_size, self.labels, self.multiline, hooks=hooks
+        )
 
     @cached_property
     def _chat_codec(self) -> Codec:
-        """That of an instruct model which has not been tuned here."""
+        """The codec of an imported chat model that has not been fine-tuned."""
         if getattr(self.codec.target, "template", None) is None:
             raise InputError("this run is a language model: it generates, and does not translate")
         return for_answers(self.codec)
 
-    def generator(self) -> Generator:
+    def generator(self, hooks: Edits = None) -> Generator:
+        self._check(hooks)
         if self.codec.source is not None:
             raise InputError(
                 "this run is a translation model: it translates, and does not generate"
             )
         lines = self.settings.text.task == "lines"
-        return Generator(self.model, self.codec.target, self._window, lines)
+        return Generator(self.model, self.codec.target, self._window, lines, hooks)
+
+    def _check(self, hooks: Edits) -> None:
+        on_root = self.model in Run().with_hooks(hooks).hooks
+        require(not on_root, 'decoding never calls the whole model: hook "decoder" for its logits')
 
     def _continuation(self, prompt: str, max_tokens: int, **options: Any) -> Continuation:
-        generator = self.generator()
+        generator = self.generator(options.pop("hooks", None))
         report(self.codec.unknown_sources([prompt]), "the prompt")
         return Continuation(generator, self.codec.cased(prompt), max_tokens, **options)
