@@ -61,7 +61,7 @@ def _put_tasks_to_sleep():
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(29, 1, 0, 0, 0)  # PR_SET_TIMERSLACK, so short sleeps stay short
     sharing.team = lambda *_: nullcontext()
-    spent = _time_kernels()
+    spent = time_kernels()
 
     def saving(task, *_):
         seconds = vars(spent)
@@ -86,7 +86,7 @@ def simulated_worker():
     processes.serve()
 
 
-def _time_kernels():
+def time_kernels():
     """An object on which each kernel's seconds collect, for each thread apart."""
     spent = threading.local()
 
@@ -106,7 +106,7 @@ def _time_kernels():
 
 def outside_kernels(name):
     """The share of a one-thread step that is spent in Python and NumPy."""
-    spent, shares = _time_kernels(), []
+    spent, shares = time_kernels(), []
     seconds = vars(spent)
     with Workers(1) as workers:
         step = TRAINING[name].prepare(workers)
@@ -138,7 +138,7 @@ def measure(name, threads):
     with Workers(threads) as workers:
         pytorch.torch.set_num_threads(threads)
         jobs = {"ours": TRAINING[name].prepare(workers), "peer": pytorch.prepare(TRAINING[name])}
-        return list(interleaved(jobs).values())
+        return list(interleaved(jobs, 3, 0.2).values())
 
 
 def _table(title, names, counts, cell, seconds):

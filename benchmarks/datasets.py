@@ -73,6 +73,39 @@ def inflection(data, language, amount):
     return Split(*(load_pairs(path, "1+3,2", header=False) for path in files))
 
 
+def segmentation(data):
+    files = (data / f"segmentation/mon.word.{part}.tsv" for part in ("train", "dev", "test.gold"))
+    return Split(*(load_pairs(path, "1,2", header=False) for path in files))
+
+
+def spelling(data):
+    files = (data / f"spelling/swedish-gaw.{part}.txt" for part in ("train", "dev", "test"))
+    return Split(*(load_pairs(path, header=False) for path in files))
+
+
+def reversed_pairs(split):
+    parts = split.train, split.valid, split.test
+    return Split(*([(target, source) for source, target in part] for part in parts))
+
+
+def tenth(split):
+    """Of the training rows, and with no validation file."""
+    return Split(split.train[::10], None, split.test)
+
+
+def lemmas(split):
+    """From an inflected form alone to its lemma."""
+    parts = split.train, split.valid, split.test
+    return Split(*([(form, source.split("\t")[0]) for source, form in part] for part in parts))
+
+
+def noisy(split):
+    """One training target in five is another row's."""
+    rng = random.Random(0)
+    rows = [(s, rng.choice(split.train)[1] if rng.random() < 0.2 else t) for s, t in split.train]
+    return Split(rows, split.valid, split.test)
+
+
 def intents(data, train="train.csv"):
     header = train.endswith(".csv")
     files = (data / "intents" / train, header), (data / "intents/test.csv", True)

@@ -19,6 +19,13 @@ def _right(trained, test):
     return 100 - _wrong(trained, test)
 
 
+def _rows_right(trained, test):
+    """A word counts as often as it comes."""
+    sources = list(dict.fromkeys(source for source, _ in test))
+    outputs = dict(zip(sources, trained.translate(sources), strict=True))
+    return 100 * statistics.fmean(outputs[source] == target for source, target in test)
+
+
 def _nats(trained, test):
     return trained.evaluate(test).loss
 
@@ -58,6 +65,8 @@ GROUPS = {
     "g2p-8000": ("word error %", _wrong, _g2p(dut=14.7, jpn_hira=5.2, vie_hanoi=2.5)),
     "inflection-1000": ("right %", _right, _inflection("medium", spanish=86.3, turkish=32.8)),
     "inflection-100": ("right %", _right, _inflection("low", spanish=61.8, turkish=13.2)),
+    "segmentation": ("right %", _right, {"mongolian": (datasets.segmentation, 97.0)}),
+    "spelling": ("right %", _rows_right, {"swedish": (datasets.spelling, 85.1)}),
     "names": ("nats a character", _nats, {"names": (datasets.names, 1.92)}),
     "viggo": (
         "unseen names copied %",
@@ -69,6 +78,23 @@ GROUPS = {
 }
 
 
+# Jobs that no rule was chosen on: (how it is made, from which data)
+CARRY_OVER = {
+    "Icelandic sounds to spelling": (
+        datasets.reversed_pairs,
+        partial(datasets.g2p, language="ice"),
+    ),
+    "Mongolian morphemes to words": (datasets.reversed_pairs, datasets.segmentation),
+    "A tenth of Mongolian": (datasets.tenth, datasets.segmentation),
+    "A tenth of Japanese": (datasets.tenth, partial(datasets.g2p, language="jpn_hira")),
+    "Turkish forms to lemmas": (
+        datasets.lemmas,
+        partial(datasets.inflection, language="turkish", amount="medium"),
+    ),
+    "Greek with wrong targets": (datasets.noisy, partial(datasets.g2p, language="gre")),
+}
+
+
 def imported_encoder(options):
     """The first call downloads it."""
     if not (folder := options.out / "minilm").exists():
@@ -76,21 +102,27 @@ def imported_encoder(options):
     return folder
 
 
-def _measure(options, name, split, score):
+def _measure(options, name, split, score, **settings):
     """The seconds are those of `train` alone, with its validations."""
     with tempfile.TemporaryDirectory() as out:
         task = "lines" if name == "names" else None
         init = imported_encoder(options) if name.endswith("-minilm") else None
-        start, cpu_start = time.perf_counter(), time.process_time()
+        start = time.perf_counter()
         trained = minitrans.train(
-            split.train, out, valid=split.valid, task=task, init=init, threads=options.threads
+            split.train,
+            out,
+            valid=split.valid,
+            task=task,
+            init=init,
+            threads=options.threads,
+            **settings,
         )
-        seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+        seconds = time.perf_counter() - start
         return {
             "result": score(trained, split.test),
+            "model": trained.settings.model.arch,
             "steps": trained.settings.train.steps,
             "seconds": seconds,
-            "CPU seconds": cpu_seconds,
         }
 
 
@@ -109,4 +141,18 @@ def run(options):
             done.append({"data": f"{group}, mean", "measure": measure} | means)
         rows += done
     print_table([row | {"result": f"{row['result']:#.4g}"} for row in rows])
+    return rows
+
+
+def carry_over(options):
+    """The percentage of outputs that are right, by default and with a Transformer named."""
+    rows = []
+    for name, (make, read) in CARRY_OVER.items():
+        if not options.only or name in options.only:
+            split = make(read(options.data))
+            default = _measure(options, name, split, _right)
+            named = _measure(options, name, split, _right, arch="transformer")
+            named = {f"Transformer's {key}": named[key] for key in ("result", "seconds")}
+            rows.append({"job": name} | default | named)
+    print_table(rows)
     return rows

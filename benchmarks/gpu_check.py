@@ -23,7 +23,7 @@ sys.path.append(str(Path(__file__).parents[1] / "kernels"))
 import numpy as np
 
 import minitrans
-from minitrans.backend import load_device, to_host
+from minitrans.backend import kernels_for, load_device, to_host
 from minitrans.bench import DECODING, TRAINING, queued_seconds
 from minitrans.bench.workloads import Training
 from minitrans.layers import GELU, Dropout, Linear, MeanPool, Sequential
@@ -124,6 +124,7 @@ def against_cpu(name, steps=20, count=60):
 
 def fit(steps=20):
     """A regression on arrays: replayed, and with the CPU's predictions."""
+    kernels_for(np)  # compiling them says so, which would count as a notice
     x = np.random.default_rng(0).standard_normal((64, 6, 3))
     data, predictions, notices = (x, np.tanh(x).mean(axis=(1, 2))), [], io.StringIO()
     for device in ("cuda", "cpu"):

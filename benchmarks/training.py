@@ -58,6 +58,10 @@ def run(options):
             workload = TRAINING[name]
             jobs = {"minitrans": workload.prepare(workers), "eager": pytorch.prepare(workload)}
             jobs["compiled"] = pytorch.prepare(workload, "default")
+            jobs["float32"] = workload.prepare(workers, precision="float32")
+            if pytorch.has_bfloat16():
+                for label, mode in (("bfloat16", None), ("bfloat16 compiled", "default")):
+                    jobs[label] = pytorch.prepare(workload, mode, autocast=True)
             if workload.config.arch == "bytenet":
                 for label, mode in (("eager", None), ("compiled", "default")):
                     jobs[f"{label} conv"] = pytorch.prepare(
@@ -70,11 +74,13 @@ def run(options):
             ms = {}
             for label, seconds in interleaved(jobs).items():
                 ms[label.split()[0]] = min(1e3 * seconds, ms.get(label.split()[0], np.inf))
-            ours = ms.pop("minitrans")
-            row = {"workload": name, "minitrans ms": ours} | {f"{k} ms": v for k, v in ms.items()}
-            row["× PyTorch"] = min(ms["eager"], ms["compiled"]) / ours
+            ours, exact = ms.pop("minitrans"), ms.pop("float32")
+            row = {"workload": name, "minitrans ms": ours, "in float32 ms": exact}
+            row |= {f"{label} ms": value for label, value in ms.items()}
             row["× best peer"] = min(ms.values()) / ours
-            row["% of ceiling"] = 100 * workload.flops() / (ours / 1e3) / limit
+            ms.pop("bfloat16", None)
+            row["× in float32"] = min(ms.values()) / exact
+            row["% of ceiling"] = 100 * workload.flops() / (exact / 1e3) / limit
             for engine in ("minitrans", "PyTorch"):
                 row[f"{engine} MB"] = "{:.0f} ({:.0f})".format(
                     *in_new_process(peak_memory, engine, name, workers.threads)
@@ -83,7 +89,7 @@ def run(options):
     _chart(rows, options.out / "training.png")
     means = {
         key: statistics.geometric_mean(row[key] for row in rows)
-        for key in ("× PyTorch", "× best peer")
+        for key in ("× best peer", "× in float32")
     }
     print_table([*rows, {"workload": "geometric mean"} | means])
     print(

@@ -74,7 +74,7 @@ class Packing:
     @cached_property
     def places(self) -> Ids:
         """(tokens,) 0, 1, 2, ... within each sequence."""
-        return np.arange(self.tokens) - self.offsets[self.owners]
+        return np.arange(self.tokens) - self.offsets[:-1].repeat(self.lengths)
 
     @cached_property
     def positions(self) -> Ids:

@@ -166,9 +166,13 @@ def validate(workload):
     return torch.inference_mode()(lambda: F.cross_entropy(model(*arguments).flatten(0, 1), targets))
 
 
-def prepare(workload, mode=None, block=ByteNetBlock):
+def has_bfloat16():
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def prepare(workload, mode=None, block=ByteNetBlock, autocast=False):
     """One training step on the CPU. `mode` is torch.compile's, or None for eager."""
-    step = _step(workload, "cpu", mode, block)
+    step = _step(workload, "cpu", mode, block, autocast)
     return lambda: step().item()
 
 
@@ -186,7 +190,7 @@ def prepare_graph(workload, precision):
     return lambda alive=step: graph.replay()  # the graph does not hold the model
 
 
-def _step(workload, device, mode, block):
+def _step(workload, device, mode, block, autocast=False):
     torch.manual_seed(0)
     model = build(workload, block).to(device, torch.float32)
     optimizer = torch.optim.AdamW(
@@ -195,8 +199,9 @@ def _step(workload, device, mode, block):
     arguments, targets = tensors(workload, device)
 
     def loss_of():
-        logits = model(*arguments).flatten(0, 1)
-        return F.cross_entropy(logits, targets, label_smoothing=workload.smoothing)
+        with torch.autocast(device, torch.bfloat16, enabled=autocast):
+            logits = model(*arguments).flatten(0, 1)
+            return F.cross_entropy(logits, targets, label_smoothing=workload.smoothing)
 
     if mode:
         loss_of = torch.compile(loss_of, mode=mode, dynamic=False)

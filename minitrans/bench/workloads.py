@@ -50,9 +50,9 @@ class Training:
         model = self.model(device)
         return Trainer(model, TrainConfig(**settings), workers, model.objective(self.smoothing))
 
-    def prepare(self, workers: Workers) -> Callable[[], float]:
+    def prepare(self, workers: Workers, **settings: Any) -> Callable[[], float]:
         """One step on the CPU."""
-        trainer, batch = self.trainer(workers), self.batch()
+        trainer, batch = self.trainer(workers, **settings), self.batch()
         trainer.shards.warm_up(batch)
         return lambda: float(trainer.step(batch, 1e-3)[0])
 

@@ -106,14 +106,28 @@ def _residual(block: PreNormResidual, x: Array, run: Run) -> Pass | None:
     drops = run.training and dropout.rate
     if drops and (run.packing is None or run.packing.tokens != len(x)):
         return None
-    update, branch_backward = block.branch(norm(x, run)[0], run)
+    rectified = None
+    if type(norm) is LayerNorm and (rest := _after_relu(block.branch, run)):  # as in ByteNet
+        rectified = ops.layer_norm_relu(x, norm.gain.value, norm.bias.value, norm.eps)
+        update, branch_backward = in_turn(rest, rectified, run)
+    else:
+        update, branch_backward = block.branch(norm(x, run)[0], run)
     mask = drops and (dropout.rate, mix_keys(run.key, dropout.site), run.packing_of(x).first_row)
 
     def backward(dy: Array) -> Array:
         dnormed = branch_backward(ops.dropout(dy, *mask) if mask else dy)
-        return _norm_backward(norm, dnormed, x, run, dy)
+        return _norm_backward(norm, dnormed, x, run, dy, rectified)
 
     return ops.add_dropout(x, update, *mask) if mask else x + update, backward
+
+
+def _after_relu(branch: Any, run: Run) -> list[Any]:
+    """The other steps of a sequence of layers that starts with a ReLU, if the branch is one."""
+    in_order = getattr(branch.forward, "__func__", None) is _AS_WRITTEN[Sequential]
+    if not in_order or branch in run.hooks or not branch.steps:
+        return []
+    first, *others = branch
+    return _joined(others, run) if is_plain(first, ReLU, run) else []
 
 
 # Attention

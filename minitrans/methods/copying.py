@@ -129,7 +129,8 @@ class PointerGenerator(Layer):
             dwriting = xp.empty_like(logits)
             dwriting[:, :size] = dy[:, :size]
             dwriting[:, size:] = 0
-            dwriting[t, xp.minimum(v, size)] *= xp.exp(writing - either)
+            both = xp.asarray(np.flatnonzero(cells[1] < size))  # the cells that have both terms
+            dwriting[t[both], v[both]] *= xp.exp(writing - either)[both]
             dwrite = dwriting.sum(axis=1, keepdims=True)
             dcopy = ops.scatter_rows(dcopying[:, None], cells[0], len(h))
             dswitch = dwrite * ops.sigmoid(-switch) - dcopy * ops.sigmoid(switch)

@@ -15,7 +15,7 @@ def planned(card, tmp_path_factory, monkeypatch):
     """The settings of a run that takes no step, and the array module that would take them."""
     modules = []
     monkeypatch.setattr(
-        Loop, "run", lambda loop: modules.append(array_module(loop.trainer.grads.flat))
+        Loop, "run", lambda loop: modules.append(array_module(loop.trainer.grads.flat)) or 0
     )
     monkeypatch.setattr(sizes, "measured_speed", lambda place, _: {"cpu": 50, "cuda": 9e3}[place])
 

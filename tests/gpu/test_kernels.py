@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from minitrans import Packing, ops
-from minitrans.backend import use_precision
+from minitrans.backend import to_host, use_precision
 from minitrans.ops.contract import OPS
 from minitrans.study.cases import kernels as cases
 from minitrans.study.cases import run_check
-from minitrans_kernels.cuda import KERNELS, cublas, launch
+from minitrans_kernels.cuda import KERNELS, cublas, launch, sums
 from tests.support import strict_cublas
 
 FILES = sorted(path.stem for path in Path(launch.__file__).parent.glob("*.cu"))
@@ -109,3 +109,16 @@ def test_rows_are_collected_from_ids_that_come_once_or_many_times(card):
     dy = rng.standard_normal((len(index), 130))
     found = ops.scatter_rows(card.asarray(dy, np.float32), index, 32)
     assert error(found, ops.scatter_rows(dy, index, 32)) < 1e-6
+
+
+def test_many_rows_are_summed_in_two_stages(card, monkeypatch):
+    monkeypatch.setattr(sums, "_ROWS", 8)
+    rng = np.random.default_rng(0)
+    dy, x, gain = (rng.standard_normal(shape, np.float32) for shape in [(300, 11), (300, 11), 11])
+
+    def gradients(xp):
+        dgain, dbias = xp.asarray(gain.copy()), xp.asarray(gain.copy())
+        ops.layer_norm_backward(*map(xp.asarray, (dy, x, gain)), dgain, dbias, 1e-5)
+        return to_host(dgain), to_host(dbias)
+
+    np.testing.assert_allclose(gradients(card), gradients(np), atol=2e-5)

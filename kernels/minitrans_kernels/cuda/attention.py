@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import one_call
 from .device import Array, cupy, empty, has_tf32, queue
 from .launch import blocks, launch
 from .rows import gather_rows, gather_rows_backward
@@ -11,25 +12,29 @@ from .rows import gather_rows, gather_rows_backward
 _WIDEST = 128  # the head that a warp's registers hold
 
 
-def _spans(queries: Any, keys: Any, causal: bool, by_key: bool) -> Array:
+@one_call
+def _partners(own: Any, other: Any, causal: bool, by_key: bool) -> Any:
     """(tokens, 2) the first and the stop of each row's partners. The last query goes with the last
     key."""
+    spans = np.empty((len(own), 2), np.int32)
+    spans[:, 0] = other.starts
+    spans[:, 1] = other.starts + other.lengths
+    spans = spans.repeat(own.lengths, axis=0)
+    if causal:
+        later = own.offsets[1:].repeat(own.lengths) - np.arange(1, own.tokens + 1)
+        if by_key:
+            spans[:, 0] = np.maximum(spans[:, 0], spans[:, 1] - 1 - later)
+        else:
+            spans[:, 1] -= later
+    return spans
+
+
+def _spans(queries: Any, keys: Any, causal: bool, by_key: bool) -> Array:
     by_key = by_key and (causal or keys is not queries)
-
-    def compute() -> Any:
-        own, other = (keys, queries) if by_key else (queries, keys)
-        first = other.starts.repeat(own.lengths)
-        stop = (other.starts + other.lengths).repeat(own.lengths)
-        if causal:
-            later = own.offsets[1:].repeat(own.lengths) - np.arange(1, own.tokens + 1)
-            if by_key:
-                first = np.maximum(first, stop - 1 - later)
-            else:
-                stop = stop - later
-        return np.stack([first, stop], axis=1)
-
+    own, other = (keys, queries) if by_key else (queries, keys)
     name = "spans", None if keys is queries else keys, causal, by_key
-    return queue().upload(queries.remember(name, compute), np.int32)
+    spans = queries.remember(name, lambda: _partners(own, other, causal, by_key))
+    return queue().upload(spans, np.int32)
 
 
 def _tiled(keys: Any, width: int, *arrays: Array) -> bool:

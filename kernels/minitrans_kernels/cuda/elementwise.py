@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .. import one_call
 from .device import Array, empty, queue
 from .launch import launch_elements
 
@@ -52,9 +53,14 @@ def silu_backward(dy: Array, x: Array) -> Array:
     return _activation_backward(_SILU, dy, x)
 
 
+@one_call
+def _first_hash(first_row: int, width: int, key: int) -> int:
+    return (first_row * width * 0x9E3779B1 + key) % 2**32
+
+
 def add_dropout(skip: Array, x: Array, rate: float, key: int, first_row: int) -> Array:
     y = empty(*x.shape)
-    start = queue().upload((first_row * x.shape[1] * 0x9E3779B1 + key) % 2**32, np.uint32)
+    start = queue().upload(_first_hash(first_row, x.shape[1], key), np.uint32)
     threshold = np.uint32(int(rate * 2**32))
     scale = float(1 / (1 - rate))
     launch_elements("elementwise.add_dropout", skip, x, y, start, threshold, scale, y.size)

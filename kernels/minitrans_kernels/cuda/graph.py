@@ -68,7 +68,9 @@ class Graph(Queue):
         self._held: list[Work] = []
 
     def upload(self, values: Any, dtype: Any) -> Array:
-        shape = tuple(map(int, np.shape(values)))
+        is_number = isinstance(values, int | float)
+        shape = () if is_number else getattr(values, "shape", None) or np.shape(values)
+        shape = tuple(map(int, shape))
         key = id(values), dtype
         if key not in self.fields:
             span = slice(self.words, self.words + math.prod(shape))

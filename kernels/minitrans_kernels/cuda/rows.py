@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import one_call
 from .device import Array, empty, queue
 from .launch import blocks, launch
 
@@ -15,10 +16,17 @@ def gather_rows(x: Array, index: Any) -> Array:
     return y
 
 
+@one_call
+def _sorted_pairs(index: Any) -> Any:
+    """The id is a key's high half and the token its low half, which is faster than an argsort."""
+    keys = np.left_shift(index, 32, dtype=np.int64)
+    keys |= np.arange(len(index))
+    keys.sort()
+    return keys.view(np.int32)
+
+
 def gather_rows_backward(dy: Array, index: Any, dx: Array) -> None:
     count, width = dy.shape
-    # The id is a key's high half and the token its low half, which sorts faster than an argsort.
-    keys = np.sort(index.astype(np.int64) << 32 | np.arange(count))
-    pairs = queue().upload(keys.view(np.int32), np.int32)
+    pairs = queue().upload(_sorted_pairs(index), np.int32)
     grid = count, blocks(width, 128)
     queue().aside(dx, lambda: launch("rows.collect_rows", grid, 256, dy, pairs, dx, width, count))

@@ -74,7 +74,10 @@ def keeps_passes_apart(probe: Probe, subject: LayerSubject) -> None:
     forward, other = subject(probe.tensors), replace(subject, call=subject.call.another())
     other(other.tensors)
     same_y, grads = alike(on_host(forward.y), probe.y), probe.backward(forward)
-    if not (same_y and all(alike(grads[name], grad) for name, grad in probe.usable.items())):
+    # A gradient of zero is only rounding noise, and a GPU does not repeat that exactly.
+    size = max(probe.sizes.values(), default=0.0)
+    same = (alike(size + grads[name], size + grad) for name, grad in probe.usable.items())
+    if not (same_y and all(same)):
         raise Mistake(
             "a second forward pass spoils the first",
             "state kept on the layer, as in `self.x = x`. Shards of a batch run through one layer "

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...layers import Layer
+from ...layers import Layer, Tensors
 
 _LIBRARIES = {"minitrans", "minitrans_kernels", "numpy", "cupy", *sys.stdlib_module_names}
 _OPAQUE = int | float | str | ModuleType  # values that cannot change, and whole libraries
@@ -49,13 +49,16 @@ class Constants:
         if isinstance(x, np.ndarray):
             self._arrays.append(x)
             return []
+        if isinstance(x, Tensors):  # views of a device array, which their parameters hold too
+            return []
         if isinstance(x, FunctionType):
             return self._follow_function(x)
         if isinstance(x, type) and not (issubclass(x, Layer) or _is_users(x.__module__)):
             return []
         # Python makes this dict at its first use, which must not count as a change.
         getattr(x, "__annotations__" if isinstance(x, type) else "__dict__", None)
-        self._holders.append(x)
+        if not isinstance(x, tuple | slice):
+            self._holders.append(x)
         return gc.get_referents(x)
 
     def _follow_function(self, function: FunctionType) -> list[object]:

@@ -16,7 +16,7 @@ import numpy as np
 from minitrans_kernels.cuda.device import Queue
 from minitrans_kernels.cuda.graph import Arena, Graph
 
-from ...backend import Array, array_module, kernels_on, to_host, use_precision
+from ...backend import Array, array_module, kernels_on, like, to_host, use_precision
 from ...errors import InputError, MinitransError, notice
 from ...layers import Layer, Tensors
 from ...models.objective import Objective
@@ -77,27 +77,33 @@ class Replay:
         cuts = even_cuts(batch.sizes, self._shard_count)
         shards = [batch.shard(*cut) for cut in cuts] if len(cuts) > 1 else [batch]
         launches = [self._gradient(shard, float(progress)) for shard in shards]
-        self._clear()
+        if self._shard_count > 1:
+            self._clear()
         for launch in launches:
             launch()
         share = 1 / (batch.scored or 1)  # a graph would freeze it, if it were the passes' dloss
-        self.grads.flat *= share
-        update = self._updater(float(lr), self.optimizer.steps + 1)
+        update = self._updater(float(lr), self.optimizer.steps + 1, share)
         self.optimizer.steps += 1
         update()
-        return share * self.results[0], self.results[1:].copy()
+        results = self.results.copy()
+        return results[:1], results[1:]
 
     # The work that is captured
 
     def add_gradient(self, batch: Shardable, key: int, progress: float) -> None:
+        if self._shard_count == 1:  # each call outside a graph costs the host many microseconds
+            self._clear()
         total = self.results[:1]
         total += learn(self.model, self.objective, batch, self.grads, 1.0, key, progress)
 
-    def update(self, lr: float, step: int) -> None:
-        grads = self.grads.flat
-        norm = array_module(grads).sqrt(sum_of_squares(grads))
-        self.results[1:] = norm
-        self.optimizer.apply(grads, lr, step, self.optimizer.unless_halted(self.results[:1], norm))
+    def update(self, lr: float, step: int, share: float) -> None:
+        """`share` turns the sums into means."""
+        grads, loss, norm = self.grads.flat, self.results[:1], self.results[1:]
+        factor = like(share, grads)
+        grads *= factor
+        loss *= factor
+        array_module(grads).sqrt(sum_of_squares(grads), out=norm)
+        self.optimizer.apply(grads, lr, step, self.optimizer.unless_halted(loss, norm))
 
     def _clear(self) -> None:
         self.grads.flat.fill(0)
@@ -130,17 +136,23 @@ class Replay:
                 raise NotReplayable(f"replay changes {name}")
         return self._require(size, *inputs)
 
-    def _updater(self, lr: float, step: int) -> Launch:
-        if launch := self._find("update", lr, step):
+    def _updater(self, lr: float, step: int, share: float) -> Launch:
+        if launch := self._find("update", lr, step, share):
             return launch
         optimizer, queue = self.optimizer, Queue(self.config.precision)
-        op_by_op = partial(_run, queue, self.update, lr, step)
+        op_by_op = partial(_run, queue, self.update, lr, step, share)
         if optimizer.is_own:
             return op_by_op
-        outputs = optimizer.weights, optimizer.moments, optimizer.halted
+        outputs = (
+            optimizer.weights,
+            optimizer.moments,
+            optimizer.halted,
+            self.grads.flat,
+            self.results,
+        )
         wanted = change(op_by_op, *outputs)  # wrong moments would show in the weights
-        self._capture("update", self.update, (lr + 1, step + 1), queue.words)
-        launch = self._require("update", lr, step)
+        self._capture("update", self.update, (lr + 1, step + 1, share + 1), queue.words)
+        launch = self._require("update", lr, step, share)
         if name := differing(change(launch, *outputs), wanted, self.grads, _TOLERANCE):
             raise NotReplayable(f"replay changes the update of {name}")
         return launch

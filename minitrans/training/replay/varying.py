@@ -98,8 +98,11 @@ class HostWork:
 
 def _alike(a: Packing, b: Packing) -> bool:
     """Windows of text mostly lie as the last batch's did, and then their indexes still hold."""
-    parts = "lengths", "starts", "before", "first_position", "end_to_end"
-    return all(np.array_equal(getattr(a, part), getattr(b, part)) for part in parts)
+
+    def parts(x: Packing) -> tuple[Any, ...]:
+        return x.lengths.tobytes(), x.starts.tobytes(), [*x.before], x.first_position, x.end_to_end
+
+    return parts(a) == parts(b)
 
 
 def _tuple(*items: Any) -> tuple[Any, ...]:
