@@ -19,12 +19,13 @@ _STEP_SECONDS = 0.003  # what a step costs however small it is
 _TOKENS_A_MINUTE = 200_000  # of data, for each minute of a run whose length is not given
 _MOST_MINUTES = 10
 SHORT_RUN = 1.6  # the most minutes, at the nominal speed, of a run counted in steps
-_MIXING = 1400  # the time, in operations, that a pointer or transducer spends on a probability
+_MIXING = 1400  # the time, in operations, that a pointer spends on a probability
 # (width, layers) for a list. Its short items gain more from depth than from width.
 _LIST_SIZES = [(32, 2), (48, 3), (64, 4), (96, 4), (128, 4), (192, 4), (256, 4), (384, 6)]
 # (doublings of the data that it needs, width, encoder layers) for a transducer, largest first
 _TRANSDUCER_SIZES = [(5, 128, 2), (2.5, 80, 2), (1.5, 64, 2), (-math.inf, 64, 1)]
-_A_CELL, _SMALL_PRODUCTS = 1000, 1.7
+_A_CELL = 800  # as _MIXING, for each number of a cell of its lattice
+_MEMBERS_GAIN = 1.2  # cores that learn different members beat those that share a batch
 LARGE = 10_000_000  # weights; past this, a batch's activations take gigabytes
 
 
@@ -179,7 +180,7 @@ class Sizer:
             size |= _fit_heads(width, self.given)
             size["encoder_layers"] = self.given.get("layers", depth)
             a_step = self._member_seconds(size, speed)
-            has_time = self.asked.train.steps or seconds / (2 * a_step) >= min(needed, 3000)
+            has_time = self.asked.train.steps or seconds / (2 * a_step) >= min(needed, 2500)
             if more >= least and has_time:
                 break
         members = 2 * int(_between(1, seconds / (2 * needed * a_step), 4 if minutes else 2))
@@ -197,7 +198,7 @@ class Sizer:
             operations += 256 * 6 * weights
         cells = self._a_step(batch) * self.length
         operations += cells * (self.vocabulary + size["width"]) * _A_CELL
-        return float(_STEP_SECONDS / 3 + operations / (speed * 1e9 * _SMALL_PRODUCTS))
+        return float(_STEP_SECONDS / 3 + operations / (speed * 1e9 * _MEMBERS_GAIN))
 
     def _validation(self, seen: float, timed: bool) -> dict[str, Any]:
         """A few percent of the time. Decoding a token costs about as much as learning it."""
