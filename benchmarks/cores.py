@@ -132,21 +132,26 @@ def simulate(name, threads):
 
 
 def measure(name, threads):
-    """Our seconds, and eager PyTorch's."""
+    """Our seconds, also in float32, and eager PyTorch's, also with bfloat16 where there is that."""
     from .peers import pytorch
 
+    workload = TRAINING[name]
     with Workers(threads) as workers:
         pytorch.torch.set_num_threads(threads)
-        jobs = {"ours": TRAINING[name].prepare(workers), "peer": pytorch.prepare(TRAINING[name])}
-        return list(interleaved(jobs, 3, 0.2).values())
+        jobs = {kind: workload.prepare(workers, precision=kind) for kind in ("tf32", "float32")}
+        jobs["peer"] = pytorch.prepare(workload)
+        if pytorch.has_bfloat16():
+            jobs["autocast"] = pytorch.prepare(workload, autocast=True)
+        return list(interleaved(jobs, 2, 0.15).values())
 
 
 def _table(title, names, counts, cell, seconds):
     """`seconds(found)` is our time."""
-    found = {name: [cell(name, threads) for threads in counts] for name in names}
-    rows = []
-    for name, cells in found.items():
+    found, rows = {}, []
+    for name in names:
+        found[name] = cells = [cell(name, threads) for threads in counts]
         text = [" / ".join(f"{1e3 * s:.1f}" for s in np.atleast_1d(c)) for c in cells]
+        print(name, *text, sep=" | ", file=sys.stderr, flush=True)  # the whole table takes minutes
         rows.append({"threads": name} | dict(zip(map(str, counts), text, strict=True)))
     gains = {
         str(threads): statistics.geometric_mean(
@@ -162,7 +167,7 @@ def _table(title, names, counts, cell, seconds):
 
 def measured(options):
     counts = [threads for threads in THREADS if threads <= (options.threads or available_cores())]
-    title = "Milliseconds a step, ours / eager PyTorch's, measured."
+    title = "Milliseconds a step, measured: ours / in float32 / eager PyTorch / in bfloat16."
     return _table(title, options.only or TRAINING, counts, measure, lambda both: both[0])
 
 

@@ -140,7 +140,7 @@ def gpt2(options, workers, scratch):
     theirs = {
         "tokenizers": partial(peers.tokenizer.backend_tokenizer.encode_batch_fast, paragraphs)
     }
-    yield "distilgpt2, encoding 400 kB", partial(tokenizer.encode, text[:400_000]), theirs
+    yield "distilgpt2, encoding 400 kB", partial(tokenizer.encode_long, text[:400_000]), theirs
 
 
 FEATURES = {f.__name__: f for f in (ctc, muon, validation, sampling, tokenising, gpt2)}

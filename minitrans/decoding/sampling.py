@@ -9,13 +9,18 @@ from ..ops.activations import softmax
 from ..ops.dropout import mix_keys
 from ..ops.loss import log_sum_exp, pick, top_k
 from .feeder import Feeder
-from .search import Hypothesis, Repeats, Rules, Search, best_extensions
+from .search import Hypothesis, Repeats, Rules, Search, best_extensions, search_kernels
 
 
 def truncate(probabilities: Array, top_p: float) -> Array:
     """Of sorted probabilities, keep the fewest that add up to top_p, and renormalise."""
     kept = probabilities * (probabilities.cumsum(axis=1, dtype=np.float64) - probabilities < top_p)
     return kept / kept.sum(axis=1, keepdims=True)
+
+
+def _coldness(search: Search) -> float:
+    """1 / temperature, within what float32 holds"""
+    return min(max(1 / search.temperature, 1e-30), 1e30)
 
 
 def draw(logits: Array, search: Search, uniform: list[float]) -> tuple[Array, Array]:
@@ -27,11 +32,24 @@ def draw(logits: Array, search: Search, uniform: list[float]) -> tuple[Array, Ar
         ids = xp.argsort(-logits)[:, : search.top_k or size]
         values = xp.take_along_axis(logits, ids, axis=1)
     scaled = values - values.max(axis=1, keepdims=True)
-    scaled *= min(max(1 / search.temperature, 1e-30), 1e30)  # so that float32 holds it
+    scaled *= _coldness(search)
     p = softmax(scaled)
     choice = pick(p if search.top_p == 1 else truncate(p, search.top_p), uniform)[:, None]
     rows = xp.arange(len(choice))[:, None]
     return values[rows, choice], choice if ids is None else ids[rows, choice]
+
+
+def _next_tokens(
+    logits: Array, uniform: list[float], rules: Rules, live: Ids, written: Ids, repeats: Repeats
+) -> tuple[Array, Ids]:
+    """(rows, 1) each: the log-probability and the id of a drawn token that the rules allow."""
+    search, kernels, banned = rules.search, search_kernels(logits), rules.bans(written.shape[1])
+    if kernels and banned is not None and not search.top_k and search.top_p == 1:
+        return kernels.drawn_tokens(logits, banned, _coldness(search), uniform)  # type: ignore[no-any-return]
+    log_totals = log_sum_exp(logits)
+    rules.apply(logits, live, written, repeats)
+    values, drawn = draw(logits, search, uniform)
+    return to_host(values - log_totals[:, None]), to_host(drawn)
 
 
 class Sampler:
@@ -58,11 +76,10 @@ class Sampler:
             logits = self.stepper.feed(tokens)  # (live, vocabulary)
             sentences = live.tolist()
             if search.temperature:
-                log_totals = log_sum_exp(logits)
-                rules.apply(logits, live, written[:, :step], repeats)
                 uniform = [(mix_keys(self.keys[s], step) + 0.5) / 2**32 for s in sentences]
-                values, drawn = draw(logits, search, uniform)
-                log_ps, tokens = to_host(values - log_totals[:, None]), to_host(drawn)
+                log_ps, tokens = _next_tokens(
+                    logits, uniform, rules, live, written[:, :step], repeats
+                )
             else:
                 log_ps, _, tokens = best_extensions(
                     logits, np.zeros((len(live), 1)), 1, rules, live, written[:, :step], repeats

@@ -1,5 +1,6 @@
 """The options of decoding, and the next tokens that they allow at each step."""
 
+import importlib
 import math
 from array import array
 from collections import defaultdict
@@ -161,14 +162,13 @@ def best_extensions(
     """
     sentences, width = totals.shape
     count = min(count, width * logits.shape[1])
-    plain = type(logits) is not np.ndarray or logits.dtype != np.float32
-    kernel = None if plain or not (kernels_on.get() and logits.flags.carray) else _kernel()
+    kernels = search_kernels(logits)
     log_totals, banned = _NO_TOTALS, rules.bans(written.shape[1])
-    if kernel is None or banned is None:
+    if kernels is None or banned is None:
         log_totals, banned = log_sum_exp(logits), _NO_BANS
         rules.apply(logits, live.repeat(width), written, repeats)
-    if kernel is not None:
-        return kernel(logits, log_totals, banned, totals, count)  # type: ignore[no-any-return]
+    if kernels is not None:
+        return kernels.best_extensions(logits, log_totals, banned, totals, count)  # type: ignore[no-any-return]
 
     k = min(count, logits.shape[1])
     values, ids = top_k(logits, k)  # (sentences * width, k)
@@ -178,10 +178,12 @@ def best_extensions(
     return extended.take(order), order // k, to_host(ids).take(order)
 
 
-@cache
-def _kernel() -> Any:
-    if not kernels_for(np):
-        return None
-    from minitrans_kernels.cpu.program import best_extensions
+def search_kernels(logits: Array) -> Any:
+    """The CPU's kernels for choosing tokens, or None if they cannot take these logits."""
+    suits = type(logits) is np.ndarray and logits.dtype == np.float32 and logits.flags.carray
+    return _kernels() if suits and kernels_on.get() else None
 
-    return best_extensions
+
+@cache
+def _kernels() -> Any:
+    return importlib.import_module("minitrans_kernels.cpu.program") if kernels_for(np) else None

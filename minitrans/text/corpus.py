@@ -45,7 +45,8 @@ def sample(texts: Iterable[str], characters: int = 16_000_000) -> Iterator[str]:
     total = sum(map(len, texts))
     share = characters / total if total else math.inf
     draw = random.Random(0).random
-    return (chunk for text in texts for chunk in chunks(text) if draw() < share)
+    parts = (part for text in texts for part in (chunks(text) if len(text) > CHUNK else [text]))
+    return (part for part in parts if draw() < share)
 
 
 def code_points(text: str) -> NDArray[np.uint32]:

@@ -3,8 +3,8 @@
 import base64
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import batched, chain
 from typing import Any
 
 from ..errors import InputError
@@ -132,10 +132,13 @@ def _new_tokens(tokenizer: Tokenizer, texts: Iterable[str], most_words: int) -> 
 
 
 def _fit_bpe(texts: Iterable[str], max_size: int, style: Style) -> Tokenizer:
-    def prepared(text: str) -> str:
-        return bpe.without_stand_ins(style.normalized(text))
+    def joined(texts: Iterable[str]) -> Iterator[str]:
+        """Many at a time, as lines. Each starts with a space, unless the text has line breaks."""
+        lead = "" if style.multiline else " "
+        for some in batched(texts, 100):
+            yield bpe.without_stand_ins(style.normalized(lead + f"\n{lead}".join(some)))
 
-    characters = {*alphabet(map(prepared, texts)), " ", "\n"}
+    characters = {*alphabet(joined(texts)), " ", "\n"}
     characters -= set() if style.multiline else {"\n"}
     if max_size < FIRST + len(characters):
         raise InputError(
@@ -143,8 +146,8 @@ def _fit_bpe(texts: Iterable[str], max_size: int, style: Style) -> Tokenizer:
             f"raise its size to {FIRST + len(characters):,} or more, or use bytes"
         )
     counts: Counter[str] = Counter()
-    for text in map(prepared, sample(texts)):
-        counts.update(bpe.WORD.findall(text if style.multiline else " " + text))
+    for text in joined(sample(texts)):
+        counts.update(bpe.WORD.findall(text))
     del counts["\n"]
     model = bpe.train(counts, sorted(characters), max_size)
     return BpeTokenizer([], style, base64.b64encode(model).decode())

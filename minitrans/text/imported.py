@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import date
 from functools import cached_property
+from itertools import batched
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,8 +19,9 @@ from .conversations import Messages, messages_of
 from .vocabulary import Ids, Tokenizer
 
 END_OF_TEXT = "<|endoftext|>"  # GPT-2's
-_SETTLED = 256  # text that follows cannot change the tokens before the last this many
 _ANSWER = "\ue000answer\ue001"  # it shows where a chat template puts the assistant's words
+_TAIL = 4096  # characters. A cut at one end changes no token in the other half
+_CHUNKS = 32  # that are encoded at once
 
 
 @dataclass(eq=False, repr=False)
@@ -66,33 +68,40 @@ class ImportedTokenizer(Tokenizer):
 
     def encode(self, text: str) -> NDArray[np.int32]:
         """The ids of a whole text: with a start symbol, if the checkpoint's tokeniser adds one."""
-        return np.array(self._encoding(text, whole=True).ids, np.int32)
+        return np.array(self._ids([text], whole=True)[0], np.int32)
 
     def _encode_chunk(self, text: str) -> bytes:
-        return array("i", self._encoding(text).ids).tobytes()
+        return array("i", self._ids([text])[0]).tobytes()
 
     _text_ids = _encode_chunk  # a text is neither normalised nor cut first
 
-    def _encoding(self, text: str, whole: bool = False) -> Any:
-        return self._model.encode(text.encode(errors="replace").decode(), add_special_tokens=whole)
+    def _encoding(self, text: str) -> Any:
+        """With each token's place in the text."""
+        return self._model.encode(text.encode(errors="replace").decode(), add_special_tokens=False)
+
+    def _ids(self, texts: Sequence[str], whole: bool = False) -> list[list[int]]:
+        """The library shares the texts among the cores."""
+        valid = [text.encode(errors="replace").decode() for text in texts]
+        return [x.ids for x in self._model.encode_batch_fast(valid, add_special_tokens=whole)]
 
     def _long_parts(self, text: Iterable[str]) -> Iterator[NDArray[np.int32]]:
-        """Each chunk is read after the end of the one before, so that no cut changes an id."""
-        marked = self._encoding("a", whole=True)
+        """Each chunk is read after the tail of the one before, so that no cut changes an id."""
+        marked = self._model.encode("a")
         yield np.array(marked.ids[: marked.sequence_ids.index(0)], np.int32)
         pending, given = "", 0  # the first `given` tokens of `pending` have been yielded
-        for chunk in text:
-            pending += chunk
-            encoding = self._encoding(pending)
-            ids = encoding.ids
-            if len(ids) < given + 2 * _SETTLED:
-                continue
-            tail = pending[encoding.token_to_chars(len(ids) - 2 * _SETTLED)[0] :]
-            again = self._encoding(tail).ids
-            if again[-_SETTLED:] == ids[-_SETTLED:]:
-                yield np.array(ids[given:-_SETTLED], np.int32)
-                pending, given = tail, len(again) - _SETTLED
-        yield np.array(self._encoding(pending).ids[given:], np.int32)
+        ids: list[int] = []  # of `pending`
+        for some in batched(text, _CHUNKS):
+            tails = [before[-_TAIL:] for before in (pending, *some[:-1])]
+            longer = self._ids([tail + chunk for tail, chunk in zip(tails, some, strict=True)])
+            for chunk, tail, alone, both in zip(some, tails, self._ids(tails), longer, strict=True):
+                half = len(alone) // 2
+                overlaps = len(pending) > len(tail) == _TAIL and 0 < half <= len(ids) - given
+                if overlaps and alone[-half:] == ids[-half:]:
+                    yield np.array(ids[given:-half], np.int32)
+                    pending, given = tail, len(alone) - half
+                ids = both if pending == tail else self._ids([pending + chunk])[0]
+                pending += chunk
+        yield np.array(ids[given:], np.int32)
 
     def decode(self, ids: Ids) -> str:
         """The text, without special tokens."""

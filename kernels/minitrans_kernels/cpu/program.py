@@ -14,12 +14,12 @@ from .product import product_part
 from .program_arithmetic import copy_row, elementwise, reduce_groups
 from .program_attention import attention_step
 from .program_halves import dot_rows_of_halves, linear_of_halves
-from .program_search import best_extensions
+from .program_search import best_extensions, drawn_tokens
 from .program_steps import STEP, Arena, Opcode, array_at, locate
 from .sharing import shared, span
 from .views import matrix
 
-__all__ = ["MOST_HALVED_ROWS", "best_extensions", "run"]
+__all__ = ["MOST_HALVED_ROWS", "best_extensions", "drawn_tokens", "run"]
 
 MOST_HALVED_ROWS = 4  # with more, arithmetic takes longer than reading float32 weights
 

@@ -3,9 +3,10 @@
 import numpy as np
 from numba import types
 
-from .jit import INDEX, INDEX_OUT, ROW_OUT, ROWS_OUT, Array, helper
+from .jit import FLOAT, INDEX, INDEX_OUT, ROW_OUT, ROWS_OUT, Array, helper, kernel
+from .logits import pick
 from .sharing import VALUES, shared_kernel, span
-from .simd import LANES, any_reaches, exp, lane_max, lane_sum, load, maximum, splat
+from .simd import LANES, any_reaches, exp, lane_max, lane_sum, load, maximum, splat, store
 
 TOTALS = types.float64[:, ::1]
 STRIDE = 4 * LANES
@@ -74,13 +75,38 @@ def _extend(
                 floor -= np.float32(1e-5) * (abs(floor) + abs(log_total))
 
 
+@kernel(ROWS_OUT, INDEX, FLOAT, ROW_OUT, ROWS_OUT)
+def _tempered(logits: Array, banned: Array, scale: float, log_totals: Array, out: Array) -> None:
+    for i in range(len(logits)):
+        log_totals[i], top = _log_total(logits, i), splat(-np.inf)
+        for token in banned:
+            logits[i, token] = -np.inf
+        for j in range(0, logits.shape[1], STRIDE):
+            top = maximum(top, _highest(logits, i, j))
+        largest = lane_max(top)
+        for j in range(0, logits.shape[1], LANES):
+            store(out, i, j, exp((load(logits, i, j) - largest) * scale))
+
+
+def _check_banned(banned: Array, size: int) -> None:
+    if len(banned) and not 0 <= banned[0] <= banned[-1] < size:  # they are sorted
+        raise IndexError(f"a banned token lies outside the {size} logits")
+
+
+def drawn_tokens(logits: Array, banned: Array, scale: float, uniform: Array) -> tuple[Array, Array]:
+    """(rows, 1) each: the log-probability and the id of a draw from softmax(scale * logits)."""
+    _check_banned(banned, logits.shape[1])
+    log_totals, weights = np.empty(len(logits), np.float32), np.empty_like(logits)
+    _tempered(logits, banned, scale, log_totals, weights)
+    ids = pick(weights, uniform)
+    return (logits[np.arange(len(ids)), ids] - log_totals)[:, None], ids[:, None]
+
+
 def best_extensions(
     logits: Array, log_totals: Array, banned: Array, totals: Array, count: int
 ) -> tuple[Array, Array, Array]:
     """With no `banned` token. If `log_totals` is empty, they are those of these logits."""
-    size = logits.shape[1]
-    if len(banned) and not 0 <= banned[0] <= banned[-1] < size:  # they are sorted
-        raise IndexError(f"a banned token lies outside the {size} logits")
+    _check_banned(banned, logits.shape[1])
     shape = len(totals), count
     found = np.empty(shape), np.empty(shape, np.int64), np.empty(shape, np.int64)
     threads = min(logits.size // VALUES, len(totals))
