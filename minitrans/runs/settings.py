@@ -64,6 +64,11 @@ class Settings:
     def changed(self, **changes: Any) -> "Settings":
         return self.from_flat(self.flat() | {"model": self.model.own} | changes)
 
+    def doubled(self) -> "Settings":
+        """For a run that is twice as long."""
+        steps, minutes = self.train.steps, self.train.minutes
+        return self.changed(steps=steps and 2 * steps, minutes=minutes and 2 * minutes)
+
 
 def read_recipe(recipe: str | Path) -> dict[str, Any]:
     """The settings of a named preset or of a TOML file."""

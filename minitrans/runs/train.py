@@ -1,7 +1,6 @@
 """`train`: from files to a run folder."""
 
 import os
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,7 +12,6 @@ from ..catalog import config_for
 from ..errors import InputError, notice
 from ..models import Encoder, Model
 from ..ops.contract import require
-from ..text.config import CLASS_TASKS
 from ..text.data import Data, Reader
 from ..text.rewards import Reward, find_reward
 from ..training.checkpoint import Checkpoint
@@ -23,7 +21,8 @@ from ..training.progress import Reporter
 from ..training.ranks import RankTrainer, make_trainer, make_workers, mpi_job
 from ..training.store import MODEL
 from ..workers import Workers, thread_count
-from .baseline import Baseline, Trivial
+from . import reports
+from .baseline import Trivial
 from .folder import RunFolder
 from .head import fit_head
 from .objectives import choose_objective
@@ -106,7 +105,9 @@ def train(
                 notice("a step is faster on the CPU than on the GPU, so this run uses the CPU")
                 place, workers = "cpu", Workers(threads)
             means = reward, optimizer, workers, place, world, reporter, callback
-            _carry_out(plan, folder, *means, _command(data, valid, out, model or teacher))
+            _carry_out(
+                plan, folder, *means, reports.resuming_command(data, valid, out, model or teacher)
+            )
         except MemoryError:
             if plan and plan.corpus.train.tokens < _LARGE_DATA:
                 raise
@@ -171,7 +172,7 @@ def _carry_out(
             folder.create(settings, codec, model, plan.fingerprint, plan.usage)
         trivial = Trivial.learnt(codec, corpus.train, corpus.train_pairs)
         trivial.save(folder)
-        for line in [*corpus.notes, _summary(plan, model, checkpoint.state.step)]:
+        for line in [*corpus.notes, reports.summary(plan, model, checkpoint.state.step)]:
             reporter.say(line)
         if world:
             world.bcast((model.copy(device="cpu"), config, objective))
@@ -180,51 +181,16 @@ def _carry_out(
         validate = validator(run, corpus, workers, reward)
         loop = partial(Loop, trainer, stream, validate, checkpoint, reporter, callback)
         while (gain := loop().run()) >= _FAST and settings.train.doublings:
-            settings = _doubled(settings).changed(doublings=settings.train.doublings - 1)
+            settings = settings.doubled().changed(doublings=settings.train.doublings - 1)
             folder.update(settings, plan.usage)
             trainer.config = settings.train
-            reporter.say(f"The error is still falling fast, so it goes on to {_length(settings)}")
+            length = reports.length_of(settings)
+            reporter.say(f"The error is still falling fast, so the run goes on to {length}")
         if not reporter.quiet and corpus.holds_out:
             folder.load_tensors(MODEL, model.weights)
-            _say_baseline(validation_baseline(run, corpus, trivial, workers), reporter)
+            reports.say_baseline(validation_baseline(run, corpus, trivial, workers), reporter)
         if gain >= 1 and corpus.holds_out:
-            reporter.say(f"A longer run would do better: {_longer(settings, command)}")
-
-
-def _say_baseline(baseline: Baseline | None, reporter: Reporter) -> None:
-    if baseline:
-        reporter.say(f"On the validation data, {baseline}")
-    if baseline and not baseline.beaten:
-        reporter.say(baseline.warning)
-
-
-def _doubled(settings: Settings) -> Settings:
-    steps, minutes = settings.train.steps, settings.train.minutes
-    return settings.changed(steps=steps and 2 * steps, minutes=minutes and 2 * minutes)
-
-
-def _command(data: Data, valid: Data | None, out: str | Path, special: Any) -> str | None:
-    """The command that resumes this run, if files are all that it needs."""
-    sides = [side if isinstance(side, list) else [side] for side in (data, valid or [])]
-    files = [path for side in sides for path in side[:3]]
-    if special or not all(isinstance(x, str | Path) and os.path.isfile(x) for x in files):
-        return None
-    checks = [word for path in sides[1] for word in ("--valid", path)]
-    words = map(str, [*sides[0], *checks, "--out", out])
-    return f"minitrans train {shlex.join(words)} --resume"
-
-
-def _longer(settings: Settings, command: str | None) -> str:
-    config = _doubled(settings).train
-    name, value = ("steps", config.steps) if config.steps else ("minutes", config.minutes)
-    if command:
-        return f"{command} --{name} {value}"
-    return f"repeat this one with resume=True and {name}={value}"
-
-
-def _length(settings: Settings) -> str:
-    config = settings.train
-    return _some(config.steps, "step") if config.steps else _some(config.minutes, "minute")
+            reporter.say(f"A longer run would do better: {reports.longer_run(settings, command)}")
 
 
 def _given(
@@ -242,29 +208,3 @@ def _given(
     given |= settings
     typed = Settings.from_flat(given | {"model": model}).flat()
     return {name: typed[name] for name in given} | ({} if model is None else {"model": model})
-
-
-def _summary(plan: Plan, model: Model, step: int) -> str:
-    text, shape, config = plan.settings.text, plan.settings.model, plan.settings.train
-    codec = plan.corpus.codec
-    count = model.parameter_count()
-    trained = sum(p.size for p in model.parameters().values() if not p.frozen)
-    weights = f"{count:,} weights" + (f" ({trained:,} trained)" if trained < count else "")
-    sides = [text.source_tokens, text.target_tokens] if codec.source else [text.target_tokens]
-    labels = f", {len(plan.usage.labels)} labels" if plan.usage.labels else ""
-    depth = f", {_some(shape.layers, 'layer')}"
-    tokens = f"{' to '.join(sides)}, {codec.target.size:,} ids{labels}"
-    if text.task in CLASS_TASKS and codec.source:
-        depth = depth if shape.per_word or shape.body == "bert" else ""
-        tokens = f"{codec.source.size:,} pieces, {codec.target.size:,} {text.task}"
-    start = f", from step {step:,}" if step else ""
-    return (
-        f"Model: {shape.arch}, {weights}, width {shape.width}{depth}, "
-        f"dropout {shape.dropout:g}; {tokens}\n"
-        f"Training: {_length(plan.settings)}, {config.optimizer} at {config.lr:g}, "
-        f"{config.batch_tokens:,} tokens a batch{start}"
-    )
-
-
-def _some(count: Any, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}".replace(".0 ", " ")

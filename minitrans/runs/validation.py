@@ -31,8 +31,8 @@ from .trained import Trained
 
 _DECODING_COST = 4  # to write a token and judge it takes about as long as to score this many
 _CRITERIA = {
-    "loss": Criterion(),
-    "last": Criterion(),
+    "loss": Criterion(matters=0.02),
+    "last": Criterion(matters=0.02),
     "sequence_error": Criterion("sequence_error", matters=1),
     "token_error": Criterion("token_error", chance=60, matters=0.3),  # about a point of the above
     "chrf": Criterion("chrf", sign=-1, chance=-20, matters=0.5),
@@ -80,7 +80,7 @@ def validation_baseline(
 ) -> Baseline | None:
     """By outputs, unless they are too slow to make. A user's own loss has no baseline."""
     config = run.settings.train
-    if corpus.valid_pairs and config.select_by != "loss":
+    if corpus.valid_pairs and config.select_by not in ("loss", "last"):
         share = config.valid_tokens / (_DECODING_COST * corpus.valid.tokens)
         references = sampled_references(corpus.valid_pairs, 1 if run.labels else share)
         outputs = greedy_outputs(run, list(references), workers)

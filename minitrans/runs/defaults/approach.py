@@ -108,4 +108,5 @@ def _word_copier(pairs: Pairs) -> Approaches:
         return {}
     copied, new = survey.word_counts(pairs)
     settings = {"copy": True, **dict.fromkeys(_SIDES, "bare_words")}
-    return {"a Transformer that copies words": settings} if copied > 5 * new else {}
+    gains = copied > max(5 * new, len(pairs) / 2)
+    return {"a Transformer that copies words": settings} if gains else {}

@@ -49,7 +49,7 @@ def choose_settings(
     Sizer(choice, given, corpus, tuning, seconds).choose(device, threads)
     if asked.model.arch == "bytenet" and corpus.codec.source is not None:
         _cover(choice, given, _length(asked, corpus.train, 0.99))
-    if not (seconds or tuning or given.keys() & {"steps", "minutes"}):
+    if corpus.holds_out and not (seconds or tuning or given.keys() & {"steps", "minutes"}):
         choice.add(doublings=2)
     choice.add(**given)
     return choice

@@ -187,7 +187,9 @@ class Sizer:
         if "ensemble" not in self.given:
             self.choice.add(f"an ensemble of {members}", ensemble=members)
         steps = seconds / (a_step * max(2, self.given.get("ensemble", members)))
-        return size, _rounded(steps if minutes else self.asked.train.steps or min(needed, steps))
+        return size, _rounded(
+            steps if minutes else self.asked.train.steps or min(needed, steps, 3000)
+        )
 
     def _member_seconds(self, size: Mapping[str, Any], speed: float) -> float:
         """One member's share of a step."""
