@@ -16,8 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from minitrans_kernels import cpu_tf32
-
 from .errors import InputError, notice
 
 type Array = Any  # a NumPy or CuPy array of real numbers
@@ -91,6 +89,8 @@ def use_kernels(on: bool) -> Iterator[None]:
 def use_precision(precision: str, x: Array) -> Iterator[None]:
     """Within this block, products on x's device are "float32" or, if it has that, "tf32"."""
     if array_module(x) is np:
+        from minitrans_kernels import cpu_tf32
+
         token = cpu_tf32.set(precision == "tf32")
         try:
             yield

@@ -14,20 +14,6 @@ from typing import Any, cast
 cpu_tf32 = ContextVar("cpu_tf32", default=False)  # whether the CPU's products may round to 16 bits
 
 
-def one_call[Function: Callable[..., Any]](function: Function) -> Function:
-    """For a pure function of host values. A GPU's replayed step repeats it whole, which is quicker
-    than repeating each operator inside it."""
-
-    @wraps(function)
-    def call(*arguments: Any) -> Any:
-        for argument in arguments:
-            if hasattr(type(argument), "record_call"):
-                return argument.record_call(function, *arguments)
-        return function(*arguments)
-
-    return cast(Function, call)
-
-
 def public_functions(*modules: ModuleType) -> dict[str, Callable[..., Any]]:
     return {
         name: function

@@ -7,8 +7,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from minitrans_kernels import one_call
-
 from ..backend import Ids, kernels_for, kernels_on, load_device
 from ..errors import InputError
 
@@ -138,11 +136,9 @@ def check_ids(ids: Ids, size: int, count: int | None = None, lowest: int = 0) ->
     """`ids` is a host vector of `count` integers from `lowest` to `size` - 1."""
     if hasattr(ids, "record_op"):  # they are checked when the record is run
         return
-    _check_ids(ids, size, count, lowest)
-
-
-@one_call
-def _check_ids(ids: Ids, size: int, count: int | None, lowest: int) -> None:
+    if hasattr(ids, "record_call"):  # a GPU's replayed step repeats this as one call
+        ids.record_call(check_ids, ids, size, count, lowest)
+        return
     if not isinstance(ids, np.ndarray) or ids.dtype.kind not in "iu" or ids.ndim != 1:
         raise InputError("ids must be a one-dimensional NumPy array of integers")
     if count is not None and len(ids) != count:

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from minitrans_kernels import one_call
-
 from ..backend import Array, Ids, array_module, like
 from .contract import op, require
 
@@ -26,9 +24,10 @@ def random_bits(xp: Any, key: int, first: int, count: int) -> Array:
     return _scrambled(positions * _STRIDE + np.uint32(key % 2**32))
 
 
-@one_call
 def mix_keys(key: int, other: int) -> int:
     """A new 32-bit key that depends on every bit of both: SplitMix64's mixing steps."""
+    if hasattr(type(key), "record_call"):  # a GPU's replayed step repeats this as one call
+        return key.record_call(mix_keys, key, other)  # type: ignore[attr-defined, no-any-return]
     h = (key * 0x9E3779B97F4A7C15 + other + 1) % 2**64
     h = (h ^ h >> 30) * 0xBF58476D1CE4E5B9 % 2**64
     return (h ^ h >> 27) * 0x94D049BB133111EB % 2**64 >> 32

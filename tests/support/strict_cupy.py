@@ -202,6 +202,9 @@ maximum.at = _in_place(np.maximum.at)  # noqa: F821
 
 
 class add:
+    def __new__(cls, a, b, out):
+        return _in_place(np.copyto)(out, a + b)
+
     @staticmethod
     def at(into, index, values):
         if into.dtype.kind == "c":

@@ -282,7 +282,7 @@ def with_value(x, place, value):
         ((X, CLASSES), {"optimizer": Lion}, "an instance"),
         ((X, ["a"] * 96), {}, "must hold numbers"),
         (([X[0], X[1, :0]], [1, 2]), {}, r"x\[1\] is empty"),
-        (([X[0], X[1, :, :2]], [1, 2]), {}, "no array"),
+        (([X[0], X[1, :, :2]], [1, 2]), {}, "not an array"),
         (([X[0, :2], X[1]], [X[0, :, 0], X[1, :2, 0]]), {}, r"x\[0\] gives 2 tokens"),
         (X, {}, r"a pair \(x, y\)"),
         (fresh, {"epochs": 1}, "no epochs"),

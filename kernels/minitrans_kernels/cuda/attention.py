@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import one_call
-from .device import Array, cupy, empty, has_tf32, queue
+from .device import Array, cupy, empty, has_tf32, one_call, queue
 from .launch import blocks, launch
 from .rows import gather_rows, gather_rows_backward
 

@@ -4,7 +4,8 @@ import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from functools import wraps
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +15,20 @@ type Work = Callable[[], Any]
 
 def cupy() -> Any:
     return importlib.import_module("cupy")
+
+
+def one_call[Function: Callable[..., Any]](function: Function) -> Function:
+    """For a pure function of host values. A replayed step repeats it whole, which is quicker
+    than repeating each operator inside it."""
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        for argument in arguments:
+            if hasattr(type(argument), "record_call"):
+                return argument.record_call(function, *arguments)
+        return function(*arguments)
+
+    return cast(Function, call)
 
 
 def empty(*shape: int) -> Array:

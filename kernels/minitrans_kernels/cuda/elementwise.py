@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from .. import one_call
-from .device import Array, empty, queue
+from .device import Array, empty, one_call, queue
 from .launch import launch_elements
 
 _RELU, _GELU, _SILU, _ERF_GELU = range(4)

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import one_call
-from .device import Array, empty, queue
+from .device import Array, empty, one_call, queue
 from .launch import blocks, launch
 
 
