@@ -6,10 +6,9 @@ ids, and passes only C-contiguous float32 arrays.
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import wraps
 from inspect import isfunction
 from types import ModuleType
-from typing import Any, cast
+from typing import Any
 
 cpu_tf32 = ContextVar("cpu_tf32", default=False)  # whether the CPU's products may round to 16 bits
 

@@ -76,6 +76,8 @@ class Shards:
         self.grads = model.zero_grads()
         self.whole_batch = takes_whole_batch(model, objective)
         self.width = typical_width(model)
+        matrices = sum(p.role == "matrix" for p in model.parameters().values())
+        self.shallowness = max(1, 4 // max(matrices, 1))  # few layers keep few activations
         self.processes: Processes | None = None
         self._queued = 0.0  # seconds, roughly, for which teams have waited for the GIL
 
@@ -132,7 +134,7 @@ class Shards:
         threads = self.workers.threads // (groups * teams)
         most = -(-tokens // self.accumulate)  # tokens in a shard
         if isinstance(self.grads.flat, np.ndarray):
-            most = min(most, max(threads * SHARD_VALUES // self.width, 512))
+            most = min(most, max(threads * self.shallowness * SHARD_VALUES // self.width, 512))
         cuts = [(first + a, first + b) for a, b in shard_cuts(sizes, teams, max(most, 1))]
         shards = [batch] if cuts == [(0, len(batch))] else [batch.shard(*cut) for cut in cuts]
         parts = [slice(first, None, groups) for first in range(groups)] if groups > 1 else [None]
