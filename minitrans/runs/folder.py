@@ -67,7 +67,7 @@ class RunFolder(Store):
             return settings, reading
         if settings.keys() & {"steps", "minutes"}:
             earlier = {name: v for name, v in earlier.items() if name not in ("steps", "minutes")}
-        if "reward" in earlier and "reward" not in settings:  # a folder never names code to run
+        if ":" in earlier.get("reward", "") and "reward" not in settings:  # it names code to run
             raise InputError(f"give reward={earlier['reward']} again to go on with this run")
         reading = [old if new is None else new for old, new in zip(read_by, reading, strict=True)]
         return earlier | settings, reading

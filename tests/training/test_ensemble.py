@@ -1,5 +1,7 @@
 """An ensemble's members learn apart and answer together."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,6 +12,8 @@ from minitrans.methods.ensemble import EachMember, members
 from minitrans.models import ModelConfig, Vocabulary, build_model
 from minitrans.models.objective import TeacherForcing
 from minitrans.ops import softmax
+from minitrans.training.shards import Shards
+from minitrans.workers import Workers
 from tests.support.toys import PAIRS, TINY
 
 BATCH = Batch.of_pairs(Sequences.of([[3, 4, 1], [5, 1]]), Sequences.of([[6, 1], [3, 5, 1]]))
@@ -37,3 +41,18 @@ def test_a_saved_ensemble_decodes_with_the_scores_of_its_full_pass(arch, tmp_pat
     found = [best[0] for best in trained.hypotheses(sources, length_penalty=0, min_length=1)]
     scores = trained.score([(s, h.text) for s, h in zip(sources, found, strict=True)])
     assert [h.score for h in found] == pytest.approx(scores, abs=1e-3)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 4])
+def test_cores_that_take_different_members_give_the_same_gradient(threads):
+    config = ModelConfig(width=8, layers=1, heads=2, dropout=0.1, ensemble=4)
+    model = build_model(config, Vocabulary(9, 9, True)).initialize(dtype=np.float64)
+    found = []
+    for count in (1, threads):
+        with Workers(count) as workers:
+            shards = Shards(model, EachMember(TeacherForcing(), parts=4), workers)
+            loss, _ = shards.gradients(BATCH, key=1)
+            found.append(np.append(loss, shards.grads.flat))
+            teams = len(shards._tasks(BATCH, 0, len(BATCH), 1, 0.0))
+    assert teams == math.gcd(4, threads)
+    np.testing.assert_allclose(*found, atol=1e-12)
