@@ -26,8 +26,8 @@ from .weights import first_model
 
 _SECONDS = 5.0  # for each approach, at the nominal speed
 _SHARES = 0.04, 0.1  # the least and the most of the run that this is
-_LONGEST = 30.0
-_SHORTEST = 1.5  # seconds; in less, a trial would show only which starts sooner
+_SHORTEST, _LONGEST = 2.5, 30.0  # seconds. In less, a trial would show only which starts sooner
+_SHORTEST_RUN = 4.0  # seconds, that repay a trial
 _A_STEP = 0.02  # seconds, roughly
 _HELD_OUT = 150  # sources that a trial wants, and takes if they are at most a fifth of all
 # A lead of less than this share of the error says little about a long run. Made-up stems slow the
@@ -48,7 +48,7 @@ def best_plan(
     if len(planner.approaches) == 1:
         return plan
     seconds = _trial_seconds(plan, planner.given)
-    trials = planner.trials(seconds, _HELD_OUT) if seconds >= _SHORTEST else {}
+    trials = planner.trials(seconds, _HELD_OUT) if seconds else {}
     references = _common_references(trials)
     if len(trials) < 2 or len(references) < ENOUGH_TO_RANK:
         lacking = "data" if trials else "time"
@@ -72,8 +72,10 @@ def _trial_seconds(plan: Plan, given: Mapping[str, float]) -> float:
     whole = 60 * (plan.settings.train.minutes or SHORT_RUN)
     if "steps" in given:
         whole = given["steps"] * _A_STEP
+    if whole < _SHORTEST_RUN:
+        return 0.0
     least, most = _SHARES
-    return min(max(_SECONDS, least * whole), most * whole, _LONGEST)
+    return min(max(_SECONDS, least * whole), max(most * whole, _SHORTEST), _LONGEST)
 
 
 def _common_references(trials: Mapping[str, Plan]) -> dict[str, list[str]]:

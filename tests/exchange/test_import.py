@@ -116,9 +116,10 @@ def test_a_long_text_has_the_ids_that_it_would_have_in_one_piece(family, tmp_pat
     tokenizer = read_tokenizer(checkpoint, {})
     parts = [*TEXT.split()[:9], " ", "\n", "\n\n", "今", "<|endoftext|>", "</s>", "o" * 900]
     text = "".join(rng.choices(parts, [20] * 15 + [1], k=6000))
-    chunks = [text[i : i + 1000] for i in range(0, len(text), 1000)]
     wanted = Tokenizer.from_str(tokenizer.definition).encode(text).ids
-    assert tokenizer.encode_long(chunks).tolist() == wanted
+    for size in (1000, 5000):  # under and over the overlap
+        chunks = [text[i : i + size] for i in range(0, len(text), size)]
+        assert tokenizer.encode_long(chunks).tolist() == wanted
 
 
 def test_a_chat_template_frames_a_message_with_one_start_symbol(tmp_path):

@@ -18,7 +18,6 @@ SHORT = {"steps": 3, "quiet": True}
 @pytest.fixture(autouse=True)
 def short_trials(monkeypatch):
     monkeypatch.setattr(trial, "_trial_seconds", lambda *_: 0.05)
-    monkeypatch.setattr(trial, "_SHORTEST", 0)
 
 
 def answering(monkeypatch, wrong):
