@@ -32,6 +32,7 @@ from .simd import (
     load,
     multiply_add,
     primitive,
+    shuffle,
     splat,
     store,
 )
@@ -43,6 +44,7 @@ GAINS = AVX2 and binding.get_host_cpu_name() not in ("znver1", "znver2")
 _SHORTEST = 32  # a product with a shorter side does not repay the rounding
 
 _VNNI = ("+avx512vnni" if AVX512 else "+avxvnni") in FEATURES
+_PMADD = ("+avx512bw" if AVX512 else "+avx2") in FEATURES
 _SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
 _LENGTH = np.float32(32767)
 _TINY = np.float32(1e-36)  # added to a squared length, so that zeros have a scale
@@ -67,9 +69,14 @@ def _add_pairs(builder: Any, a: Any, b: Any, total: Any) -> Any:
     a, b = builder.bitcast(a, _SHORTS), builder.bitcast(b, _SHORTS)
     if _VNNI:
         total = call(builder, f"x86.avx512.vpdpwssd.{32 * LANES}", INTS, total, a, b)
-    else:
+    elif _PMADD:
         name = "x86.avx512.pmaddw.d.512" if AVX512 else "x86.avx2.pmadd.wd"
         total = builder.add(total, call(builder, name, INTS, a, b))
+    else:  # this file is compiled on every processor
+        wide = ir.VectorType(INTS.element, 2 * LANES)
+        terms = builder.mul(builder.sext(a, wide), builder.sext(b, wide))
+        for half in (0, 1):
+            total = builder.add(total, shuffle(builder, terms, terms, [*range(half, 2 * LANES, 2)]))
     return builder.bitcast(total, FLOATS)
 
 
