@@ -55,7 +55,7 @@ class Baseline:
 
 def are_sentences(pairs: Pairs, codec: Codec) -> bool:
     """Whether the targets are free text, which is seldom exactly right."""
-    closed = codec.target.kind in ("words", "classes") and codec.target.size <= _CLOSED_VOCABULARY
+    closed = codec.target.kind == "words" and codec.target.size <= _CLOSED_VOCABULARY
     words = sum(len(target.split()) for _, target in pairs)
     return words >= 4 * len(pairs) and not (closed or isinstance(codec, ClassCodec))
 

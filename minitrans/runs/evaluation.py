@@ -88,9 +88,9 @@ def evaluate_losses(losses: Losses, trivial: Trivial | None = None) -> Evaluatio
     low, high = metrics.interval(ratio_measure(nats, tokens))
     to_bits = float(tokens.sum()) / math.log(2) / characters  # for each nat a token
     intervals = {"loss": (low, high), "bits_per_char": (low * to_bits, high * to_bits)}
-    result = Evaluation(loss, loss * to_bits, unknown=100 * unknown.share, intervals=intervals)
     baseline = trivial.beside_loss(examples, loss, float(unknown.nats.sum())) if trivial else None
-    return replace(result, baseline=baseline)
+    share = 100 * unknown.share
+    return Evaluation(loss, loss * to_bits, unknown=share, intervals=intervals, baseline=baseline)
 
 
 def _key(source: str) -> str:

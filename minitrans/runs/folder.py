@@ -18,7 +18,7 @@ from ..text.reading import Reading
 from ..text.tokenizers import OWN_KINDS, Tokenizer, load_tokenizer
 from ..training.faults import first_bad
 from ..training.store import MANIFEST, PARTIAL, Store
-from .settings import Settings
+from .settings import Settings, overridden, require_reward_again
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,9 @@ class RunFolder(Store):
             earlier = dict(earlier)
         except (FileNotFoundError, ValueError):  # it was stopped before or after its trial
             return settings, reading
-        if settings.keys() & {"steps", "minutes"}:
-            earlier = {name: v for name, v in earlier.items() if name not in ("steps", "minutes")}
-        if ":" in earlier.get("reward", "") and "reward" not in settings:  # it names code to run
-            raise InputError(f"give reward={earlier['reward']} again to go on with this run")
+        require_reward_again(earlier, settings)
         reading = [old if new is None else new for old, new in zip(read_by, reading, strict=True)]
-        return earlier | settings, reading
+        return overridden(earlier, settings), reading
 
     def if_own(self, model: type[Model] | None) -> type[Model] | None:
         """The user's class if the run was made with one, and None if it is of an architecture."""

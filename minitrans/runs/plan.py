@@ -15,7 +15,6 @@ from ..text.data import Data, Reader
 from ..text.inputs import Text
 from ..text.objects import is_numeric, is_row
 from ..text.reading import Reading
-from ..text.rewards import NAMED
 from .classes import RawClasses, find_class_task
 from .compatibility import refuse_nonsense
 from .corpus import Corpus, Raw, RawLines, RawText
@@ -24,7 +23,7 @@ from .defaults.device import choose_for_device
 from .defaults.settings import choose_settings
 from .folder import RunFolder, Usage
 from .pairs import RawPairs
-from .settings import Settings
+from .settings import Settings, require_reward_again
 from .trained import Trained
 from .validation import suited_metric
 
@@ -283,8 +282,7 @@ def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) 
         settings = settings.changed(**length, doublings=given.get("doublings", 0))
     saved = settings.flat()
     _refuse_changes(saved, given, f"the run in {folder.path}")
-    if saved["reward"] not in NAMED and "reward" not in given:  # a folder never names code to run
-        raise InputError(f"give reward={saved['reward']} again to go on with this run")
+    require_reward_again(saved, given)
     refuse_nonsense(settings, given, usage.prompted)
     corpus = replace(raw.encode(codec, settings, saved), labels=usage.labels)
     usage = replace(usage, reading=usage.reading or raw.reading)

@@ -12,9 +12,11 @@ from ..errors import InputError
 from ..methods import OBJECTIVE_METHODS
 from ..text.config import TextConfig
 from ..text.inputs import Input
+from ..text.rewards import NAMED
 from ..training.config import TrainConfig
 
 RECIPES = Path(__file__).parents[1] / "recipes"
+_LENGTHS = {"steps", "minutes"}
 
 Metric = Literal[
     "loss", "accuracy", "bleu", "chrf", "sequence_error", "token_error", "reward", "last"
@@ -68,6 +70,18 @@ class Settings:
         """For a run that is twice as long."""
         steps, minutes = self.train.steps, self.train.minutes
         return self.changed(steps=steps and 2 * steps, minutes=minutes and 2 * minutes)
+
+
+def overridden(earlier: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """What is `given` comes first. A new length replaces the old, in steps or in minutes."""
+    replaced = _LENGTHS if given.keys() & _LENGTHS else set()
+    return {name: value for name, value in earlier.items() if name not in replaced} | dict(given)
+
+
+def require_reward_again(saved: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """A folder never names code to run, so a reward of the user's own must be given again."""
+    if "reward" in saved and saved["reward"] not in NAMED and "reward" not in given:
+        raise InputError(f"give reward={saved['reward']} again to go on with this run")
 
 
 def read_recipe(recipe: str | Path) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from .folder import RunFolder
 from .head import fit_head
 from .objectives import choose_objective
 from .plan import Dataset, Plan, Planner, plan_resumed
-from .settings import Settings, read_recipe
+from .settings import Settings, overridden, read_recipe
 from .trained import Trained, load, without_weights
 from .trial import best_plan
 from .validation import validation_baseline, validator
@@ -104,9 +104,9 @@ def train(
             if device == "cuda" and plan.settings.train.trains_on == "cpu" and not world:
                 notice("a step is faster on the CPU than on the GPU, so this run uses the CPU")
                 place, workers = "cpu", Workers(threads)
-            means = reward, optimizer, workers, place, world, reporter, callback
+            command = reports.resuming_command(data, valid, out, model or teacher)
             _carry_out(
-                plan, folder, *means, reports.resuming_command(data, valid, out, model or teacher)
+                plan, folder, reward, optimizer, workers, place, world, reporter, callback, command
             )
         except MemoryError:
             if plan and plan.corpus.train.tokens < _LARGE_DATA:
@@ -200,11 +200,9 @@ def _given(
     settings = {name: value for name, value in settings.items() if value is not None}
     given = read_recipe(recipe) if recipe else {}
     require("model" not in given, "a recipe cannot name a class: pass --model")
-    if "steps" in settings or "minutes" in settings:
-        given = {name: value for name, value in given.items() if name not in ("steps", "minutes")}
     if model is not None:
         require("arch" not in settings, "give a model or an arch, not both")
         given["arch"] = config_for(model).arch
-    given |= settings
+    given = overridden(given, settings)
     typed = Settings.from_flat(given | {"model": model}).flat()
     return {name: typed[name] for name in given} | ({} if model is None else {"model": model})

@@ -70,6 +70,11 @@ def sampled_references(pairs: Pairs, share: float) -> dict[str, list[str]]:
     return dict(groups[i * len(groups) // count] for i in range(count))
 
 
+def _decoded_share(run: Trained, corpus: Corpus) -> float:
+    """How much of the validation data a validation has time to decode."""
+    return run.settings.train.valid_tokens / (_DECODING_COST * corpus.valid.tokens)
+
+
 def greedy_outputs(run: Trained, sources: list[str], workers: Workers) -> list[str]:
     writer = replace(run.writer(beam=1), label_beam=LABEL_BEAM)
     return [best.text for best in writer.best(sources, workers)]
@@ -79,10 +84,9 @@ def validation_baseline(
     run: Trained, corpus: Corpus, trivial: Trivial, workers: Workers
 ) -> Baseline | None:
     """By outputs, unless they are too slow to make. A user's own loss has no baseline."""
-    config = run.settings.train
-    if corpus.valid_pairs and config.select_by not in ("loss", "last"):
-        share = config.valid_tokens / (_DECODING_COST * corpus.valid.tokens)
-        references = sampled_references(corpus.valid_pairs, 1 if run.labels else share)
+    if corpus.valid_pairs and run.settings.train.select_by not in ("loss", "last"):
+        share = 1 if run.labels else _decoded_share(run, corpus)
+        references = sampled_references(corpus.valid_pairs, share)
         outputs = greedy_outputs(run, list(references), workers)
         pairs = [(source, target) for source, group in references.items() for target in group]
         return trivial.beside_outputs(run.codec, pairs, dict(zip(references, outputs, strict=True)))
@@ -108,8 +112,7 @@ class Validator:
 
     @cached_property
     def references(self) -> dict[str, list[str]]:
-        share = self.run.settings.train.valid_tokens / (_DECODING_COST * self.corpus.valid.tokens)
-        return sampled_references(self.corpus.valid_pairs, share)
+        return sampled_references(self.corpus.valid_pairs, _decoded_share(self.run, self.corpus))
 
     def __call__(self) -> Validated:
         config, examples = self.run.settings.train, self.corpus.valid

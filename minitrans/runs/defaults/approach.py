@@ -93,8 +93,8 @@ def _transducers(
     settings = plain | kinds | {"arch": "transducer", "normalize": "nfd"}
     letters = all(given.get(side, kinds[side]) == "chars" for side in _SIDES)
     may_copy = given.get("copy", not given.get("label_smoothing")) and given.get("shared_vocab", 1)
-    sides = codec.pairs(list(zip(sources, targets, strict=True)))
-    if not (letters and may_copy and survey.mostly_share_stems(*sides)):
+    texts = list(zip(sources, targets, strict=True))
+    if not (letters and may_copy and survey.mostly_share_stems(*codec.pairs(texts))):
         return {"a transducer": settings}
     copier = {"a transducer that copies": settings | {"copy": True}}
     if "stems" in given or not small:
