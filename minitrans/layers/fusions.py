@@ -5,7 +5,8 @@ rounding, or returns None to let that run. It joins only layers that are plain: 
 replaced, subclassed, patched, hooked or is being traced is called as itself.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -25,9 +26,14 @@ from .run import Run
 from .sequential import Sequential, in_turn
 
 type Pass = tuple[Array, Backward]
+type Mask = tuple[float, int, int]  # dropout's rate, key and first row
+type Chains = list[list[Any]]
 
-_KINDS = Linear, ReLU, GELU, Softmax, Dropout, LayerNorm, RMSNorm, Sequential, Unembedding
-_AS_WRITTEN: dict[type[Layer], Any] = {kind: kind.forward for kind in (*_KINDS, CrossAttention)}
+_KINDS = (
+    Linear, ReLU, GELU, Softmax, Dropout, LayerNorm, RMSNorm, Unembedding,
+    Sequential, FeedForward, SelfAttention, CrossAttention,
+)  # fmt: skip
+_AS_WRITTEN: dict[type[Layer], Any] = {kind: kind.forward for kind in _KINDS}
 
 
 def is_plain(layer: Layer, kind: type[Layer], run: Run) -> bool:
@@ -37,7 +43,7 @@ def is_plain(layer: Layer, kind: type[Layer], run: Run) -> bool:
     return kind.forward is _AS_WRITTEN[kind] and "forward" not in vars(layer)
 
 
-# A layer and the activation after it
+# Layers that follow one another
 
 
 @fuses(Sequential.forward)
@@ -46,31 +52,76 @@ def _sequential(stack: Sequential, x: Any, run: Run) -> Pass:
 
 
 @fuses(FeedForward.forward)
-def _feed_forward(block: FeedForward, x: Array, run: Run) -> Pass:
-    return in_turn(_joined([block.up, block.activation, block.down], run), x, run)
+@fuses(SelfAttention.forward)
+@fuses(CrossAttention.forward)
+def _in_steps(layer: Layer, x: Array, run: Run) -> Pass | None:
+    steps = _steps(layer, run)
+    return in_turn(_joined(steps, run), x, run) if steps else None
+
+
+def _steps(layer: Any, run: Run) -> list[Any]:
+    """What the forward pass that this kind of layer was written with does, one step after another.
+
+    It is empty where that pass has to run as it is.
+    """
+    if isinstance(layer, FeedForward):
+        return [layer.up, layer.activation, layer.down]
+    if isinstance(layer, SelfAttention):
+        chains = _chains([layer.query, layer.key, layer.value], run)
+        return [partial(_self_attention, layer, chains), layer.out] if chains else []
+    if isinstance(layer, CrossAttention):
+        chains = _chains([layer.key, layer.value], run)
+        return [partial(_cross_attention, layer, chains), layer.out] if chains else []
+    return list(layer)
 
 
 def _joined(layers: Iterable[Layer], run: Run) -> list[Any]:
-    """The layers, with one step in the place of each pair that has an op."""
+    """The layers, with one step in the place of each group that has an op."""
     steps: list[Any] = []
     for layer in layers:
-        step = _PAIRS.get((type(steps[-1]), type(layer))) if steps else None
-        if step and all(is_plain(each, type(each), run) for each in (steps[-1], layer)):
-            steps[-1] = partial(step, steps[-1])
+        last: Any = steps[-1] if steps else None
+        kind = type(layer)
+        if kind in (ReLU, GELU) and is_plain(layer, kind, run) and is_plain(last, Linear, run):
+            steps[-1] = _Product(last, activation="relu" if kind is ReLU else "gelu")
+        elif is_plain(layer, ReLU, run) and is_plain(last, LayerNorm, run):
+            steps[-1] = partial(_norm_relu, last)
+        elif type(last) is _Product and last.activation == "relu" and is_plain(layer, Linear, run):
+            last.gets_dz = True
+            steps.append(_Product(layer, after_relu=True))
         else:
             steps.append(layer)
     return steps
 
 
-def _linear_activation(activation: str, layer: Linear, x: Array, run: Run) -> Pass:
-    weight, bias = layer.weight, layer.bias
-    y, saved = ops.linear_activation(x, weight.value, bias and bias.value, activation)
+@dataclass(slots=True)
+class _Product:
+    """A plain Linear, whose ops take over some work of the layers around it."""
 
-    def backward(dy: Array) -> Array:
-        dz = (ops.relu_backward if activation == "relu" else ops.gelu_backward)(dy, saved)
-        return ops.linear_backward(dz, x, weight.value, run.wanted(weight), run.wanted(bias))
+    layer: Any
+    activation: str | None = None  # that follows it
+    gets_dz: bool = False  # the next step goes back through that activation
+    after_relu: bool = False  # this step goes back through the ReLU that made x
+    residual: tuple[Array, Mask] | None = None  # y = skip + dropout(x W + b)
 
-    return y, backward
+    def __call__(self, x: Array, run: Run) -> Pass:
+        weight, bias = self.layer.weight, self.layer.bias
+        inputs = x, weight.value, bias and bias.value
+        if self.activation:
+            y, saved = ops.linear_activation(*inputs, self.activation)
+        elif self.residual:
+            y = ops.linear_residual(self.residual[0], *inputs, *self.residual[1])
+        else:
+            y = ops.linear(*inputs)
+
+        def backward(dy: Array) -> Array:
+            if self.activation == "gelu":
+                dy = ops.gelu_backward(dy, saved)
+            elif self.activation and not self.gets_dz:
+                dy = ops.relu_backward(dy, saved)
+            op = ops.relu_linear_backward if self.after_relu else ops.linear_backward
+            return op(dy, x, weight.value, run.wanted(weight), run.wanted(bias))
+
+        return y, backward
 
 
 def _norm_relu(norm: LayerNorm, x: Array, run: Run) -> Pass:
@@ -86,48 +137,50 @@ def _norm_backward(norm: Any, dy: Array, x: Array, run: Run, skip: Array, y: Arr
     return ops.layer_norm_backward(dy, x, gain, dgain, run.grad(norm.bias), norm.eps, skip, y)
 
 
-_PAIRS: dict[tuple[type, type], Callable[..., Pass]] = {
-    (Linear, ReLU): partial(_linear_activation, "relu"),
-    (Linear, GELU): partial(_linear_activation, "gelu"),
-    (LayerNorm, ReLU): _norm_relu,
-}
-
-
 # A residual connection
 
 
 @fuses(PreNormResidual.forward)
 def _residual(block: PreNormResidual, x: Array, run: Run) -> Pass | None:
-    """Dropout makes the sum on the way forward, and the norm makes it on the way back."""
-    norm, dropout = block.norm, block.dropout
+    """The branch's last op makes the sum on the way forward, and the norm on the way back."""
+    norm, branch, dropout = block.norm, block.branch, block.dropout
     plain_norm = is_plain(norm, LayerNorm, run) or is_plain(norm, RMSNorm, run)
     if run.grads is None or not (plain_norm and is_plain(dropout, Dropout, run)):
         return None
-    drops = run.training and dropout.rate
-    if drops and (run.packing is None or run.packing.tokens != len(x)):
-        return None
+    mask: Mask = 0.0, 0, 0
+    if drops := run.training and dropout.rate:
+        if run.packing is None or run.packing.tokens != len(x):
+            return None
+        mask = dropout.rate, mix_keys(run.key, dropout.site), run.packing.first_row
+    steps = (_is_made_of_steps(branch, run) and _steps(branch, run)) or [branch]
+
     rectified = None
-    if type(norm) is LayerNorm and (rest := _after_relu(block.branch, run)):  # as in ByteNet
-        rectified = ops.layer_norm_relu(x, norm.gain.value, norm.bias.value, norm.eps)
-        update, branch_backward = in_turn(rest, rectified, run)
+    if type(norm) is LayerNorm and len(steps) > 1 and is_plain(steps[0], ReLU, run):  # ByteNet
+        normed = rectified = ops.layer_norm_relu(x, norm.gain.value, norm.bias.value, norm.eps)
+        steps = steps[1:]
     else:
-        update, branch_backward = block.branch(norm(x, run)[0], run)
-    mask = drops and (dropout.rate, mix_keys(run.key, dropout.site), run.packing_of(x).first_row)
+        normed, _ = norm(x, run)
+    steps = _joined(steps, run)
+    last = _Product(steps[-1]) if is_plain(steps[-1], Linear, run) else steps[-1]
+    if type(last) is _Product and not last.activation:
+        last.residual = x, mask
+        y, branch_backward = in_turn([*steps[:-1], last], normed, run)
+    else:
+        update, branch_backward = in_turn(steps, normed, run)
+        y = ops.add_dropout(x, update, *mask) if drops else x + update
 
     def backward(dy: Array) -> Array:
-        dnormed = branch_backward(ops.dropout(dy, *mask) if mask else dy)
+        dnormed = branch_backward(ops.dropout(dy, *mask) if drops else dy)
         return _norm_backward(norm, dnormed, x, run, dy, rectified)
 
-    return ops.add_dropout(x, update, *mask) if mask else x + update, backward
+    return y, backward
 
 
-def _after_relu(branch: Any, run: Run) -> list[Any]:
-    """The other steps of a sequence of layers that starts with a ReLU, if the branch is one."""
-    in_order = getattr(branch.forward, "__func__", None) is _AS_WRITTEN[Sequential]
-    if not in_order or branch in run.hooks or not branch.steps:
-        return []
-    first, *others = branch
-    return _joined(others, run) if is_plain(first, ReLU, run) else []
+def _is_made_of_steps(branch: Any, run: Run) -> bool:
+    """Whether `_steps` knows its forward pass, which a subclass may have inherited."""
+    forward = getattr(branch.forward, "__func__", None)
+    kinds = Sequential, FeedForward, SelfAttention, CrossAttention
+    return branch not in run.hooks and any(forward is _AS_WRITTEN[kind] for kind in kinds)
 
 
 # Attention
@@ -148,44 +201,41 @@ def _attend(
     return y, lambda dy: ops.attention_backward(dy, *inputs, y, logsumexp)
 
 
-@fuses(SelfAttention.forward)
-def _self_attention(layer: SelfAttention, x: Array, run: Run) -> Pass | None:
-    if not (projected := _projected([layer.query, layer.key, layer.value], x, run)):
-        return None
-    (q, k, v), project_backward = projected
+def _self_attention(layer: SelfAttention, chains: Chains, x: Array, run: Run) -> Pass:
+    """All but the last map."""
+    (q, k, v), project_backward = _projected(chains, x, run)
     packing = run.packing_of(x)
     mixed, attend_backward = layer.attend(q, k, v, packing, packing, run)
-    y, out_backward = layer.out(mixed, run)
-    return y, lambda dy: project_backward(attend_backward(out_backward(dy)))
+    return mixed, lambda dmixed: project_backward(attend_backward(dmixed))
 
 
-@fuses(CrossAttention.forward)
-def _cross_attention(layer: CrossAttention, x: Array, run: Run) -> Pass | None:
+def _cross_attention(layer: CrossAttention, chains: Chains, x: Array, run: Run) -> Pass:
     memory = run.require_memory()
-    if not (projected := _projected([layer.key, layer.value], memory.states, run)):
-        return None
-    (k, v), project_backward = projected
+    (k, v), project_backward = _projected(chains, memory.states, run)
     q, query_backward = layer.query(x, run)
     mixed, attend_backward = layer.attend(q, k, v, run.packing_of(x), memory.packing, run)
-    y, out_backward = layer.out(mixed, run)
 
-    def backward(dy: Array) -> Array:
-        dq, dk, dv = attend_backward(out_backward(dy))
+    def backward(dmixed: Array) -> Array:
+        dq, dk, dv = attend_backward(dmixed)
         dstates = memory.grad()
         dstates += project_backward([dk, dv])
         return query_backward(dq)
 
-    return y, backward
+    return mixed, backward
 
 
-def _projected(layers: Sequence[Any], x: Array, run: Run) -> Pass | None:
-    """Each layer on the same x, if each starts with a linear map. Those maps are one op.
+def _chains(layers: Sequence[Any], run: Run) -> Chains:
+    """The steps of each layer, if each starts with a plain linear map. Otherwise it is empty."""
+    chains = [list(layer) if is_plain(layer, Sequential, run) else [layer] for layer in layers]
+    joins = run.cache is None and all(c and is_plain(c[0], Linear, run) for c in chains)
+    return chains if joins else []
+
+
+def _projected(chains: Chains, x: Array, run: Run) -> Pass:
+    """Each chain on the same x, with their linear maps as one op.
 
     The backward pass takes each one's dy, and adds up their dx.
     """
-    chains = [list(layer) if is_plain(layer, Sequential, run) else [layer] for layer in layers]
-    if run.cache is not None or not all(c and is_plain(c[0], Linear, run) for c in chains):
-        return None
     maps = [chain[0] for chain in chains]
     weights = tuple(each.weight.value for each in maps)
     mapped = ops.linears(x, weights, tuple(each.bias and each.bias.value for each in maps))

@@ -38,8 +38,10 @@ from .linear import (
     linear,
     linear_activation,
     linear_backward,
+    linear_residual,
     linears,
     linears_backward,
+    relu_linear_backward,
 )
 from .loss import (
     cross_entropy,

@@ -33,7 +33,7 @@ def mix_keys(key: int, other: int) -> int:
     return (h ^ h >> 27) * 0x94D049BB133111EB % 2**64 >> 32
 
 
-def _check_rate(*arguments: Any) -> None:
+def check_rate(*arguments: Any) -> None:
     require(0 <= arguments[-3] < 1, "the dropout rate must be at least 0 and below 1")
 
 
@@ -42,13 +42,13 @@ def _dropped(x: Array, rate: float, bits: Array) -> Array:
     return x * kept * float(1 / (1 - rate))
 
 
-@op(_check_rate, x="n d")
+@op(check_rate, x="n d")
 def dropout(x: Array, rate: float, key: int, first_row: int) -> Array:
     """y = x / (1 - rate), or 0 with probability `rate`. x is rows `first_row` on of its batch."""
     return _dropped(x, rate, random_bits(array_module(x), key, first_row * x.shape[1], x.size))
 
 
-@op(_check_rate, x="...")
+@op(check_rate, x="...")
 def dropout_at(x: Array, rate: float, key: int, rows: Ids) -> Array:
     """The same for any shape, where x[i] is row `rows[i]` of its batch.
 
@@ -64,7 +64,7 @@ def dropout_at(x: Array, rate: float, key: int, rows: Ids) -> Array:
     return _dropped(x, rate, bits)
 
 
-@op(_check_rate, skip="n d", x="n d")
+@op(check_rate, skip="n d", x="n d")
 def add_dropout(skip: Array, x: Array, rate: float, key: int, first_row: int) -> Array:
     """y = skip + dropout(x)"""
     return skip + dropout(x, rate, key, first_row)

@@ -7,8 +7,9 @@ parameter is added to the array that is passed for it. None stands for a frozen 
 from typing import Any
 
 from ..backend import Array
-from .activations import gelu, relu
+from .activations import gelu, relu, relu_backward
 from .contract import op, require
+from .dropout import add_dropout, check_rate
 
 type Arrays = tuple[Array, ...]
 
@@ -64,6 +65,26 @@ def linear_activation(
         return gelu(before), before
     y = relu(before)
     return y, y
+
+
+@op(check_rate, skip="n o", x="n i", weight="i o", bias="o?")
+def linear_residual(
+    skip: Array, x: Array, weight: Array, bias: Array | None, rate: float, key: int, first_row: int
+) -> Array:
+    """y = skip + dropout(x W + b): the end of a residual branch"""
+    update = linear(x, weight, bias)
+    if rate:
+        return add_dropout(skip, update, rate, key, first_row)
+    update += skip
+    return update
+
+
+@op(dy="n o", x="n i", weight="i o", dweight="i o?", dbias="o?")
+def relu_linear_backward(
+    dy: Array, x: Array, weight: Array, dweight: Array | None, dbias: Array | None
+) -> Array:
+    """As `linear_backward`, and on through the ReLU that made x: dz = (dy W^T) (x > 0)"""
+    return relu_backward(linear_backward(dy, x, weight, dweight, dbias), x)
 
 
 @op(x="n d", table="v d")

@@ -22,7 +22,7 @@ FILES = sorted(path.stem for path in Path(launch.__file__).parent.glob("*.cu"))
 @pytest.mark.parametrize("arch", [75, 80, 90])
 def test_every_kernel_compiles(arch):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    macros = launch.options(WIDTH=32, HELD=4, EXACT=arch == 80)
+    macros = launch.options(WIDTH=32, HELD=4, WARPS=4, EXACT=arch == 80)
     options = [option.encode() for option in (f"-arch=sm_{arch}", "-ftz=true", *macros)]
     for source in map(launch.source, FILES):
         if arch < 80 and "mma.sync" in source:  # the shim fails if such a card launches these
@@ -101,6 +101,28 @@ def test_cupy_takes_the_products_that_cublaslt_refuses(card, call, monkeypatch):
     for name in ("linear_activation", "linear_backward", "dot_rows", "muon"):
         check = run_check(f"{name} kernel", random.Random(0), "cuda")
         assert check.passed, str(check)
+
+
+@pytest.mark.parametrize("name", [name for name in KERNELS if "linear" in name])
+def test_small_products_of_whole_tiles(card, name, monkeypatch):
+    monkeypatch.setattr(cases, "_size", lambda d, *_: d.choice([32, 32, 32, 96]))
+    for seed in range(4):
+        check = run_check(f"{name} kernel", random.Random(seed), "cuda")
+        assert check.passed, str(check)
+
+
+def test_maps_that_share_a_weight_add_up_its_gradient(card):
+    rng = np.random.default_rng(0)
+    x, w, *dys = rng.standard_normal((4, 32, 32), np.float32)
+
+    def gradient(xp):
+        dw, weights = xp.zeros((32, 32), np.float32), (xp.asarray(w),) * 2
+        ops.linears_backward(
+            (*map(xp.asarray, dys),), xp.asarray(x), weights, (dw, dw), (None,) * 2
+        )
+        return to_host(dw)
+
+    np.testing.assert_allclose(gradient(card), gradient(np), atol=2e-5)
 
 
 def test_rows_are_collected_from_ids_that_come_once_or_many_times(card):

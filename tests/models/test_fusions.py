@@ -19,12 +19,13 @@ from tests.support.toys import draws, random_model
 MODELS = [
     {"activation": "relu", "norm": "layer", "norm_position": "pre", "dropout": 0.2},
     {"activation": "gelu", "norm": "rms", "norm_position": "pre", "positions": "rotary"},
+    {"activation": "swiglu", "norm": "layer", "norm_position": "pre", "dropout": 0.2},
     {"arch": "bytenet", "pairs": False},
     {},
 ]
 WIDER_OPS = [
     "add_dropout", "attention", "cross_entropy_with_gradient", "layer_norm_relu",
-    "linear_activation", "linears",
+    "linear_activation", "linear_residual", "linears", "relu_linear_backward",
 ]  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-// Packed attention on tensor cores, compiled once for each WIDTH (of a head) and EXACT.
+// Packed attention on tensor cores, compiled once for each WIDTH (of a head), EXACT and WARPS.
 //
 // A block owns 16 consecutive rows and one head, whatever sequences those rows belong to, so the
 // grid depends on the number of tokens alone. spans[row] is (first, stop) of the rows on the other

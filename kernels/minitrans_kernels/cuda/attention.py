@@ -42,6 +42,10 @@ def _tiled(keys: Any, width: int, *arrays: Array) -> bool:
     return bool(keys.end_to_end) and width <= _WIDEST and aligned and has_tf32()
 
 
+def _macros(width: int) -> dict[str, int]:
+    return {"WIDTH": width, "EXACT": not queue().tf32, "WARPS": 4}
+
+
 def _plain_sum(inputs: tuple[Array, ...], spans: Array, rows: Array, by_key: bool) -> Array:
     """`inputs` are q, k, v, y, dy and logsumexp."""
     heads = inputs[-1].shape[1]
@@ -67,7 +71,7 @@ def attention(
     y = empty(*q.shape)
     launch(
         "attention.attention", (blocks(len(q), 16), heads), 128,
-        q, k, v, spans, y, logsumexp, width**-0.5, len(q), WIDTH=width, EXACT=not queue().tf32,
+        q, k, v, spans, y, logsumexp, width**-0.5, len(q), **_macros(width),
     )  # fmt: skip
     return y
 
@@ -99,6 +103,6 @@ def attention_backward(
     launch(
         "attention.attention_backward", (blocks(max(len(q), len(k)), 16), heads, 2), 128,
         *inputs, by_query, by_key, dq, dk, dv, width**-0.5, len(q), len(k),
-        WIDTH=width, EXACT=not queue().tf32,
+        **_macros(width),
     )  # fmt: skip
     return dq, dk, dv

@@ -11,6 +11,14 @@
 #define EACH_ELEMENT(i, count) \
     EACH(turn, 4) if (unsigned i = (blockIdx.x * 4 + turn) * blockDim.x + threadIdx.x; i < (count))
 
+// 0 or `scale` for x[i], by the same hash as the op's, whose first step gives `first` for x[0]
+__device__ inline float dropout_factor(unsigned i, unsigned first, unsigned threshold, float scale) {
+    unsigned h = i * 0x9E3779B1u + first;
+    h = (h ^ h >> 16) * 0x85EBCA6Bu;
+    h = (h ^ h >> 13) * 0xC2B2AE35u;
+    return h >= threshold ? scale : 0.f;
+}
+
 __device__ inline float warp_sum(float x) {
     EACH(i, 5) x += __shfl_xor_sync(~0u, x, 1 << i);
     return x;

@@ -53,8 +53,8 @@ class Queue:
         self.words += -(-array.size // 4) * 4
         return cupy().asarray(array)
 
-    def aside(self, target: Array, work: Work) -> None:
-        """Work that adds to `target`. If that is a parameter's gradient, no op waits for it."""
+    def aside(self, work: Work, *targets: Array) -> None:
+        """Work that adds to the targets. If they are parameters' gradients, no op waits for it."""
         work()
 
     def together(self, works: Sequence[Work]) -> list[Any]:

@@ -1,4 +1,4 @@
-// Activations, dropout with the residual, rotary positions, and a sum of three arrays.
+// Activations, dropout with the residual, and rotary positions.
 
 enum { RELU, GELU, SILU, ERF_GELU };
 
@@ -31,16 +31,11 @@ KERNEL activation_backward(const float* __restrict__ dy, const float* __restrict
     }
 }
 
-// The same hash as the op's, whose first step gives `start` for x[0]. `skip` may be null.
+// `skip` may be null.
 KERNEL add_dropout(const float* skip, const float* x, float* y, const unsigned* start,
                    unsigned threshold, float scale, int count) {
-    unsigned first = *start;
-    EACH_ELEMENT(i, count) {
-        unsigned h = i * 0x9E3779B1u + first;
-        h = (h ^ h >> 16) * 0x85EBCA6Bu;
-        h = (h ^ h >> 13) * 0xC2B2AE35u;
-        y[i] = (skip ? skip[i] : 0.f) + x[i] * (h >= threshold ? scale : 0.f);
-    }
+    unsigned first = start ? *start : 0;
+    EACH_ELEMENT(i, count) y[i] = (skip ? skip[i] : 0.f) + x[i] * dropout_factor(i, first, threshold, scale);
 }
 
 KERNEL rotate(const float* x, const float* cosines, const float* sines, float* y, float sign,
@@ -50,10 +45,4 @@ KERNEL rotate(const float* x, const float* cosines, const float* sines, float* y
         float partner = i % (2 * half) < half ? -x[i + half] : x[i - half];
         y[i] = x[i] * cosines[angle] + partner * sign * sines[angle];
     }
-}
-
-// c may be null.
-KERNEL add_up(const float* __restrict__ a, const float* __restrict__ b, const float* __restrict__ c,
-              float* __restrict__ y, int count) {
-    EACH_ELEMENT(i, count) y[i] = a[i] + b[i] + (c ? c[i] : 0.f);
 }

@@ -1,9 +1,7 @@
 """Launchers of elementwise.cu."""
 
-import numpy as np
-
-from .device import Array, empty, one_call, queue
-from .launch import launch_elements
+from .device import Array, empty
+from .launch import dropout_arguments, launch_elements
 
 _RELU, _GELU, _SILU, _ERF_GELU = range(4)
 
@@ -52,17 +50,9 @@ def silu_backward(dy: Array, x: Array) -> Array:
     return _activation_backward(_SILU, dy, x)
 
 
-@one_call
-def _first_hash(first_row: int, width: int, key: int) -> int:
-    return (first_row * width * 0x9E3779B1 + key) % 2**32
-
-
 def add_dropout(skip: Array, x: Array, rate: float, key: int, first_row: int) -> Array:
-    y = empty(*x.shape)
-    start = queue().upload(_first_hash(first_row, x.shape[1], key), np.uint32)
-    threshold = np.uint32(int(rate * 2**32))
-    scale = float(1 / (1 - rate))
-    launch_elements("elementwise.add_dropout", skip, x, y, start, threshold, scale, y.size)
+    y, mask = empty(*x.shape), dropout_arguments(rate, key, first_row, x.shape[1])
+    launch_elements("elementwise.add_dropout", skip, x, y, *mask, y.size)
     return y
 
 

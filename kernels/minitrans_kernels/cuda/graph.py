@@ -80,14 +80,17 @@ class Graph(Queue):
             self.words = -(-span.stop // 4) * 4  # fields start on 16 bytes
         return self.feed[self.fields[key][1]].view(dtype).reshape(shape)
 
-    def aside(self, target: Array, work: Work) -> None:
-        """Work on one array keeps to one stream, and so to its order."""
-        if target.data.ptr not in self.apart:
+    def aside(self, work: Work, *targets: Array) -> None:
+        """Work on one array keeps its order."""
+        places = [target.data.ptr for target in targets]
+        if not all(place in self.apart for place in places):
             work()
             return
-        free = _streams()[_SIDES + len(self._stream_of) % _SIDES]
-        stream = self._stream_of.setdefault(target.data.ptr, free)
-        stream.wait_event(cupy().cuda.get_current_stream().record())
+        stream = _streams()[_SIDES + len(self._held) % _SIDES]
+        earlier = {self._stream_of.get(place, stream) for place in places} - {stream}
+        for other in (cupy().cuda.get_current_stream(), *earlier):
+            stream.wait_event(other.record())
+        self._stream_of |= dict.fromkeys(places, stream)
         self._held.append(work)  # and so what it reads, whose memory must not be used again yet
         with stream:
             work()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .device import cupy
+from .device import Array, cupy, one_call, queue
 
 _SCALARS = {bool: np.int32, int: np.int32, float: np.float32}  # CuPy would pass 64 bits
 
@@ -50,6 +50,17 @@ def launch(
 def launch_elements(path: str, *arguments: Any) -> None:
     """For a kernel that loops with EACH_ELEMENT. The last argument counts the elements."""
     launch(path, blocks(arguments[-1], 1024), 256, *arguments)
+
+
+@one_call
+def _first_hash(first_row: int, width: int, key: int) -> int:
+    return (first_row * width * 0x9E3779B1 + key) % 2**32
+
+
+def dropout_arguments(rate: float, key: int, first_row: int, width: int) -> tuple[Array, ...]:
+    """What a kernel needs for `dropout_factor`."""
+    start = queue().upload(_first_hash(first_row, width, key), np.uint32) if rate else None
+    return start, np.uint32(int(rate * 2**32)), float(1 / (1 - rate))
 
 
 def blocks(count: int, each: int) -> int:

@@ -1,51 +1,90 @@
 """Matrix products, and the convolution that is made of one."""
 
-from functools import partial
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import cublas
-from .device import Array, Work, cupy, empty, has_tf32, queue
-from .elementwise import gelu
-from .launch import blocks, launch, launch_elements
+from .device import Array, cupy, empty, has_tf32, queue
+from .elementwise import add_dropout, gelu, relu_backward
+from .launch import blocks, dropout_arguments, launch
 from .rows import gather_rows, gather_rows_backward
 from .sums import add_column_sums
 
+type Arrays = Sequence[Array]
+
 _SMALL = 2**28  # multiply-adds; up to here, our own kernel beat cuBLASLt in the chain of a step
+_PLAIN, _RELU, _MASK, _RESIDUAL = range(4)  # as in product.cu
 
 
-def _product(x: Array, w: Array, turned: bool, bias: Array = None, relu: bool = False) -> Array:
-    """x W + bias, or x W^T + bias, and perhaps its ReLU"""
-    rows, inner = x.shape
+def _tiled(xs: Arrays, weights: Arrays) -> bool:
+    """Whether product.cu takes these maps, in one launch."""
+    sizes = len(xs[0]), *weights[0].shape
+    alike = len(weights) <= 3 and len({weight.shape for weight in weights}) == 1
+    aligned = all(x.data.ptr % 16 == 0 for x in (*xs, *weights))
+    small = 0 < math.prod(sizes) <= _SMALL and not any(size % 32 for size in sizes)
+    return alike and aligned and small and has_tf32()
+
+
+def _launch(name: str, grid: tuple[int, ...], warps: int, *arguments: Any) -> None:
+    """An argument that is a list has an array for each map, and is filled up to three."""
+    spelt = [x for a in arguments for x in ([*a, *[None] * 3][:3] if type(a) is list else [a])]
+    launch(f"product.{name}", grid, 32 * warps, *spelt, EXACT=not queue().tf32, WARPS=warps)
+
+
+def _small_products(
+    xs: Arrays, weights: Arrays, biases: Arrays, turned: bool, summed: int = 1,
+    then: int = _PLAIN, other: Array = None, mask: tuple[float, int, int] = (0, 0, 0),
+) -> list[Array]:  # fmt: skip
+    (rows, inner), columns = xs[0].shape, weights[0].shape[0 if turned else 1]
+    ys = [empty(rows, columns) for _ in weights[::summed]]
+    maps = [*xs], [*weights], [*biases], ys, summed, turned, inner, columns
+    epilogue = then, other, *dropout_arguments(*mask, columns)
+    _launch("small_product", (rows // 32, columns // 32, len(ys)), 4, *maps, *epilogue)
+    return ys
+
+
+def _product(
+    x: Array, w: Array, turned: bool, bias: Array = None, relu: bool = False, add: Array = None
+) -> Array:
+    """add + x W + bias, or the same with W^T, and perhaps its ReLU"""
     columns = w.shape[0 if turned else 1]
+    if _tiled([x], [w]):
+        then = _RESIDUAL if add is not None else _RELU if relu else _PLAIN
+        return _small_products([x], [w], [bias], turned, then=then, other=add)[0]
     if not x.size * columns:
-        return cublas.unfused_epilogue(cupy().zeros((rows, columns), np.float32), bias, relu)
+        y = cupy().zeros((len(x), columns), np.float32) if add is None else add.copy()
+        return cublas.unfused_epilogue(y, bias, relu)
     if 1 in w.shape:  # cuBLASLt may have no epilogue for a single row or column
-        return cublas.unfused_epilogue(cublas.product(x, w, False, turned), bias, relu)
-    tiled = rows % 32 == inner % 32 == columns % 32 == 0 and x.data.ptr % 16 == w.data.ptr % 16 == 0
-    if not (tiled and x.size * columns <= _SMALL and has_tf32()):
-        return cublas.product(x, w, False, turned, bias=bias, relu=relu)
-    y = empty(rows, columns)
-    arguments = x, w, bias, y, turned, relu, inner, columns
-    grid = rows // 32, columns // 32
-    launch("product.small_product", grid, 128, *arguments, EXACT=not queue().tf32)
-    return y
+        return cublas.unfused_epilogue(cublas.product(x, w, False, turned, add=add), bias, relu)
+    return cublas.product(x, w, False, turned, add=add, bias=bias, relu=relu)
 
 
-def _add_gradients(dy: Array, inputs: Work, dweight: Array, dbias: Array) -> None:
-    """dW += inputs()^T dy;  db += the sum of dy over tokens"""
+def _add_gradients(
+    dys: Arrays, inputs: Callable[[], Array], dweights: Arrays, dbiases: Arrays
+) -> None:
+    """dW_j += inputs()^T dy_j;  db_j += the sum of dy_j over tokens"""
+    targets = [grad for grad in (*dweights, *dbiases) if grad is not None]
+    learning = [dweight for dweight in dweights if dweight is not None and dweight.size]
 
     def work() -> None:
-        if dweight is not None and dweight.size:
-            matrix = dweight.reshape(-1, dy.shape[1])
-            cublas.product(inputs(), dy, True, out=matrix, add=matrix)
-        if dbias is not None:
-            add_column_sums(dy, dbias)
+        x = inputs() if learning else None
+        apart = len({target.data.ptr for target in targets}) == len(targets)  # none is tied
+        if apart and len(learning) == len(dys) and _tiled([x, *dys], learning):
+            rows, columns = learning[0].shape
+            grid = rows // 32 + 1, columns // 32, len(dys)
+            _launch("small_gradients", grid, 8, x, [*dys], learning, [*dbiases], *x.shape, columns)
+            return
+        for dy, dweight, dbias in zip(dys, dweights, dbiases, strict=True):
+            if dweight is not None and dweight.size:
+                cublas.product(x, dy, True, out=dweight, add=dweight)
+            if dbias is not None:
+                add_column_sums(dy, dbias)
 
-    target = dbias if dweight is None else dweight
-    if target is not None and len(dy):
-        queue().aside(target, work)
+    if targets and len(dys[0]):
+        queue().aside(work, *targets)
 
 
 def linear(x: Array, weight: Array, bias: Array) -> Array:
@@ -57,24 +96,42 @@ def linear_activation(x: Array, weight: Array, bias: Array, activation: str) -> 
     return saved if activation == "relu" else gelu(saved), saved
 
 
+def linear_residual(
+    skip: Array, x: Array, weight: Array, bias: Array, rate: float, key: int, first_row: int
+) -> Array:
+    mask = rate, key, first_row
+    if _tiled([x], [weight]):
+        return _small_products([x], [weight], [bias], False, 1, _RESIDUAL, skip, mask)[0]
+    if rate:
+        return add_dropout(skip, linear(x, weight, bias), *mask)
+    return _product(x, weight, False, bias, add=skip)
+
+
 def linear_backward(dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array) -> Array:
-    _add_gradients(dy, lambda: x, dweight, dbias)
-    return _product(dy, weight, True)
+    return linears_backward([dy], x, [weight], [dweight], [dbias])
+
+
+def relu_linear_backward(dy: Array, x: Array, weight: Array, dweight: Array, dbias: Array) -> Array:
+    _add_gradients([dy], lambda: x, [dweight], [dbias])
+    if _tiled([dy], [weight]):
+        return _small_products([dy], [weight], [], True, then=_MASK, other=x)[0]
+    return relu_backward(_product(dy, weight, True), x)
 
 
 def linears(x: Array, weights: Any, biases: Any) -> tuple[Array, ...]:
-    maps = zip(weights, biases, strict=True)
-    return tuple(queue().together([partial(linear, x, weight, bias) for weight, bias in maps]))
+    if _tiled([x], weights):
+        return tuple(_small_products([x] * len(weights), weights, biases, False))
+    return tuple(linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True))
 
 
 def linears_backward(dys: Any, x: Array, weights: Any, dweights: Any, dbiases: Any) -> Array:
-    maps = zip(dys, weights, dweights, dbiases, strict=True)
-    parts = queue().together([partial(linear_backward, dy, x, *rest) for dy, *rest in maps])
-    while len(parts) > 1:
-        dx = empty(*x.shape)
-        launch_elements("elementwise.add_up", *[*parts, None][:3], dx, dx.size)
-        parts = [dx, *parts[3:]]
-    return parts[0]
+    _add_gradients(dys, lambda: x, dweights, dbiases)
+    if _tiled(dys, weights):
+        return _small_products(dys, weights, [], True, summed=len(dys))[0]
+    dx = None
+    for dy, weight in zip(dys, weights, strict=True):
+        dx = _product(dy, weight, True, add=dx)
+    return dx
 
 
 def dot_rows(x: Array, table: Array) -> Array:
@@ -82,7 +139,7 @@ def dot_rows(x: Array, table: Array) -> Array:
 
 
 def dot_rows_backward(dy: Array, x: Array, table: Array, dtable: Array) -> Array:
-    _add_gradients(x, lambda: dy, dtable, None)
+    _add_gradients([x], lambda: dy, [dtable], [None])
     return _product(dy, table, False)
 
 
@@ -100,7 +157,8 @@ def convolve_backward(
 ) -> Array:
     taps = window.taps(packing)
     kernel, width, outputs = weight.shape
-    _add_gradients(dy, lambda: _side_by_side(x, taps, kernel), dweight, dbias)
+    dmatrix = None if dweight is None else dweight.reshape(-1, outputs)
+    _add_gradients([dy], lambda: _side_by_side(x, taps, kernel), [dmatrix], [dbias])
     dtaps = _product(dy, weight.reshape(-1, outputs), True)  # (outputs, kernel * width)
     if window.padding == "none" or not packing.end_to_end:  # output t is not at row t
         dx = cupy().zeros_like(x)

@@ -1,7 +1,5 @@
 // Tensor-core products, for attention.cu and product.cu. They need compute capability 8.0.
 
-constexpr int WARPS = 4;
-
 #define G (int(threadIdx.x) % 32 / 4)
 #define T (int(threadIdx.x) % 4)
 

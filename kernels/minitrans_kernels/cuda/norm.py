@@ -27,9 +27,8 @@ def _backward(
     passed = None if y is None else empty(*x.shape)
     _launch("norm_backward", x, dy, x, gain, skip, y, passed, dx, saved, float(eps), centre)
     summed = dy if passed is None else passed
-    target = dbias if dgain is None else dgain
-    if target is not None:
-        queue().aside(target, lambda: add_column_sums(summed, dbias, dgain, x, saved))
+    if targets := [grad for grad in (dgain, dbias) if grad is not None]:
+        queue().aside(lambda: add_column_sums(summed, dbias, dgain, x, saved), *targets)
     return dx
 
 

@@ -28,4 +28,4 @@ def gather_rows_backward(dy: Array, index: Any, dx: Array) -> None:
     count, width = dy.shape
     pairs = queue().upload(_sorted_pairs(index), np.int32)
     grid = count, blocks(width, 128)
-    queue().aside(dx, lambda: launch("rows.collect_rows", grid, 256, dy, pairs, dx, width, count))
+    queue().aside(lambda: launch("rows.collect_rows", grid, 256, dy, pairs, dx, width, count), dx)

@@ -95,6 +95,7 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "linear": lambda: [r(n, i), r(i, o), _maybe(d, o)],
         "linear_backward": lambda: [r(n, o), r(n, i), r(i, o), _maybe(d, i, o), _maybe(d, o)],
         "linear_activation": lambda: [r(n, i), r(i, o), _maybe(d, o), d.choice(["relu", "gelu"])],
+        "linear_residual": lambda: [r(n, o), *table["linear"](), d.choice([0, 0.1]), *mask[1:]],
         "linears": lambda: _linears(d, n, i, False),
         "linears_backward": lambda: _linears(d, n, i, True),
         "dot_rows": lambda: [r(d.choice([n, d.size(1, 6)]), i), r(o, i)],
@@ -144,6 +145,7 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "sum_of_squares": lambda: [r(n * i)],
         "adamw": lambda: [*r(3, n * i), r(n * i) ** 2, scale, 0.01, 0.1, 0.9, 0.98, 1e-8, d.size()],
     }
+    table["relu_linear_backward"] = table["linear_backward"]
     table["rotate_backward"] = table["rotate"]
     table["layer_norm_relu"] = table["layer_norm"]
     for activation in ("relu", "gelu", "erf_gelu", "silu", "tanh", "sigmoid"):

@@ -67,6 +67,22 @@ def linears(d: Draw) -> Case:
     return function, d.arrays("n i", "i a", "i b", "a", "b")
 
 
+def relu_linear(d: Draw) -> Case:
+    """At the end of a residual branch, so that `linear_residual` is checked too."""
+    mask = d.choice([0.0, 0.5]), d.seed, d.size(0)
+
+    def function(skip: Array, z: Array, weight: Array, bias: Array) -> Any:
+        x = ops.relu(z)
+
+        def backward(dy: Array) -> Any:
+            grads = _zeros(weight, bias)
+            return dy, ops.relu_linear_backward(ops.dropout(dy, *mask), x, weight, *grads), *grads
+
+        return ops.linear_residual(skip, x, weight, bias, *mask), backward
+
+    return function, d.arrays("n o", "n i", "i o", "o")
+
+
 def layer_norm_relu(d: Draw) -> Case:
     """Inside a residual connection, so that `skip` is checked too."""
 
@@ -264,7 +280,7 @@ OP_CASES: dict[str, Callable[[Draw], Case]] = {name: partial(_pair, name) for na
 OP_CASES |= {
     case.__name__: case
     for case in (
-        linears, gather_rows, dropout, layer_norm_relu, power_norm, rotate, attention_scores,
-        one_head, cross_entropy_with_gradient, squared_error, ctc, alignments,
+        linears, relu_linear, gather_rows, dropout, layer_norm_relu, power_norm, rotate,
+        attention_scores, one_head, cross_entropy_with_gradient, squared_error, ctc, alignments,
     )
 }  # fmt: skip
