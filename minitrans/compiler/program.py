@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from minitrans_kernels.cpu.elementwise import ACTIVATIONS
 from minitrans_kernels.cpu.program_halves import halve, halves_shape
-from minitrans_kernels.cpu.program_steps import ACTIVATIONS, STEP, Arena, Function, Opcode
+from minitrans_kernels.cpu.program_steps import STEP, Arena, Function, Opcode
 
 from ..backend import Array, aligned_empty
 from ..limits import MAX_THREADS

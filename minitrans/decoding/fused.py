@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from minitrans_kernels.cpu.attention import TILE
 from minitrans_kernels.cpu.program import MOST_HALVED_ROWS, run
 from minitrans_kernels.cpu.program_steps import Arena
-from minitrans_kernels.cpu.scratch import scratch_for
 from minitrans_kernels.cpu.sharing import own
 
 from ..backend import Array, Ids, aligned_empty
@@ -49,7 +49,7 @@ class FusedStepper(Feeder):
     def _cover(self, positions: int, keys: int) -> None:
         rows, tables = self.program.tables.covering(positions)
         self._bind(Arena.TABLE, tables, rows)
-        size = scratch_for(keys, self.program.heads).size
+        size = keys * TILE * -(-self.program.heads // TILE)  # for a tile of queries, or all heads
         self.scratch = np.empty((own.threads, size), np.float32)
 
     def _encode(self, source: Sequences) -> None:

@@ -70,7 +70,8 @@ class MadeUpStems:
     def made_up(self, batch: Batch, run: Run) -> Batch:
         source, target = batch.pair()
         packing = source.packing
-        in_source, in_target, stem = stems(source, target)
+        pairs = source.ids.tobytes(), target.ids.tobytes(), target.packing  # an ensemble asks again
+        in_source, in_target, stem = packing.remember(pairs, lambda: stems(source, target))
         chosen = run.uniform(_PAIR, len(packing.before), len(packing)) < self.share
         coin = run.uniform(_CHANGE, packing.first_row, packing.tokens)[in_source]
         pick = run.uniform(_LETTER, packing.first_row, packing.tokens)[in_source]

@@ -15,7 +15,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from .. import ops
-from ..backend import Array, Ids, like
+from ..backend import Array, Ids, array_module, like
 from ..config import Range
 from ..layers import (
     Backward,
@@ -64,12 +64,9 @@ class Pool(Layer):
         outputs = run.packing_of(firsts)
         owners, w = pooling_weights(self.kind, memory.ids, memory.packing, firsts, outputs)
         w, _ = self.dropout(like(w[:, None], h), run.over(memory.packing))  # (pieces, 1)
-
-        def backward(dy: Array) -> None:
-            dh = memory.grad()
-            dh += w * ops.gather_rows(dy, owners)
-
-        return ops.scatter_rows(w * h, owners, len(firsts)), backward
+        pieces, y = np.arange(len(h)), array_module(h).zeros((len(firsts), h.shape[1]), h.dtype)
+        ops.mix_rows(h, pieces, w[:, 0], owners, y)
+        return y, lambda dy: ops.mix_rows(dy, owners, w[:, 0], pieces, memory.grad())
 
     def token_maps(self, firsts: Ids, run: Run) -> dict[str, Array]:
         """w as (outputs, pieces), for the pages."""

@@ -19,7 +19,7 @@ from ..packing import Batch
 from .base import Model
 from .objective import Loss, TeacherForcing, add_gradient, token_losses
 
-MOST_LOGITS = {"numpy": 1 << 23, "cupy": 1 << 28}  # that the loss holds at a time
+MOST_LOGITS = {"numpy": 1 << 24, "cupy": 1 << 28}  # that the loss holds at a time
 _AS_WRITTEN = [Model.forward, Model.decode]
 _TEACHER_FORCING = TeacherForcing.__call__
 

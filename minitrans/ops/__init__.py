@@ -69,6 +69,7 @@ from .recurrent import gru_step, gru_step_backward, monotonic_step, monotonic_st
 from .rows import (
     gather_rows,
     gather_rows_backward,
+    mix_rows,
     scatter_rows,
     sequence_mean,
     sequence_mean_backward,

@@ -144,7 +144,7 @@ def check_ids(ids: Ids, size: int, count: int | None = None, lowest: int = 0) ->
     if count is not None and len(ids) != count:
         raise InputError(f"there are {len(ids)} ids for {count} rows")
     if len(ids):
-        for extreme in (np.minimum.reduce(ids), np.maximum.reduce(ids)):
+        for extreme in (ids[ids.argmin()], ids[ids.argmax()]):  # quicker than min and max
             if not lowest <= extreme < size:
                 raise InputError(f"id {extreme} is outside the range 0 to {size - 1}")
 

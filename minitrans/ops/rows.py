@@ -29,6 +29,20 @@ def gather_rows_backward(dy: Array, index: Ids, dx: Array) -> None:
         xp.add.at(dx.imag, rows, dy.imag)
 
 
+def _check_mix(x: Array, reads: Ids, weights: Array, writes: Ids, y: Array) -> None:
+    check_ids(reads, len(x), len(weights), lowest=-1)
+    check_ids(writes, len(y), len(weights), lowest=-1)
+
+
+@op(_check_mix, x="m d", weights="n", y="r d")
+def mix_rows(x: Array, reads: Ids, weights: Array, writes: Ids, y: Array) -> None:
+    """y[writes[i]] += weights[i] x[reads[i]]: a sparse matrix times x. An index of -1 adds nothing.
+
+    With the two indexes swapped, it is its own backward pass.
+    """
+    gather_rows_backward(weights[:, None] * gather_rows(x, reads), writes, y)
+
+
 def token_rows(packing: Packing) -> Ids:
     """(tokens,) the row of each token, also where the sequences lie apart"""
     return packing.starts[packing.owners] + packing.places

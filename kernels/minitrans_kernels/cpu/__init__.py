@@ -20,7 +20,7 @@ from . import (
 
 __all__ = ["KERNELS", "program"]
 
-KERNELS = public_functions(
+KERNELS = elementwise.ACTIVATION_KERNELS | public_functions(
     attention,
     convolution,
     ctc,

@@ -24,7 +24,6 @@ from .jit import (
 )
 from .product import GRAIN, product
 from .program_query import one_query
-from .scratch import TILE
 from .sharing import own, shared_kernel, span
 from .simd import (
     LANES,
@@ -39,6 +38,7 @@ from .simd import (
 )
 from .views import matrix, on_stack
 
+TILE = 32  # queries at a time
 _IN_ORDER = np.empty((0, 0), np.int64)  # no index of the keys' rows
 _per_query = on_stack(2 * TILE)  # two numbers for each query of a tile
 

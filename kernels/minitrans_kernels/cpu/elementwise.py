@@ -1,6 +1,7 @@
 """Activations, dropout and rotary positions."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from .sharing import VALUES, shared_kernel, span
 from .simd import LANES, below, exp, load, splat, store
 
 RELU, GELU, TANH, SIGMOID, SILU, ERF_GELU = range(6)
+ACTIVATIONS = {
+    "relu": RELU, "gelu": GELU, "tanh": TANH, "sigmoid": SIGMOID, "silu": SILU, "erf_gelu": ERF_GELU
+}  # fmt: skip
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 _ERF_SERIES = (
     1.59576899, 0.0726678227, -6.59094928e-05, -1.10555892e-04,
@@ -100,63 +104,20 @@ def _backward(kind: int, dy: Array, x: Array) -> Array:
     return dx
 
 
-def relu(x: Array) -> Array:
-    return _forward(RELU, x)
-
-
 def linear_activation(
     x: Array, weight: Array, bias: Array | None, activation: str
 ) -> tuple[Array, Array]:
     before = linear(x, weight, bias)
     if activation == "gelu":
-        return gelu(before), before
+        return _forward(GELU, before), before
     flat = before.reshape(1, -1)
     _activate(flat.size // VALUES, RELU, flat, flat)
     return before, before
 
 
-def relu_backward(dy: Array, y: Array) -> Array:
-    return _backward(RELU, dy, y)
-
-
-def gelu(x: Array) -> Array:
-    return _forward(GELU, x)
-
-
-def gelu_backward(dy: Array, x: Array) -> Array:
-    return _backward(GELU, dy, x)
-
-
-def erf_gelu(x: Array) -> Array:
-    return _forward(ERF_GELU, x)
-
-
-def erf_gelu_backward(dy: Array, x: Array) -> Array:
-    return _backward(ERF_GELU, dy, x)
-
-
-def silu(x: Array) -> Array:
-    return _forward(SILU, x)
-
-
-def silu_backward(dy: Array, x: Array) -> Array:
-    return _backward(SILU, dy, x)
-
-
-def tanh(x: Array) -> Array:
-    return _forward(TANH, x)
-
-
-def tanh_backward(dy: Array, y: Array) -> Array:
-    return _backward(TANH, dy, y)
-
-
-def sigmoid(x: Array) -> Array:
-    return _forward(SIGMOID, x)
-
-
-def sigmoid_backward(dy: Array, y: Array) -> Array:
-    return _backward(SIGMOID, dy, y)
+ACTIVATION_KERNELS = {name: partial(_forward, kind) for name, kind in ACTIVATIONS.items()} | {
+    f"{name}_backward": partial(_backward, kind) for name, kind in ACTIVATIONS.items()
+}
 
 
 @kernel(ROW, ROW, INT, FLOAT, INT, INT, ROW_OUT)

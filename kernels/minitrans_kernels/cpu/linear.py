@@ -4,7 +4,7 @@ import numpy as np
 
 from . import blas, pairs
 from .dots import AT_ONCE, FEW, dots, few_dots
-from .jit import BOOL, INDEX, NOTHING, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, kernel
+from .jit import BOOL, INDEX, NOTHING, ROW, ROWS, ROWS_OUT, VIEW, VIEW_OUT, Array, helper, kernel
 from .product import product, product_part, worth
 from .sharing import shared_kernel, span
 from .simd import LANES, load, store
@@ -119,12 +119,14 @@ def _gather(x: Array, index: Array, y: Array) -> None:
                 store(y, i, j, load(x, row, j))
 
 
-@kernel(ROWS, INDEX, ROWS_OUT)
-def _scatter_add(dy: Array, index: Array, dx: Array) -> None:
-    for i, row in enumerate(index):
-        if row >= 0:
-            for j in range(0, dy.shape[1], LANES):
-                store(dx, row, j, load(dx, row, j) + load(dy, i, j))
+@kernel(ROWS, INDEX, ROW, INDEX, ROWS_OUT)
+def _mix(x: Array, reads: Array, weights: Array, writes: Array, y: Array) -> None:
+    """With no weights, it reads each row of x in turn, at a weight of 1."""
+    for i, row in enumerate(writes):
+        read, weight = (reads[i], weights[i]) if len(weights) else (i, np.float32(1))
+        if row >= 0 and read >= 0:
+            for j in range(0, x.shape[1], LANES):
+                store(y, row, j, load(y, row, j) + weight * load(x, read, j))
 
 
 def gather_rows(x: Array, index: Array) -> Array:
@@ -134,4 +136,9 @@ def gather_rows(x: Array, index: Array) -> Array:
 
 
 def gather_rows_backward(dy: Array, index: Array, dx: Array) -> None:
-    _scatter_add(dy, np.ascontiguousarray(index, np.int64), dx)
+    mix_rows(dy, index, NOTHING.ravel(), index, dx)
+
+
+def mix_rows(x: Array, reads: Array, weights: Array, writes: Array, y: Array) -> None:
+    reads, writes = np.ascontiguousarray(reads, np.int64), np.ascontiguousarray(writes, np.int64)
+    _mix(x, reads, weights, writes, y)

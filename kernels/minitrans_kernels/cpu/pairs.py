@@ -49,7 +49,7 @@ _SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
 _LENGTH = np.float32(32767)
 _TINY = np.float32(1e-36)  # added to a squared length, so that zeros have a scale
 _DEPTH = 256  # terms in a block of the sum
-_SPAN = 512  # columns of B in a block
+_SPAN = 640  # columns of B in a block
 _STRIP = 48  # rows of A that pass over a block together
 _STRIPS = 8 * _STRIP  # rows of a transposed A that are rounded together
 
@@ -199,9 +199,9 @@ def _block_product(a: Array, b: Array, c: Array, start: Array) -> None:
 @helper(VIEW, VIEW, VIEW_OUT, VIEW)
 def paired_product(a: Array, b: Array, c: Array, start: Array) -> None:
     """As `product`, for an a that has adjacent rows or adjacent columns."""
-    for p in range(0, len(b), _DEPTH):
-        terms = slice(p, p + _DEPTH)
-        for j in range(0, c.shape[1], _SPAN):
-            columns = slice(j, j + _SPAN)
+    for j in range(0, c.shape[1], _SPAN):
+        columns = slice(j, j + _SPAN)
+        for p in range(0, len(b), _DEPTH):
+            terms = slice(p, p + _DEPTH)
             so_far = c[:, columns] if p else start[:, columns]
             _block_product(a[:, terms], b[terms, columns], c[:, columns], so_far)

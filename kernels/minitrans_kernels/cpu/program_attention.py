@@ -1,10 +1,9 @@
 """The attention steps of a program, shared among a team by sequences or by heads."""
 
-from .attention import _attend_head
+from .attention import TILE, _attend_head
 from .jit import BOOL, INDEX, INDEX_OUT, INT, ROWS, ROWS_OUT, Array
 from .program_query import one_query
 from .program_steps import Opcode
-from .scratch import TILE
 from .sharing import shared, span
 from .views import matrix
 

@@ -11,7 +11,19 @@ from numba import types
 
 from .jit import BOOL, INDEX_OUT, ROWS, ROWS_OUT, Array, helper
 from .sharing import shared, shared_kernel, span
-from .simd import FLOATS, I32, LANES, VECTOR, Matrix, lane_sum, load, primitive, splat, store
+from .simd import (
+    FLOATS,
+    I32,
+    LANES,
+    VECTOR,
+    Matrix,
+    lane_sum,
+    load,
+    prefetch,
+    primitive,
+    splat,
+    store,
+)
 
 PAIR = 2 * LANES  # the columns that one register of words holds
 PANEL = 4 * PAIR  # columns of a linear map's weights that are stored together, row after row
@@ -56,11 +68,6 @@ def _words(builder: Any, halves: Matrix, i: Any, j: Any) -> Any:
     return halves.load_whole(i, j)
 
 
-@primitive(types.none)
-def _fetch(builder: Any, halves: Matrix, i: Any, j: Any) -> None:
-    halves.prefetch(i, j)
-
-
 def halves_shape(rows: int, columns: int, in_panels: bool) -> tuple[int, int]:
     """Of the words of a linear map's weights, in panels, or of a table's, in rows."""
     if in_panels:
@@ -101,7 +108,7 @@ def linear_of_halves(part: int, parts: int, x: Array, halves: Array, bias: Array
             for i in range(inputs):
                 row, left = panel * inputs + i, splat(x[t, i])
                 for j in range(0, PANEL // 2, 16):
-                    _fetch(halves, row + AHEAD, j)
+                    prefetch(halves, row + AHEAD, j)
                 a, b = _words(halves, row, 0), _words(halves, row, LANES)
                 c, d = _words(halves, row, 2 * LANES), _words(halves, row, 3 * LANES)
                 y0, y1 = y0 + left * _upper(a), y1 + left * _lower(a)
@@ -119,7 +126,7 @@ def dot_rows_of_halves(part: int, parts: int, x: Array, halves: Array, y: Array)
         for t in range(len(x)):
             uppers = lowers = splat(0.0)
             for j in range(0, halves.shape[1], LANES):
-                _fetch(halves, row + 4, j)
+                prefetch(halves, row + 4, j)
                 words = _words(halves, row, j)
                 uppers += load(x, t, 2 * j) * _upper(words)
                 if 2 * j + LANES < x.shape[1]:

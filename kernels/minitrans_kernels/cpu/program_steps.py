@@ -8,7 +8,6 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .elementwise import GELU, RELU, SIGMOID, SILU, TANH
 from .jit import ROWS_OUT, Array, helper
 from .views import rows_over
 
@@ -45,7 +44,6 @@ class Arena(IntEnum):
     OUT = 6
 
 
-ACTIVATIONS = {"relu": RELU, "gelu": GELU, "tanh": TANH, "sigmoid": SIGMOID, "silu": SILU}
 Function = IntEnum(
     "Function",
     "add multiply subtract divide "

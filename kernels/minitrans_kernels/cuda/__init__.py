@@ -4,3 +4,4 @@ from .. import public_functions
 from . import attention, elementwise, linear, loss, norm, rows, updates
 
 KERNELS = public_functions(attention, elementwise, linear, loss, norm, rows, updates)
+KERNELS |= elementwise.ACTIVATION_KERNELS

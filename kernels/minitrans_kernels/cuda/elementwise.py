@@ -1,9 +1,11 @@
 """Launchers of elementwise.cu."""
 
+from functools import partial
+
 from .device import Array, empty
 from .launch import dropout_arguments, launch_elements
 
-_RELU, _GELU, _SILU, _ERF_GELU = range(4)
+_KINDS = "relu", "gelu", "silu", "erf_gelu"  # as in elementwise.cu
 
 
 def _activation(kind: int, x: Array) -> Array:
@@ -18,36 +20,9 @@ def _activation_backward(kind: int, dy: Array, saved: Array) -> Array:
     return dx
 
 
-def relu(x: Array) -> Array:
-    return _activation(_RELU, x)
-
-
-def relu_backward(dy: Array, y: Array) -> Array:
-    return _activation_backward(_RELU, dy, y)
-
-
-def gelu(x: Array) -> Array:
-    return _activation(_GELU, x)
-
-
-def gelu_backward(dy: Array, x: Array) -> Array:
-    return _activation_backward(_GELU, dy, x)
-
-
-def erf_gelu(x: Array) -> Array:
-    return _activation(_ERF_GELU, x)
-
-
-def erf_gelu_backward(dy: Array, x: Array) -> Array:
-    return _activation_backward(_ERF_GELU, dy, x)
-
-
-def silu(x: Array) -> Array:
-    return _activation(_SILU, x)
-
-
-def silu_backward(dy: Array, x: Array) -> Array:
-    return _activation_backward(_SILU, dy, x)
+ACTIVATION_KERNELS = {name: partial(_activation, kind) for kind, name in enumerate(_KINDS)} | {
+    f"{name}_backward": partial(_activation_backward, kind) for kind, name in enumerate(_KINDS)
+}
 
 
 def add_dropout(skip: Array, x: Array, rate: float, key: int, first_row: int) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from . import cublas
 from .device import Array, cupy, empty, has_tf32, queue
-from .elementwise import add_dropout, gelu, relu_backward
+from .elementwise import ACTIVATION_KERNELS, add_dropout
 from .launch import blocks, dropout_arguments, launch
 from .rows import gather_rows, gather_rows_backward
 from .sums import add_column_sums
@@ -93,7 +93,7 @@ def linear(x: Array, weight: Array, bias: Array) -> Array:
 
 def linear_activation(x: Array, weight: Array, bias: Array, activation: str) -> tuple[Array, Array]:
     saved = _product(x, weight, False, bias, activation == "relu")
-    return saved if activation == "relu" else gelu(saved), saved
+    return saved if activation == "relu" else ACTIVATION_KERNELS["gelu"](saved), saved
 
 
 def linear_residual(
@@ -115,7 +115,7 @@ def relu_linear_backward(dy: Array, x: Array, weight: Array, dweight: Array, dbi
     _add_gradients([dy], lambda: x, [dweight], [dbias])
     if _tiled([dy], [weight]):
         return _small_products([dy], [weight], [], True, then=_MASK, other=x)[0]
-    return relu_backward(_product(dy, weight, True), x)
+    return ACTIVATION_KERNELS["relu_backward"](_product(dy, weight, True), x)
 
 
 def linears(x: Array, weights: Any, biases: Any) -> tuple[Array, ...]:

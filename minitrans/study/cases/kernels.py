@@ -102,6 +102,7 @@ def arguments(name: str, d: Draw) -> list[Any]:
         "dot_rows_backward": lambda: [r(n, o), r(n, i), r(o, i), _maybe(d, o, i)],
         "gather_rows": lambda: [r(o, i), d.ids(n, o, -1)],
         "gather_rows_backward": lambda: [r(n, i), d.ids(n, o, -1), r(o, i)],
+        "mix_rows": lambda: [r(o, i), d.ids(n, o, -1), r(n), d.ids(n, 5, -1), r(5, i)],
         "layer_norm": lambda: [r(n, i + 2) + 3, r(i + 2), r(i + 2), 1e-5],
         "layer_norm_backward": lambda: [*r(2, n, i + 3), *r(3, i + 3), 1e-5, *extras(i + 3, 2)],
         "rms_norm": lambda: [r(n, i), r(i), 1e-5],
