@@ -18,10 +18,6 @@ def _first_symbol(arguments: Any) -> Symbol:
     return next(argument for argument in arguments if isinstance(argument, Symbol))
 
 
-def _on_host(constant: Any) -> Any:
-    return to_host(constant) if hasattr(constant, "shape") else np.asarray(constant)
-
-
 def _feature_axes(x: Symbol, axis: Any, what: str) -> list[int]:
     axes = [0] if axis is None else [a % x.ndim for a in np.atleast_1d(axis).tolist()]
     expect(0 not in axes, f"{what} along the tokens")
@@ -40,7 +36,7 @@ def _operand(x: Any, features: tuple[int, ...], like: Symbol) -> Any:
         expect(x.ndim == ndim and x.rows == like.rows, "broadcasting one token against another")
         single = math.prod(x.shape[1:]) == 1
         return x if single or x.shape[1:] == features else _broadcast_to(x, (len(x), *features))
-    x = _on_host(x)
+    x = to_host(x) if hasattr(x, "shape") else np.asarray(x)
     expect(x.ndim < ndim or len(x) == 1, "an array with a row for each token, made by hand")
     whole = x.size in (1, math.prod(features))
     return (x if whole else np.broadcast_to(x, (1, *features))).reshape(-1)
@@ -138,7 +134,7 @@ def _by_axis(function: Callable[..., Any], x: Symbol, *rest: Any, **named: Any) 
     arguments = signature(function).bind(x, *rest, **named)
     arguments.apply_defaults()
     _feature_axes(x, arguments.arguments["axis"], f"np.{function.__name__}")
-    return (_moved if function in _MOVING else _opaque)(function, x, *rest, **named)
+    return _moved(function, x, *rest, **named)
 
 
 def _joined(function: Callable[..., Any], parts: Any, *rest: Any, **named: Any) -> Symbol:
@@ -151,38 +147,10 @@ def _joined(function: Callable[..., Any], parts: Any, *rest: Any, **named: Any) 
     return both.arranged(function(layouts, *rest, **named))
 
 
-def _opaque(function: Callable[..., Any], *arguments: Any, **named: Any) -> Symbol:
-    """Record a per-token function that neither the CPU program nor ONNX can run."""
-    symbols = [x for x in arguments if isinstance(x, Symbol)]
-    expect(len({(x.rows, x.ndim) for x in symbols}) == 1, "broadcasting one token against another")
-    with np.errstate(all="ignore"):
-        y = function(*map(_sample, arguments), **named)
-    expect(len(y) == 1 and y.ndim <= symbols[0].ndim, "broadcasting one token against another")
-    return symbols[0].opaque(f"np.{function.__name__}", arguments, y)
-
-
-def _einsum(subscripts: str, *operands: Any, **named: Any) -> Symbol:
-    """The tokens' letter must lead the output and each symbol, and come nowhere else."""
-    terms = subscripts.replace(" ", "").replace("->", ",").split(",")
-    token, like = terms[-1][:1], _first_symbol(operands)
-    for term, x in zip(terms, (*operands, like), strict=True):
-        places = [i for i, letter in enumerate(term) if letter == token]
-        by_token = places == [0] and x.rows == like.rows if isinstance(x, Symbol) else not places
-        expect(by_token, "np.einsum")
-    y = np.einsum(subscripts, *map(_sample, operands), **named)
-    return like.opaque("np.einsum", operands, y)
-
-
-def _sample(x: Any) -> Any:
-    """x on the host, with one row of ones in a symbol's place."""
-    return np.ones((1, *x.shape[1:]), x.dtype) if isinstance(x, Symbol) else _on_host(x)
-
-
 _MOVING = np.repeat, np.roll, np.take, np.split, np.array_split
-_OPAQUE = np.argmax, np.argmin, np.sort, np.argsort, np.cumsum, np.prod, np.take_along_axis
 _TURNING = np.swapaxes, np.moveaxis, np.expand_dims, np.squeeze, np.flip
 
-RULES: dict[Any, Callable[..., Any]] = {f: partial(_by_axis, f) for f in _MOVING + _OPAQUE}
+RULES: dict[Any, Callable[..., Any]] = {f: partial(_by_axis, f) for f in _MOVING}
 RULES |= {getattr(np, name): partial(_elementwise, name) for name in ELEMENTWISE}
 RULES |= {f: partial(_joined, f) for f in (np.concatenate, np.stack, np.hstack)}
 RULES |= {f: partial(_moved, f) for f in _TURNING}
@@ -221,7 +189,6 @@ RULES |= {
     np.linalg.norm: _norm,
     np.matmul: _matmul,
     np.dot: _matmul,
-    np.einsum: _einsum,
 }
 
 
@@ -252,9 +219,8 @@ class SymbolicArray(Symbol):
 
     def __array_ufunc__(self, ufunc: Any, method: Any, *arguments: Any, **named: Any) -> Any:
         (out,) = named.pop("out", [None])
-        plain = method == "__call__" and not named and (ufunc in RULES or not ufunc.signature)
-        expect(plain, f"np.{ufunc.__name__}")
-        result = RULES.get(ufunc, partial(_opaque, ufunc))(*arguments)
+        expect(method == "__call__" and not named and ufunc in RULES, f"np.{ufunc.__name__}")
+        result = RULES[ufunc](*arguments)
         if out is None:
             return result
         expect(isinstance(out, Symbol), "writing into an array that was not made from the input")

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from ..backend import Array
 from ..layers import Layer, Memory, Run
 from ..packing import Packing, Sequences
+from .lowering import lower
 from .record import Record, UnrecordableError, expect
 from .recording import record
 
@@ -77,27 +78,31 @@ def _outline(
 ) -> Record | None:
     """A record of the layer's own `forward`, if it has one that reads no other target token."""
 
+    def given(rows: Any, like: Array, *read: Any) -> Array:
+        """A symbol with those rows and the features of `like`."""
+        return rows.call("input", read, like.shape[1:], like.dtype)
+
     def forward(source: Sequences, inputs: Sequences) -> list[Array]:
         calls = iter(inner)
 
         def stand_in(called: Layer, x: Any, run: Run) -> Any:
             visited, y, *_ = next(calls)
             expect(not run.hooks and called is visited, "a hook, or another layer")
-            return x.opaque("a layer", [x], y) if hasattr(x, "record_op") else y, None
+            return given(x, y, x) if hasattr(x, "record_op") else y, None
 
         run = Run(packing=inputs.packing, trace=stand_in)
         if memory is not None:
-            states = source.ids.opaque("the memory", [], memory.states)
-            run.memory = Memory(states, source.packing, source.ids)
-        y, _ = layer.forward(inputs.ids.opaque("the input", [], x), run)
+            run.memory = Memory(given(source.ids, memory.states), source.packing, source.ids)
+        y, _ = layer.forward(given(inputs.ids, x), run)
         expect("places" not in vars(inputs.packing), "places, which start again at each step")
         return [y]
 
     try:
-        found = record(forward, known, outline=True)
+        found = record(forward, known)
+        mixing = [call for call in lower(found).calls if call.op in ("attention", "taps")]
     except UnrecordableError:
         return None
-    return None if any(call.reads_target for call in found.calls) else found
+    return None if any(call.inputs[-1].rows == "target" for call in mixing) else found
 
 
 def is_incremental(layer: Layer) -> bool:

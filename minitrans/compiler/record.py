@@ -37,8 +37,8 @@ class Call(NamedTuple):
 
     ids(rows), positions(rows), owners(rows), aligned_rows(rows, other), stretched_rows(rows, other)
         (rows, 1) integers: the token ids, and what `Packing` gives under those names.
-    input()
-        what a layer that is recorded alone is given
+    input(*values)
+        what a layer that is recorded alone is given: its x, or an inner layer's y of those values
     Each op in `WHOLE_OPS`
         with the op's own arguments. Any other op is recorded as the calls that its body makes.
     Each NumPy function in `ELEMENTWISE`
@@ -48,7 +48,6 @@ class Call(NamedTuple):
     columns(x, index)        x[:, index]
     concatenate(*values)     side by side
     sum(x, n), max(x, n)     of each n neighbouring columns
-    opaque(*values)          some function of each row. Only an `outline` has these.
     """
 
     op: str
@@ -58,19 +57,6 @@ class Call(NamedTuple):
     @property
     def inputs(self) -> list[Value]:
         return [argument for argument in self.arguments if isinstance(argument, Value)]
-
-    @property
-    def reads_target(self) -> bool:
-        """Whether a row of the result may depend on other tokens of the target than its own."""
-        spelt: list[Any] = [self.op, *self.arguments]
-        match spelt:
-            case "attention", _, _, _, _, keys, _, causal:
-                return bool(keys == "target" or causal)
-            case "convolve", *_, rows, window:
-                return bool(rows == "target" and window.reach)
-            case ("sequence_mean", _, rows) | ("stretched_rows", rows, _):
-                return bool(rows == "target")
-        return False
 
     def __repr__(self) -> str:
         shown = (f"array{a.shape}" if hasattr(a, "shape") else repr(a) for a in self.arguments)
@@ -99,7 +85,6 @@ class Record:
     calls: list[Call] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
     most_positions: dict[Rows, int] = field(default_factory=dict)  # where they are learned
-    outline: bool = False  # it says only which rows each call reads, and cannot be run
 
     def add(self, op: str, arguments: Any, rows: Rows, width: int, dtype: Any) -> Value:
         result = Value(len(self.calls), rows, int(width), np.dtype(dtype))

@@ -38,24 +38,22 @@ def record_layer(layer: Layer, x: Array, known: Record | None = None) -> Record:
     return record(forward, known)
 
 
-def record(forward: Pass, known: Record | None = None, outline: bool = False) -> Record:
+def record(forward: Pass, known: Record | None = None) -> Record:
     """The calls behind the arrays that `forward(source, inputs)` returns.
 
     The source counts as unfolded. `len` must give a number, so the pass is taken at two sizes, and
     refused if they differ. If the first gives the calls of `known`, that is returned.
     """
-    found = _record(forward, outline, 3, 59, 61)
+    found = _record(forward, 3, 59, 61)
     if known is not None and found.same_as(known):
         return known
-    again = _record(forward, outline, 1009, 1_000_003, 1_000_033)
+    again = _record(forward, 1009, 1_000_003, 1_000_033)
     expect(found.same_as(again), "a pass that depends on the batch's size, or on chance")
     return found
 
 
-def _record(
-    forward: Pass, outline: bool, sequences: int, source_tokens: int, target_tokens: int
-) -> Record:
-    found = Record(outline=outline)
+def _record(forward: Pass, sequences: int, source_tokens: int, target_tokens: int) -> Record:
+    found = Record()
     source = SymbolicPacking(found, "source", source_tokens, sequences)
     target = SymbolicPacking(found, "target", target_tokens, sequences)
     try:

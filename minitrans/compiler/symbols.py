@@ -70,12 +70,6 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         expect(value.width, "an array with no features")
         return type(self)(Storage(record, value, len(self)), features)
 
-    def opaque(self, what: str, arguments: Any, like: Any) -> "Symbol":
-        """An array with the features of `like`, of which only this is known: each of its rows comes
-        from the same row of the arguments."""
-        expect(self.storage.record.outline, what)
-        return self.call("opaque", arguments, like.shape[1:], like.dtype)
-
     def arranged(self, layout: Ids) -> "Symbol":
         """A view or a copy, whichever NumPy made of this symbol's layout."""
         expect(

@@ -57,8 +57,8 @@ FUNCTIONS = [
 ]
 
 
-def recorded(function, outline=False):
-    return record(lambda _, inputs: [function(ops.gather_rows(TABLE, inputs.ids))], None, outline)
+def recorded(function):
+    return record(lambda _, inputs: [function(ops.gather_rows(TABLE, inputs.ids))])
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
@@ -105,14 +105,12 @@ def test_array_arithmetic_runs_in_one_call(function):
         lambda x: ops.attention(x, x, x, *[Packing([len(x)])] * 2, 1, True),
     ],
 )
-@pytest.mark.parametrize("outline", [False, True])
-def test_what_could_mix_tokens_is_refused(function, outline):
+def test_what_could_mix_tokens_is_refused(function):
     with pytest.raises(UnrecordableError):
-        recorded(function, outline)
+        recorded(function)
 
 
-def test_only_an_outline_holds_a_function_that_no_back_end_has():
-    assert recorded(np.argsort, outline=True).calls[-1].op == "opaque"
+def test_a_function_that_no_back_end_has_is_refused_by_name():
     with pytest.raises(UnrecordableError, match=r"np\.argsort"):
         recorded(np.argsort)
 
@@ -120,10 +118,10 @@ def test_only_an_outline_holds_a_function_that_no_back_end_has():
 def test_a_refusal_names_the_cause_and_the_layer():
     class Summed:
         def forward(self, x):
-            return np.cumsum(x, axis=0)
+            return np.roll(x, 1, axis=0)
 
     with pytest.raises(
-        UnrecordableError, match=r"np\.cumsum along the tokens, in .*Summed\.forward"
+        UnrecordableError, match=r"np\.roll along the tokens, in .*Summed\.forward"
     ):
         recorded(Summed().forward)
 

@@ -1,7 +1,5 @@
 """Layers that the package has never seen decode as their whole pass says."""
 
-import functools
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -16,9 +14,6 @@ from minitrans.layers import (
     Convolution,
     FeedForward,
     Layer,
-    LayerNorm,
-    Linear,
-    Parameter,
     Run,
     SelfAttention,
     Sequential,
@@ -28,33 +23,16 @@ from minitrans.methods.lora import add_lora
 from minitrans.ops.attention import one_head
 from minitrans.packing import Packing
 from tests.decoding.test_fused import build
-
-W = 8
-SOURCE = Sequences.of([[3, 4, 5, 1], [6, 1], [7, 7, 1]])
-
-
-class Own(Layer):
-    """y = function(self, x, run)"""
-
-    def __init__(self, function):
-        self.function = function
-        self.gain = Parameter((W,), mean=1, std=0.3)
-        self.gate = Parameter((1,))
-        self.maps = [Linear(W, W) for _ in range(3)]
-
-    def forward(self, x, run):
-        return self.function(self, x, run), None
-
-    def each(self, x, run):
-        return [layer(x, run)[0] for layer in self.maps]
-
-
-def by_sequence(function, x, run):
-    return np.concatenate([function(part) for part in run.packing_of(x).split(x)])
-
-
-def shifted(x, lag=1):
-    return np.concatenate([np.zeros_like(x[:lag]), x[:-lag]])
+from tests.support.own_layers import (
+    SOURCE,
+    LocalAttention,
+    Own,
+    W,
+    assert_steps_equal_the_pass,
+    by_sequence,
+    holding,
+    shifted,
+)
 
 
 def hand_written_attention(self, x, run):
@@ -75,11 +53,10 @@ def masked_mean(self, x, run):
 
 def forgetful(self, x, run):
     self.cache = x, run
-    return top_features(self, x, run)
+    return x * self.gru(x, run)[0]
 
 
 def top_features(self, x, run):
-    """No program has these functions, but a record shows that they keep the tokens apart."""
     second = np.take_along_axis(x, x.argsort()[:, -2:-1], axis=1)
     kept = np.where(x >= second, np.arctan(x), np.sort(x, axis=1).cumsum(axis=1))
     return np.einsum("td,d->td", kept, self.gain.value) + (x.argmax(axis=1) > 3)[:, None]
@@ -122,11 +99,6 @@ class ShiftedAttention(SelfAttention):
         return super().forward(x + by_sequence(shifted, x, run), run)
 
 
-class LocalAttention(SelfAttention):
-    def attend(self, q, k, v, queries, keys, run):
-        return v + np.concatenate([shifted(own) for own in queries.split(k)]), None
-
-
 class RunningMean(Layer):
     @incremental
     def forward(self, x, run):
@@ -146,8 +118,8 @@ class Marked(Own):
         return super().forward(x, run)
 
 
-def holding_a_gru():
-    own = Own(lambda s, x, run: x * s.gru(x, run)[0])
+def holding_a_gru(function=lambda s, x, run: x * s.gru(x, run)[0]):
+    own = Own(function)
     own.gru = GRU(W, W)
     return own
 
@@ -193,11 +165,10 @@ RECORDED = {
 }
 STEPPED = {
     "marked experts": lambda: Marked(routed_experts),
-    "functions of each token": lambda: Own(top_features),
     "one that holds a GRU": holding_a_gru,
     "a pattern along the keys": sharpened_pattern,
     "one GRU twice": lambda: twice(GRU(W, W)),
-    "one that keeps its input": lambda: Own(forgetful),
+    "one that keeps its input": lambda: holding_a_gru(forgetful),
     "routed blocks": routed_blocks,
     "its own cache": RunningMean,
     "shared layers": lambda: Sequential(
@@ -214,8 +185,11 @@ PREFIXED = {
     "one shift twice": lambda: twice(Own(lambda s, x, run: x + by_sequence(shifted, x, run))),
     "subclass": lambda: ShiftedAttention(W, 2, causal=True),
     "overridden method": lambda: LocalAttention(W, 2, causal=True),
+    "functions that no record holds": lambda: Own(top_features),
     "routed experts": lambda: Own(routed_experts),
-    "places": lambda: Own(lambda s, x, run: np.arctan(x) + (run.packing.places > 2)[:, None]),
+    "places": lambda: holding_a_gru(
+        lambda s, x, run: s.gru(x, run)[0] + (run.packing.places > 2)[:, None]
+    ),
     "pattern": distance_pattern,
     "a layer made in passing": lambda: Own(made_in_passing),
     "sum with no packing": lambda: Own(lambda s, x, run: x.cumsum(axis=0)),
@@ -227,28 +201,6 @@ LAYERS = RECORDED | STEPPED | PREFIXED
 
 def like_rows(x):
     return np.sin(np.arange(len(x), dtype=x.dtype)[:, None] + np.arange(W, dtype=x.dtype))
-
-
-def holding(layer, **config):
-    model = build(**config)
-    (model.decoder.body if config.get("copy") else model.decoder).blocks.steps["own"] = layer
-    return model.repack()
-
-
-def assert_steps_equal_the_pass(model, stepper, source=SOURCE, length=10):
-    ids, rows = np.random.default_rng(0).integers(3, 9, (3, length)), np.arange(3)
-    whole = [
-        model(Batch(source.take(np.array([i])), Sequences.of([ids[i]]), ids[i]), Run())[0][:, :9]
-        for i in rows
-    ]
-    stepper.feed(ids[:, :2])
-    for t in range(2, length):
-        if t in (4, 6, 7):
-            chosen = np.array({4: [2, 0, 1], 6: [0, 0, 2, 1], 7: [3, 1]}[t])
-            stepper.select(chosen)
-            rows = rows[chosen]
-        logits = stepper.feed(ids[rows, t : t + 1])
-        assert_allclose(logits[:, :9], [whole[i][t] for i in rows], atol=1e-4)
 
 
 @pytest.mark.parametrize("kernels", [True, False], ids=["kernels", "plain"])
@@ -299,23 +251,6 @@ def test_a_layer_of_ops_takes_one_call_in_a_model_that_runs_as_layers():
         own.gain.value[:] *= -1
 
 
-def test_a_layer_that_starts_to_mix_tokens_after_a_first_decoding_gets_the_prefix():
-    own = Own(lambda s, x, run: by_sequence(shifted, x, run) if s.gate.value[0] else x)
-    model = holding(own, arch="rnn")
-    for gate in 0, 1:
-        own.gate.value[:] = gate
-        stepper = stepper_for(model, SOURCE)
-        assert_steps_equal_the_pass(model, stepper)
-        assert (own in stepper.cache.whole) == gate
-
-
-def test_a_patched_method_voids_the_mark(monkeypatch):
-    model = build(copy=True)
-    stepper_for(model, SOURCE).feed(np.zeros((3, 1), int))
-    monkeypatch.setattr(SelfAttention, "attend", LocalAttention.attend)
-    assert_steps_equal_the_pass(model, stepper_for(model, SOURCE))
-
-
 def test_a_watched_attention_that_needs_the_prefix_gives_it_to_its_watcher():
     model = build(copy=True)
     attention = model.decoder.attention
@@ -337,14 +272,6 @@ def test_a_beam_s_score_is_the_score_of_its_pair(name):
             assert score == pytest.approx(-model.negative_log_likelihood(pair)[0], abs=1e-3)
 
 
-def test_a_gate_that_opens_later_hides_nothing():
-    own = Own(lambda s, x, run: x + s.gate.value * x.cumsum(axis=0))
-    model = holding(own)
-    stepper_for(model, SOURCE)
-    own.gate.value[:] = 1
-    assert_steps_equal_the_pass(model, stepper_for(model, SOURCE))
-
-
 def test_a_layer_that_first_looks_at_the_packing_late_gets_the_whole_prefix():
     layer, x = Own(late_look).initialize(), np.random.default_rng(0).random((2, 6, W), np.float32)
     x[1, 4, 0] = 60
@@ -364,48 +291,6 @@ def test_a_block_that_needs_the_prefix_works_inside_a_method(config):
     model.replace({block: own})
     source = Sequences.of([[3, 4, 9, 1], [6, 1], [9, 10, 1]]) if "copy" in config else SOURCE
     assert_steps_equal_the_pass(model.repack(), stepper_for(model, source), source)
-
-
-@pytest.mark.parametrize("mixes", [False, True])
-def test_a_patched_class_is_obeyed_and_so_is_the_patch_s_removal(mixes, monkeypatch):
-    model, plain = build(), LayerNorm.forward
-    before = stepper_for(model, SOURCE).feed(np.zeros((3, 1), int))
-
-    @functools.wraps(plain)
-    def forward(self, x, run):
-        y = plain(self, x, run)[0]
-        return y + (by_sequence(shifted, y, run) if mixes else y * y), None
-
-    with monkeypatch.context() as patch:
-        patch.setattr(LayerNorm, "forward", forward)
-        assert isinstance(stepper_for(model, SOURCE), FusedStepper) != mixes
-        assert_steps_equal_the_pass(model, stepper_for(model, SOURCE))
-    assert_allclose(stepper_for(model, SOURCE).feed(np.zeros((3, 1), int)), before)
-
-
-def test_a_layer_that_reads_a_variable_or_one_weight_decodes_with_its_present_value():
-    scale = [1.0]
-    own = Own(lambda s, x, run: x + scale[0] * float(s.gain.value[0]) * ops.relu(x))
-    model = holding(own)
-    for change in (lambda: None, lambda: scale.insert(0, 3.0), lambda: own.gain.value.fill(-2)):
-        change()
-        assert_steps_equal_the_pass(model, stepper_for(model, SOURCE))
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda s, x, run: x + np.sin(run.packing.positions[:, None].astype("f") * s.gain.value),
-        lambda s, x, run: x * s.gain.value[::-1],
-        lambda s, x, run: x * np.exp(s.gain.value),
-    ],
-)
-def test_nothing_that_was_worked_out_from_the_weights_outlives_them(function):
-    own = Own(function)
-    model = holding(own)
-    stepper_for(model, SOURCE).feed(np.zeros((3, 1), int))
-    own.gain.value[:] *= -2
-    assert_steps_equal_the_pass(model, stepper_for(model, SOURCE))
 
 
 @pytest.mark.parametrize("kernels", [True, False], ids=["kernels", "plain"])
