@@ -17,6 +17,7 @@ from safetensors import SafetensorError, safe_open
 from ..backend import Array, like, to_host
 from ..errors import InputError
 from ..layers import Layer
+from ..ops.contract import require
 
 MODEL, FROZEN = "model.safetensors", "frozen.safetensors"
 CHECKPOINT, METRICS = "checkpoint.safetensors", "metrics.jsonl"
@@ -44,11 +45,8 @@ class Store:
             raise InputError(
                 f"{self.path} holds a run: go on with --resume, or choose another --out"
             )
-        if self.path.is_file():
-            raise InputError(f"{self.path} is a file; --out takes a folder")
-        names = {path.name for path in self.path.glob("*") if not path.name.startswith(".")}
-        if names and MANIFEST + PARTIAL not in names:
-            raise InputError(f"{self.path} holds other files: choose an empty or new folder")
+        if not (self.path / (MANIFEST + PARTIAL)).exists():
+            require_empty(self.path)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -228,6 +226,13 @@ class MemoryStore(Store):
 
     def metrics(self) -> list[dict[str, Any]]:
         return self._records
+
+
+def require_empty(folder: Path) -> None:
+    """It need not exist, and may hold hidden files, such as a repository's."""
+    require(not folder.is_file(), f"{folder} is a file; --out takes a folder")
+    shown = any(folder.glob("[!.]*"))
+    require(not shown, f"{folder} holds other files: choose an empty or new folder")
 
 
 def checksum(tensors: Mapping[str, Array], notes: Any = None) -> int:

@@ -9,6 +9,7 @@ from ...methods.lora import merge_lora
 from ...models import Model
 from ...ops.contract import require
 from ...runs.trained import Trained, load
+from ...training.store import require_empty
 
 
 def export(
@@ -28,13 +29,13 @@ def export(
         require_extra("ml_dtypes", "import", "export")
         from .to_transformers import write_checkpoint as write
     out = Path(out)
-    _refuse_if_taken(out)
+    require_empty(out)
     trained = _plain(run) if isinstance(run, Trained) else load(run, model=model)
     nearest = next(folder for folder in (out, *out.parents) if folder.exists())
     with TemporaryDirectory(prefix=".export-", dir=nearest) as hidden:
         try:
             write(trained, Path(hidden))
-            _refuse_if_taken(out)
+            require_empty(out)
         except InputError as error:
             raise InputError(f"{trained.folder.path} cannot be exported to {to}: {error}") from None
         out.mkdir(parents=True, exist_ok=True)
@@ -49,10 +50,3 @@ def _plain(trained: Trained) -> Trained:
     if any(name.endswith("lora_a") for name in model.weights):
         merge_lora(model)
     return replace(trained, model=model, device="cpu")
-
-
-def _refuse_if_taken(out: Path) -> None:
-    """Hidden files, such as a repository's, may be there: export writes none."""
-    require(not out.is_file(), f"{out} is a file; --out takes a folder")
-    shown = any(not path.name.startswith(".") for path in out.glob("*"))
-    require(not shown, f"{out} holds other files: choose an empty or new folder")

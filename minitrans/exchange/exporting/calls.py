@@ -268,8 +268,6 @@ class Calls:
             condition, *choices = arguments
             return g.Where(self._truth(condition), *(self._operand(x, dtype) for x in choices))
         x, *rest = (self._operand(x, dtype) for x in arguments)
-        if op == "cos" and dtype == np.float64:  # ONNX Runtime 1.22 has no such Cos
-            return g.Sin(g.Add(x, np.float64(np.pi / 2)))
         if op == "log1p":
             return g.Log(g.Add(x, np.ones((), dtype)))
         return str(x if op == "floor" and dtype == np.int64 else node(x, *rest))

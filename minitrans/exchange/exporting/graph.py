@@ -1,17 +1,18 @@
 """One pool of ONNX nodes, out of which the encoder's and the decoder's files are cut."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper
 
 OPSET, IR_VERSION = 18, 8
 WEIGHTS = "weights.bin"
 _INLINE_BYTES = 1024  # a larger constant goes in the file of weights
-_ALIGNMENT = 64
 
 Dims = Sequence[int | str]  # a word is a size that is free
 
@@ -26,12 +27,12 @@ class Graph:
     Python's floats are float32, and its whole numbers int64.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._nodes: list[onnx.NodeProto] = []
-        self._constants: dict[str, Any] = {}
-        self._names: dict[Any, str] = {}
+        self._constants: dict[Any, tuple[Any, onnx.TensorProto]] = {}  # each array stays alive
         self._declared: dict[str, onnx.ValueInfoProto] = {}
-        self._offsets: dict[str, int] = {}
+        (folder / WEIGHTS).touch()  # ONNX would create it private
 
     def __getattr__(self, op: str) -> Callable[..., str]:
         if not op[0].isupper():
@@ -53,9 +54,15 @@ class Graph:
         small = array.nbytes <= _INLINE_BYTES
         content = array.tobytes() if small else (array.ctypes.data, array.strides)
         key = array.dtype, array.shape, content
-        name = self._names.setdefault(key, f"constant.{len(self._names)}")
-        self._constants.setdefault(name, array)
-        return name
+        if key not in self._constants:
+            stored = numpy_helper.from_array(array, f"constant.{len(self._constants)}")
+            if not small:
+                external_data_helper.set_external_data(stored, WEIGHTS)
+                external_data_helper.save_external_data(stored, str(self.folder))
+                stored.ClearField("raw_data")
+                stored = copy.deepcopy(stored)  # protobuf frees memory only with the message
+            self._constants[key] = array, stored
+        return self._constants[key][1].name
 
     def cast(self, x: str, dtype: Any) -> str:
         return self.Cast(x, to=element_type(dtype))
@@ -76,43 +83,29 @@ class Graph:
         self._declared[name] = helper.make_tensor_value_info(name, element_type(dtype), list(dims))
         return self.Identity(tensor, name=name) if tensor else name
 
-    def cut(self, outputs: Iterable[str]) -> tuple[list[onnx.NodeProto], list[str]]:
+    def cut(self, outputs: Iterable[str]) -> tuple[list[onnx.NodeProto], set[str]]:
         """The nodes behind some outputs, back to other declared tensors, and all that they read."""
         nodes, outputs = [], set(outputs)
-        read: dict[str, None] = {}
+        read: set[str] = set()
         for node in reversed(self._nodes):
             name = node.output[-1]
             if name in outputs or (name in read and name not in self._declared):
                 nodes.append(node)
-                read |= dict.fromkeys(node.input)
-        return nodes[::-1], list(read)
+                read.update(node.input)
+        return nodes[::-1], read
 
-    def model(self, title: str, outputs: Sequence[str], weights: BinaryIO) -> onnx.ModelProto:
-        """The large constants that are not yet in `weights` are written to it."""
+    def save(self, title: str, outputs: Sequence[str]) -> None:
+        """Write the graph of these outputs to the folder."""
         nodes, read = self.cut(outputs)
         graph = helper.make_graph(
             nodes,
             title,
             [info for name, info in self._declared.items() if name in read and name not in outputs],
             [self._declared[name] for name in outputs],
-            [self._stored(name, weights) for name in read[::-1] if name in self._constants],
+            [stored for _, stored in self._constants.values() if stored.name in read],
         )
         opsets = [helper.make_opsetid("", OPSET)]
-        return helper.make_model(
+        model = helper.make_model(
             graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="minitrans"
         )
-
-    def _stored(self, name: str, weights: BinaryIO) -> onnx.TensorProto:
-        array = self._constants[name]
-        if array.nbytes <= _INLINE_BYTES:
-            return numpy_helper.from_array(array, name)
-        if name not in self._offsets:
-            weights.write(bytes(-weights.tell() % _ALIGNMENT))
-            self._offsets[name] = weights.tell()
-            weights.write(np.ascontiguousarray(array).data)
-        stored = onnx.TensorProto(name=name, dims=array.shape, data_type=element_type(array.dtype))
-        stored.data_location = onnx.TensorProto.EXTERNAL
-        place = {"location": WEIGHTS, "offset": self._offsets[name], "length": array.nbytes}
-        for key, value in place.items():
-            stored.external_data.add(key=key, value=str(value))
-        return stored
+        (self.folder / f"{title}.onnx").write_bytes(model.SerializeToString())

@@ -25,14 +25,14 @@ from ...models.transducer.reader import SourceReader
 from ...packing import Sequences
 from ...special import END, START
 from .calls import Calls
-from .graph import WEIGHTS, Dims, Graph
+from .graph import Dims, Graph
 
 _TINY = 1e-20  # a graph has no gradient to lose, so it keeps probabilities, with this floor
 
 
 def write_networks(model: Model, folder: Path) -> None:
     """Raises `UnrecordableError` with what the graph cannot express."""
-    g = Graph()
+    g = Graph(folder)
     source = None if model.encoder is None else _unfolded(g, model)
     calls = Calls(g, source, stepwise=not isinstance(model, NAT))
     lengths: list[str] = []
@@ -42,16 +42,16 @@ def write_networks(model: Model, folder: Path) -> None:
     else:
         logits = g.Squeeze(_next_logits(calls, model), [1])
         g.declare("logits", np.float32, ["batch", "vocabulary"], logits)
-    outputs = {"decoder": ["logits", *calls.presents]}
+    outputs = ["logits", *calls.presents]
+    g.save("decoder", outputs)
     if source:
-        read = g.cut(outputs["decoder"])[1]
-        outputs["encoder"] = ([x for x in calls.memories if x in read] or calls.memories) + lengths
-    _write(g, outputs, folder)
+        read = g.cut(outputs)[1]
+        g.save("encoder", ([x for x in calls.memories if x in read] or calls.memories) + lengths)
 
 
 def write_classifier(model: Encoder, folder: Path) -> None:
     """One graph. Its input `pooling` says how much each piece counts in each output."""
-    g = Graph()
+    g = Graph(folder)
     calls = Calls(g, g.declare("source", np.int64, ["batch", "tokens"]), stepwise=False)
     pool, *layers = model.decoder
     expect(type(pool) is Pool and type(model).forward is Model.forward, "its own way to pool")
@@ -61,14 +61,7 @@ def write_classifier(model: Encoder, folder: Path) -> None:
     calls.tensors[head.calls[0].result] = g.MatMul(pooling, calls.add(encoding)[0])
     logits = g.declare("logits", np.float32, ["batch", "target", "classes"], calls.add(head)[0])
     g.declare("probabilities", np.float32, ["batch", "target", "classes"], g.Softmax(logits))
-    _write(g, {"classifier": ["logits", "probabilities"]}, folder)
-
-
-def _write(g: Graph, outputs: dict[str, list[str]], folder: Path) -> None:
-    with (folder / WEIGHTS).open("wb") as weights:
-        for title, names in outputs.items():
-            graph = g.model(title, names, weights)
-            (folder / f"{title}.onnx").write_bytes(graph.SerializeToString())
+    g.save("classifier", ["logits", "probabilities"])
 
 
 def _unfolded(g: Graph, model: Model) -> str:
@@ -176,8 +169,7 @@ def _reader(calls: Calls, model: Model, reader: SourceReader) -> str:
     b = _where_written(calls, reader, calls.past(dims))  # (batch, source, 1)
     leaving = g.Mul(b, leave)
     entering = g.cast(g.Equal(g.Add(j, calls.position), 0), np.float32)
-    moved = g.Pad(leaving, [0, 1, 0, 0, 0, 0])  # ONNX Runtime 1.22 errs with a negative pad
-    arriving = g.Add(g.part(moved, 0, -1, axis=1), entering)
+    arriving = g.Add(g.Pad(leaving, [0, 1, 0, 0, -1, 0]), entering)  # one place to the right
     a = g.Add(g.Sub(b, leaving), g.Mul(stop, _reached(g, stop, arriving)))
     joint = g.Mul(a, shares)
     calls.present(g.Concat(joint, a, axis=2), dims)
