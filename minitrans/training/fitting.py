@@ -1,16 +1,16 @@
 """`fit`: train any layer on arrays, or on batches that a function makes."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
-from itertools import count
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..backend import Ids, array_module, load_device
+from ..backend import array_module
 from ..config import Positive, refuse_changes
 from ..errors import InputError
 from ..layers import Layer, Run
@@ -18,7 +18,7 @@ from ..models.base import Model
 from ..models.objective import Objective
 from ..ops.contract import require
 from ..packing import Batch
-from .arrays import IGNORED, ArrayBatch, as_batch, forward, is_whole
+from .arrays import IGNORED, ArrayBatch, as_batch, forward
 from .batching import endless_epochs
 from .checkpoint import Checkpoint
 from .config import TrainConfig
@@ -77,24 +77,32 @@ def fit(
     store = MemoryStore() if out is None else Store(out)
     if not model.is_packed():  # parts that have weights keep them
         model.repack(given.get("seed", 0))
-    with mpi_job() as world, _moved(model, device) as device, ExitStack() as stack:
+    with mpi_job() as world, ExitStack() as stack:
+        home = "cpu" if array_module(model.weights.flat) is np else "cuda"
+        if device not in (None, home):
+            model.repack(device=device)
+            stack.callback(model.repack, device=home)
         leads = not (world and world.rank)
         resumes = leads and resume and store.holds_run()
-        source = _Source(model, data, loss)
-        config = _config(_resumed(store, given) if resumes else given, source.examples)
+        examples: Any = None if callable(data) else as_batch(model, data, loss)
+        require(not isinstance(examples, Batch), "give a Batch as a function: lambda step: batch")
+        config = _config(_resumed(store, given) if resumes else given, examples)
         config = world.bcast(config) if world else config
         validated = valid is not None or not (config.patience or config.average > 1)
         require(validated, "patience and average go by validations: give valid")
-        sample = source.first(config.batch_size)
+        plan, batch_of = _batches(model, examples or data, loss)
+        sample = batch_of(plan(config.batch_size, np.random.default_rng(0))[0])
         objective = objective_for(model, loss, sample)
-        held = None if valid is None else as_batch(model, valid, loss, "valid")
-        for name, batch in ("the data", source.examples or sample), ("valid", held):
-            _try(model, objective, batch, len(sample), name)
+        _try(model, objective, sample, examples or sample, "the data")
+        held: Any = None
+        if valid is not None:
+            held = _for_model(model, as_batch(model, valid, loss, "valid"))
+            _try(model, objective, held.shard(0, min(len(held), len(sample))), held, "valid")
         objective = whole_if_examples_meet(model, objective, sample)
         shardable = config.accumulate == 1 or not takes_whole_batch(model, objective)
         require(shardable, "accumulate would split a batch that this model or loss needs whole")
 
-        workers = make_workers(world, threads, device)
+        workers = make_workers(world, threads, device or home)
         own = optimizer if isinstance(optimizer, Optimizer) else None
         trainer = make_trainer(world, model, config, workers, objective, own)
         if isinstance(trainer, RankTrainer) and not leads:
@@ -105,14 +113,10 @@ def fit(
                 if not resumes:
                     store.refuse_if_taken()
                 stack.enter_context(store.locked())
-                about = {"loss": _name(loss), "dtype": model.weights.flat.dtype.name}
-                digest = _digest(source.examples, held)
-                _open(checkpoint, model, config, about, digest, resumes)
-            validate = None
-            if held is not None:
-                held = _for_model(model, held)
-                validate = BatchValidator(model, objective, held, config.batch_size, workers)
-            stream = partial(source.stream, config.batch_size * config.accumulate, config.seed)
+                _open(checkpoint, model, _manifest(model, config, loss, examples, held), resumes)
+            validate = held and BatchValidator(model, objective, held, config.batch_size, workers)
+            epoch = partial(plan, config.batch_size * config.accumulate)
+            stream = partial(endless_epochs, epoch, batch_of, config.seed)
             reporter = Reporter(quiet)
             with workers:
                 if Loop(trainer, stream, validate, checkpoint, reporter, callback).run() >= 1:
@@ -138,65 +142,25 @@ def load_weights(model: Layer, run: str | Path) -> Layer:
     return model
 
 
-class _Source:
-    """Where the batches come from: `examples`, or else the user's function."""
+def _batches(model: Layer, data: Any, loss: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """`plan(batch_size, rng)`, which gives an epoch's groups, and what makes a batch of a group.
 
-    def __init__(self, model: Layer, data: Any, loss: Any) -> None:
-        self.model = model
-        self.data = data
-        self.loss = loss
-        self.examples: ArrayBatch | None = None
-        self._first: ArrayBatch | Batch | None = None  # so that no step is asked for twice
-        if not callable(data):
-            examples = as_batch(model, data, loss)
-            if isinstance(examples, Batch):
-                raise InputError("the data must be (x, y) or a function, as in lambda step: batch")
-            self.examples = examples
+    A user's function has one endless epoch, whose groups are the numbers of the steps.
+    """
+    if isinstance(data, ArrayBatch):
+        return data.plan, lambda chosen: _for_model(model, data.take(chosen))
 
-    def first(self, batch_size: int) -> ArrayBatch | Batch:
-        if self.examples:
-            return self._taken(np.arange(min(batch_size, len(self.examples))))
-        self._first = self._made(0)
-        return self._first
+    @lru_cache(maxsize=1)  # step 0 is tried before it is taken
+    def made(step: int) -> ArrayBatch | Batch:
+        return _for_model(model, as_batch(model, data(step), loss, f"the data of step {step}"))
 
-    def _made(self, step: int) -> ArrayBatch | Batch:
-        batch = as_batch(self.model, self.data(step), self.loss, f"the data of step {step}")
-        return _for_model(self.model, batch)
-
-    def _taken(self, chosen: Ids) -> ArrayBatch | Batch:
-        assert self.examples
-        return _for_model(self.model, self.examples.take(chosen))
-
-    def stream(
-        self, batch_size: int, seed: int, epoch: int, index: int
-    ) -> Iterator[tuple[Any, int, int]]:
-        if self.examples is None:
-            return ((self._made(i) if i else self._first, 0, i + 1) for i in count(index))
-        return endless_epochs(
-            partial(self.examples.plan, batch_size), self._taken, seed, epoch, index
-        )
+    return lambda *_: range(sys.maxsize), made
 
 
 def _for_model(model: Layer, batch: ArrayBatch | Batch) -> ArrayBatch | Batch:
     if isinstance(model, Model) and isinstance(batch, ArrayBatch):
         return batch.of_ids(model)
     return batch
-
-
-@contextmanager
-def _moved(model: Layer, device: str | None) -> Iterator[str]:
-    """The model is on that device during the block, and back where it was afterwards."""
-    home = "cpu" if array_module(model.weights.flat) is np else "cuda"
-    if device in (None, home):
-        yield home
-        return
-    assert device
-    load_device(device)
-    model.repack(device=device)
-    try:
-        yield device
-    finally:
-        model.repack(device=home)
 
 
 def _config(given: dict[str, Any], examples: ArrayBatch | None) -> FitConfig:
@@ -227,78 +191,48 @@ def _resumed(store: Store, given: dict[str, Any]) -> dict[str, Any]:
     return saved
 
 
-def _try(model: Layer, objective: Objective, batch: Any, batch_size: int, name: str) -> None:
-    """Refuse at once what would fail later: inputs, a loss or classes that do not fit the model."""
-    if batch is None:
-        return
+def _try(model: Layer, objective: Objective, few: Any, whole: Any, name: str) -> None:
+    """Run a few examples, to refuse at once a loss or classes that do not fit the model."""
     try:
-        few: Any = _for_model(model, _extremes(batch, batch_size))
-        require(batch.scored, f"every class in y is {IGNORED}, so there is nothing to score")
+        require(whole.scored, f"every class in y is {IGNORED}, so there is nothing to score")
         if isinstance(objective, Supervised) and objective.loss == "cross_entropy":
             classes = objective.compared(forward(model, few, Run())[0], few)[0].shape[1]
-            y = batch.targets if isinstance(batch, Batch) else batch.y
+            y = whole.targets if isinstance(whole, Batch) else whole.y
             for wrong in y[(y != IGNORED) & ((y < 0) | (y >= classes))][:1]:
                 raise InputError(f"y has the class {wrong}, but the model has 0 to {classes - 1}")
         loss = objective(model, few, Run(), 0.0)
-        require(isinstance(loss, tuple), "an objective must return (loss, backward)")
     except InputError as error:
         raise InputError(f"{name} does not fit the model: {error}") from None
+    require(isinstance(loss, tuple), "an objective must return (loss, backward)")
 
 
-def _extremes(batch: ArrayBatch | Batch, size: int) -> ArrayBatch | Batch:
-    """The longest example, those with the lowest and highest ids, and the first up to `size`."""
-    if isinstance(batch, Batch):
-        return batch.shard(0, min(size, len(batch)))
-    chosen = {int(batch.sizes.argmax())}
-    for ids, packing in (batch.x, batch.packing), (batch.y, batch.y_packing):
-        if is_whole(ids) and ids.size:
-            rows = np.unravel_index([ids.argmin(), ids.argmax()], ids.shape)[0]
-            chosen.update(np.searchsorted(packing.offsets, rows, "right") - 1)
-    others = [i for i in range(min(size, len(batch))) if i not in chosen]
-    return batch.take(np.array([*chosen, *others][: max(size, len(chosen))]))
-
-
-def _name(loss: Any) -> str:
-    if loss is None or isinstance(loss, str):
-        return loss or "objective"
-    return str(getattr(loss, "__name__", type(loss).__name__))
-
-
-def _digest(*batches: ArrayBatch | Batch | None) -> str:
-    """A hash of the training and validation data. What a function will make is not known."""
+def _manifest(model: Layer, config: FitConfig, loss: Any, *batches: Any) -> dict[str, Any]:
+    """All that a resumed run must match. What a function will make is not known."""
     digest = hashlib.sha256()
-    for batch in batches:
-        arrays: list[Any] = []
-        if isinstance(batch, ArrayBatch):
-            arrays = [batch.x, batch.sizes, batch.y]
-        elif batch is not None:
-            arrays = [batch.inputs.ids, batch.sizes, batch.targets]
-        digest.update(repr([array.shape for array in arrays]).encode())
-        for array in arrays:
+    for batch in filter(None, batches):
+        x, y = (batch.inputs.ids, batch.targets) if type(batch) is Batch else (batch.x, batch.y)
+        for array in x, y, batch.sizes:
             digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
+    name = loss or "objective"
+    name = getattr(name, "__name__", type(name).__name__) if callable(name) else name
+    settings = config.values() | {"loss": name, "dtype": model.weights.flat.dtype.name}
+    layers = [type(layer).__name__ for layer in model.layers().values()]
+    return {"settings": {"fit": settings}, "data": digest.hexdigest(), "layers": layers}
 
 
-def _open(
-    checkpoint: Checkpoint,
-    model: Layer,
-    config: FitConfig,
-    about: dict[str, str],
-    digest: str,
-    resumes: bool,
-) -> None:
+def _open(checkpoint: Checkpoint, model: Layer, manifest: dict[str, Any], resumes: bool) -> None:
     """Begin a run in the checkpoint's folder, or go back to where the one in it stopped."""
     store = checkpoint.folder
-    layers = [type(layer).__name__ for layer in model.layers().values()]
-    manifest = {"settings": {"fit": config.values() | about}, "data": digest, "layers": layers}
     if not resumes:
         store.begin(model, manifest, {})
         return
-    refuse_changes(store.saved_settings(), about, f"the run in {store.path}")
+    run = f"the run in {store.path}"
+    fixed = {name: manifest["settings"]["fit"][name] for name in ("loss", "dtype")}
+    refuse_changes(store.saved_settings(), fixed, run)
     with store.saved() as saved:
-        same_data, same_layers = saved["data"] == digest, saved["layers"] == layers
-    require(same_data, f"the run in {store.path} was trained on other data: use another out")
-    store.load_tensors(MODEL, model.weights.zeros_like())  # another model is refused untouched
-    require(same_layers, f"the run in {store.path} is of another model: its layers differ")
+        same_data, same_layers = (saved[key] == manifest[key] for key in ("data", "layers"))
+    require(same_data, f"{run} was trained on other data: use another out")
+    require(same_layers, f"{run} is of another model: its layers differ")
+    load_weights(model, store.path)  # a model of other sizes is refused untouched
     checkpoint.restore(model.weights)
     store.save_manifest(manifest)

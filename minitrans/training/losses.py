@@ -9,9 +9,9 @@ from typing import Any, cast
 import numpy as np
 
 from .. import ops
-from ..backend import Array, array_module, like, to_host
+from ..backend import Array, array_module, like
 from ..errors import InputError
-from ..layers import Layer, Run
+from ..layers import Backward, Layer, Run
 from ..models.objective import Loss, Objective, token_loss
 from ..ops.contract import require
 from ..packing import Batch
@@ -19,7 +19,7 @@ from .arrays import IGNORED, ArrayBatch, forward, is_whole
 from .measure import summed_loss
 from .step import takes_whole_batch
 
-type LossFunction = Callable[[Array, Any], tuple[Array, Callable[[Any], Array]]]
+type LossFunction = Callable[[Array, Any], tuple[Array, Backward]]
 NAMED = "mse", "cross_entropy"
 
 
@@ -35,10 +35,9 @@ class Supervised:
         rows, y, weights = self.compared(output, batch)
         if self.loss == "cross_entropy":
             loss, loss_backward = token_loss(rows, y, 0.0, weights)
-        elif self.loss == "mse":
-            loss, loss_backward = _squared_error(rows, like(y, rows))
         else:
-            loss, loss_backward = _own_loss(self.loss, rows, y, weights, float(batch.scored))
+            function = _squared_error if self.loss == "mse" else self.loss
+            loss, loss_backward = _summed(function, rows, y, weights, float(batch.scored))
         return loss, lambda dloss: model_backward(loss_backward(dloss).reshape(output.shape))
 
     def compared(self, output: Array, batch: ArrayBatch | Batch) -> tuple[Array, Any, Any]:
@@ -57,81 +56,59 @@ class Supervised:
             require(is_whole(y), "cross_entropy needs whole numbers in y: give classes, or use mse")
             require(rows.shape[1] > 1, "cross_entropy needs an output for each class, not just one")
             y = y[:, 0] if y.shape[1:] == (1,) else y
-        if self.loss in NAMED and y.shape != (rows.shape if self.loss == "mse" else (len(rows),)):
-            raise _mismatch(self.loss, output, given, batch)
+        wanted = rows.shape if self.loss == "mse" else rows.shape[:1]
+        if (y.shape if self.loss in NAMED else y.shape[:1]) != wanted:
+            raise _mismatch(self.loss, output, given, len(batch))
         if is_whole(y) and y.shape == (len(rows),) and (ignored := y == IGNORED).any():
             return rows, np.where(ignored, 0, y), (~ignored).astype(float)
         return rows, y, weights
 
-    def row_scores(self, model: Layer, batch: ArrayBatch | Batch) -> Any:
-        """(rows, 3) on the host, for a named loss: each row's loss, its weight, and its hits."""
-        rows, y, weights = self.compared(forward(model, batch, Run())[0], batch)
-        if self.loss == "mse":
-            losses, hits = ops.squared_error(rows, like(y, rows)), np.zeros(len(y))
-        else:
-            losses, hits = ops.cross_entropy(rows, y), to_host(rows.argmax(axis=1)) == y
-        scores = np.stack([to_host(losses), np.ones(len(y)), hits], axis=1)
-        return scores if weights is None else scores * weights[:, None]
 
-
-def _mismatch(loss: str, output: Array, y_shape: tuple[int, ...], batch: Any) -> InputError:
-    message = f"{loss} cannot compare an output of shape {output.shape} with y of shape {y_shape}"
-    message += f", from {len(batch)} examples"
-    if y_shape[0] == len(batch) < len(output):
+def _mismatch(loss: Any, output: Array, y_shape: tuple[int, ...], examples: int) -> InputError:
+    message = f"the loss cannot compare an output of shape {output.shape} with y of shape {y_shape}"
+    message += f", from {examples} examples"
+    if y_shape[0] == examples < len(output):
         message += ": MeanPool gives one row for each example"
     elif loss == "cross_entropy" and y_shape == output.shape:
         message += ": give each row's class, as y.argmax(-1) does"
     return InputError(message)
 
 
-def _squared_error(rows: Array, y: Array) -> Loss:
-    """sum((rows - y)^2)"""
-    width = rows.shape[1]
-
-    def backward(dloss: float) -> Array:
-        dlosses = array_module(rows).full(len(rows), dloss * width, rows.dtype)
-        return ops.squared_error_backward(dlosses, rows, y)
-
-    return width * ops.squared_error(rows, y).sum(), backward
+def _squared_error(rows: Array, y: Array) -> tuple[Array, Backward]:
+    return ops.squared_error(rows, y), lambda dlosses: ops.squared_error_backward(dlosses, rows, y)
 
 
-def _own_loss(function: Any, output: Array, y: Any, weights: Any, scored: float) -> Loss:
+def _summed(function: Any, output: Array, y: Any, weights: Any, scored: float) -> Loss:
     """`scored` times the mean of what the function gives. It never sees a row of no weight."""
-    xp = array_module(output)
-    kept: Any = slice(None) if weights is None else np.flatnonzero(weights)
-    seen = output if weights is None else output[xp.asarray(kept)]
-    if not len(seen):
-        return xp.zeros((), output.dtype), lambda _: xp.zeros_like(output)
-    losses, function_backward = call_loss(function, seen, y[kept])
+    xp, seen = array_module(output), output
+    if weights is not None:
+        kept = np.flatnonzero(weights)
+        if not len(kept):
+            return xp.zeros((), output.dtype), lambda _: xp.zeros_like(output)
+        seen, y, weights = ops.gather_rows(output, kept), y[kept], like(weights[kept], output)
+    losses, function_backward = _checked(function, seen, y)
+    shares = weights
     if weights is None or not losses.ndim:
         shares = xp.full(losses.shape, scored / losses.size, output.dtype)
-    else:
-        shares = like(weights[kept], output)
 
     def backward(dloss: float) -> Array:
         dseen = function_backward(dloss * shares if losses.ndim else dloss * scored)
         if getattr(dseen, "shape", None) != seen.shape:
             raise InputError(f"the loss's backward must return an array of shape {seen.shape}")
-        if weights is None:
-            return xp.ascontiguousarray(dseen, output.dtype)
-        doutput = xp.zeros_like(output)
-        doutput[xp.asarray(kept)] = dseen
-        return doutput
+        dseen = xp.ascontiguousarray(dseen, output.dtype)
+        return dseen if weights is None else ops.scatter_rows(dseen, kept, len(output))
 
     return (shares * losses).sum(), backward
 
 
-def call_loss(function: Any, output: Array, y: Any) -> tuple[Array, Callable[[Any], Array]]:
-    """Call a user's loss and check its result. Floats go to the device, and classes do not."""
+def _checked(function: Any, output: Array, y: Any) -> tuple[Array, Backward]:
+    """Call a loss and check its result. Floats go to the device, and classes do not."""
     result = function(output, y if is_whole(y) else like(y, output))
     if not (isinstance(result, tuple) and len(result) == 2 and callable(result[1])):
         raise InputError("a loss must return (loss, backward), where backward(dloss) is a function")
     losses = array_module(output).asarray(result[0], output.dtype)
     if losses.shape not in ((), (len(output),)):
-        raise InputError(
-            f"a loss must be one number, or one for each of the output's {len(output)} rows, "
-            f"but has shape {losses.shape}"
-        )
+        raise InputError(f"a loss is one number or one for each row, but has shape {losses.shape}")
     return losses, result[1]
 
 
@@ -147,14 +124,8 @@ def objective_for(model: Any, loss: Any, batch: ArrayBatch | Batch) -> Objective
         is_objective = _accepts(loss, "model", "batch", "run", "progress")
         require(is_objective, "a loss takes (output, y), or (model, batch, run, progress)")
         return cast(Objective, loss)
-    output = forward(model, batch, Run())[0]
-    rows, y, _ = Supervised(loss).compared(output, batch)
-    try:
-        losses, _ = call_loss(loss, rows, y)
-    except (ValueError, IndexError) as error:
-        if isinstance(error, InputError) or len(y) == len(rows):
-            raise
-        raise _mismatch("the loss", output, y.shape, batch) from error
+    rows, y, _ = Supervised(loss).compared(forward(model, batch, Run())[0], batch)
+    losses, _ = _checked(loss, rows, y)
     return Supervised(loss, whole_batch=not losses.ndim)
 
 
