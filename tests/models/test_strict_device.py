@@ -63,6 +63,12 @@ def test_training_gives_the_cpu_s_result_and_runs_move_between_devices(settings,
     )
 
 
+@pytest.fixture(scope="module")
+def reverser(runs):
+    """Trained before the `cupy` fixture turns the kernels off."""
+    return runs("transformer")
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -73,16 +79,14 @@ def test_training_gives_the_cpu_s_result_and_runs_move_between_devices(settings,
     ],
     ids=str,
 )
-def test_search(options, runs, cupy):
-    trained = runs("transformer")
-    moved = minitrans.load(trained.folder.path, "cuda")
-    assert moved.translate(WORDS[:5], **options) == trained.translate(WORDS[:5], **options)
+def test_search(options, reverser, cupy):
+    moved = minitrans.load(reverser.folder.path, "cuda")
+    assert moved.translate(WORDS[:5], **options) == reverser.translate(WORDS[:5], **options)
 
 
-def test_inspect(runs, arch, cupy):
-    assert (
-        "saliency" in minitrans.inspect(minitrans.load(runs(arch).folder.path, "cuda"), "abc").views
-    )
+def test_inspect(arch, cupy, tmp_path):
+    minitrans.train(PAIRS, tmp_path, arch=arch, threads=1, **TINY)
+    assert "saliency" in minitrans.inspect(minitrans.load(tmp_path, "cuda"), "abc").views
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
