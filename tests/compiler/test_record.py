@@ -120,9 +120,7 @@ def test_a_refusal_names_the_cause_and_the_layer():
         def forward(self, x):
             return np.roll(x, 1, axis=0)
 
-    with pytest.raises(
-        UnrecordableError, match=r"np\.roll along the tokens, in .*Summed\.forward"
-    ):
+    with pytest.raises(UnrecordableError, match=r"np\.roll along the tokens, in .*Summed\.forward"):
         recorded(Summed().forward)
 
 

@@ -18,6 +18,7 @@ from minitrans.runs.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+CLI = typer.main.get_command(app)
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
@@ -26,8 +27,10 @@ def blocks(page, language):
 
 
 @pytest.fixture(autouse=True)
-def _in_a_scratch_folder(tmp_path, monkeypatch):
+def _in_a_scratch_folder_on_one_core(tmp_path, monkeypatch):
+    """Threads would only wait for the core that the suite's other process has."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("minitrans.workers.available_cores", lambda: 1)
 
 
 @pages
@@ -44,7 +47,7 @@ def test_python_examples(page):
 def test_commands_parse_and_links_lead_somewhere(page):
     for line in "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
         if found := re.search(r"(?:^|\| |\d )minitrans (.*?)(?: [|>#].*)?$", line):
-            command, words = typer.main.get_command(app), shlex.split(found[1])
+            command, words = CLI, shlex.split(found[1])
             while hasattr(command, "commands"):
                 command = command.commands[words.pop(0)]
             given = command.make_context("minitrans", words).params.get("assignments") or []

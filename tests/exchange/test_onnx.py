@@ -146,7 +146,9 @@ def test_the_script_needs_no_minitrans_and_reads_a_file_as_translate_does(cli, t
 def test_the_script_keeps_marks_on_letters_and_escapes_line_breaks(tmp_path):
     pairs = [(f"{w[:2]}s{w[-1]}", f"{w[:2]}s\n{w[-1]}") for w in WORDS[:60]] + [("čsa", "čs\na")]
     settings = {"arch": "transducer", "normalize": "nfd", "target_tokens": "chars", "steps": 20}
-    trained = minitrans.train(pairs, tmp_path / "run", quiet=True, threads=1, **settings)
+    trained = minitrans.train(
+        pairs, tmp_path / "run", ensemble=1, quiet=True, threads=1, **settings
+    )
     ((best,),) = trained.hypotheses(["abša"], beam=1)
     assert trained.codec.target.decode(best.ids) == "abs\n\u030ca"
     assert best.text == "abš\na"
