@@ -65,7 +65,8 @@ class Supervised:
 
 
 def _mismatch(loss: Any, output: Array, y_shape: tuple[int, ...], examples: int) -> InputError:
-    message = f"the loss cannot compare an output of shape {output.shape} with y of shape {y_shape}"
+    name = loss if loss in NAMED else "the loss"
+    message = f"{name} cannot compare an output of shape {output.shape} with y of shape {y_shape}"
     message += f", from {examples} examples"
     if y_shape[0] == examples < len(output):
         message += ": MeanPool gives one row for each example"
