@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from operator import length_hint
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +14,7 @@ from ..ops.contract import require
 from ..packing import Batch, Packing, Sequences
 
 IGNORED = -100  # the class that has no loss, as in PyTorch
-Form = Literal["rows", "tokens", "ragged"]  # whether x came with an axis of tokens, or is ragged
+Form = Literal["rows", "tokens", "ragged"]  # whether x came with an axis of tokens, or as a list
 
 
 class EvenPacking(Packing):
@@ -106,20 +105,34 @@ def forward(model: Layer, batch: ArrayBatch | Batch, run: Run) -> tuple[Array, B
     return model(batch.inputs.ids, run.over(batch.inputs.packing))
 
 
+def is_ragged(values: Any) -> bool:
+    """A list of arrays, or of lists of unequal length, holds one sequence in each item."""
+    values = np.asarray(values) if hasattr(values, "to_numpy") else values  # as from pandas
+    if isinstance(values, np.ndarray) and (values.dtype != object or values.ndim != 1):
+        return False
+    if not isinstance(values, list | tuple | np.ndarray) or not len(values):
+        return False
+    if not all(isinstance(item, list | tuple) or np.ndim(item) for item in values):
+        return False
+    return any(isinstance(item, np.ndarray) or len(item) != len(values[0]) for item in values)
+
+
 def numbers(values: Any, name: str) -> tuple[Any, Packing]:
-    """One array, and how many of its rows each example has. Only unequal lengths are ragged."""
+    """One array, and how many of its rows each example has."""
     try:
-        if not isinstance(values, list | tuple):
-            values = np.asarray(values)
-            values = values.tolist() if values.dtype == object else values  # as from pandas
-        if isinstance(values, list | tuple) and len(set(map(length_hint, values))) > 1:
-            array = np.concatenate([item for item in values if len(item)])
+        if is_ragged(values):
+            array = np.concatenate([item for item in values if len(item)] or [[]])
             packing = Packing([len(item) for item in values])
         else:
             array = np.asarray(values)
+            if array.dtype == object:  # as from a DataFrame, where None is a missing number
+                array = np.array(array.tolist())
+                array = array.astype(float) if array.dtype == object else array
             packing = EvenPacking(np.ones(len(array), np.int64))
     except (ValueError, TypeError) as error:
-        raise InputError(f"{name} is not an array or a list of arrays: {error}") from None
+        raise InputError(
+            f"{name} is not an array or a list of arrays of numbers: {error}"
+        ) from None
     require(array.dtype.kind in "biuf", f"{name} holds {array.dtype}, but must hold numbers")
     require(len(packing), f"{name} has no examples")
     return array, packing
@@ -129,19 +142,22 @@ def finite(array: Any, packing: Packing, dtype: Any, name: str) -> Any:
     """Cast the array to that dtype, and refuse NaN and infinity."""
     with np.errstate(over="ignore"):
         cast = np.ascontiguousarray(array, dtype)
-    for place in np.argwhere(~np.isfinite(cast))[:1]:
-        where = f"{name}[{packing.owners[place[0]]}]"
-        raise InputError(f"{where} holds {array[*place]}, which is not a finite {cast.dtype}")
+    if not np.isfinite(cast).all():
+        place = tuple(np.argwhere(~np.isfinite(cast))[0])
+        example = packing.owners[place[0]]
+        raise InputError(
+            f"{name}[{example}] holds {array[place]}, which is not a finite {cast.dtype}"
+        )
     return cast
 
 
 def inputs(model: Layer, x: Any) -> tuple[Any, Packing, Form]:
     """(tokens, features) numbers in the model's dtype, or (tokens,) ids, and their packing."""
+    ragged = is_ragged(x)
     array, packing = numbers(x, "x")
     for example in np.flatnonzero(packing.lengths == 0):
         raise InputError(f"x[{example}] is empty")
     require(array.size, f"x has shape {array.shape}, and so holds no numbers")
-    ragged = not isinstance(packing, EvenPacking)
     ids = is_whole(array) and array.ndim <= (1 if ragged else 2) and _takes_ids(model, array)
     array = array.astype(np.int64) if ids else finite(array, packing, model.weights.flat.dtype, "x")
     if not ragged and array.ndim == (2 if ids else 3):
@@ -149,6 +165,9 @@ def inputs(model: Layer, x: Any) -> tuple[Any, Packing, Form]:
         return array.reshape(-1, *array.shape[2:]), packing, "tokens"
     if not ids and array.ndim == 1:
         array = array[:, None]
+        even = ragged and (packing.lengths == packing.longest).all()
+        if even and rows_for(model, array[: packing.longest]) is None:  # a list of feature rows
+            return inputs(model, array.reshape(len(packing), -1))
     return array, packing, "ragged" if ragged else "rows"
 
 
@@ -184,6 +203,8 @@ def as_batch(model: Layer, data: Any, loss: Any, name: str = "the data") -> Arra
     try:
         x, packing, _ = inputs(model, data[0])
         y, y_packing = numbers(data[1], "y")
+        if is_ragged(data[1]) and (y_packing.lengths == y_packing.longest).all():
+            y, y_packing = numbers(np.array(list(data[1])), "y")  # it may be a row for each example
         if len(packing) != len(y_packing):
             raise InputError(f"x has {len(packing):,} examples, but y has {len(y_packing):,}")
         outputs = model.packing_after(packing)

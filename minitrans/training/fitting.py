@@ -18,7 +18,7 @@ from ..models.base import Model
 from ..models.objective import Objective
 from ..ops.contract import require
 from ..packing import Batch
-from .arrays import IGNORED, ArrayBatch, as_batch, forward
+from .arrays import IGNORED, ArrayBatch, as_batch, forward, is_whole
 from .batching import endless_epochs
 from .checkpoint import Checkpoint
 from .config import TrainConfig
@@ -93,11 +93,12 @@ def fit(
         plan, batch_of = _batches(model, examples or data, loss)
         sample = batch_of(plan(config.batch_size, np.random.default_rng(0))[0])
         objective = objective_for(model, loss, sample)
-        _try(model, objective, sample, examples or sample, "the data")
+        _try(model, objective, examples or sample, len(sample), "the data")
         held: Any = None
         if valid is not None:
-            held = _for_model(model, as_batch(model, valid, loss, "valid"))
-            _try(model, objective, held.shard(0, min(len(held), len(sample))), held, "valid")
+            held = as_batch(model, valid, loss, "valid")
+            _try(model, objective, held, len(sample), "valid")
+            held = _for_model(model, held)
         objective = whole_if_examples_meet(model, objective, sample)
         shardable = config.accumulate == 1 or not takes_whole_batch(model, objective)
         require(shardable, "accumulate would split a batch that this model or loss needs whole")
@@ -191,9 +192,10 @@ def _resumed(store: Store, given: dict[str, Any]) -> dict[str, Any]:
     return saved
 
 
-def _try(model: Layer, objective: Objective, few: Any, whole: Any, name: str) -> None:
-    """Run a few examples, to refuse at once a loss or classes that do not fit the model."""
+def _try(model: Layer, objective: Objective, whole: Any, size: int, name: str) -> None:
+    """Run a few examples, to refuse at once inputs, classes or a loss that do not fit the model."""
     try:
+        few: Any = _for_model(model, _extremes(whole, size))
         require(whole.scored, f"every class in y is {IGNORED}, so there is nothing to score")
         if isinstance(objective, Supervised) and objective.loss == "cross_entropy":
             classes = objective.compared(forward(model, few, Run())[0], few)[0].shape[1]
@@ -204,6 +206,19 @@ def _try(model: Layer, objective: Objective, few: Any, whole: Any, name: str) ->
     except InputError as error:
         raise InputError(f"{name} does not fit the model: {error}") from None
     require(isinstance(loss, tuple), "an objective must return (loss, backward)")
+
+
+def _extremes(batch: ArrayBatch | Batch, size: int) -> ArrayBatch | Batch:
+    """The longest example, those with the lowest and highest ids, and the first up to `size`."""
+    if isinstance(batch, Batch):
+        return batch.shard(0, min(size, len(batch)))
+    chosen = {int(batch.sizes.argmax())}
+    for ids, packing in (batch.x, batch.packing), (batch.y, batch.y_packing):
+        if is_whole(ids) and ids.size:
+            rows = np.unravel_index([ids.argmin(), ids.argmax()], ids.shape)[0]
+            chosen.update(np.searchsorted(packing.offsets, rows, "right") - 1)
+    others = [i for i in range(min(size, len(batch))) if i not in chosen]
+    return batch.take(np.array([*chosen, *others][: max(size, len(chosen))]))
 
 
 def _manifest(model: Layer, config: FitConfig, loss: Any, *batches: Any) -> dict[str, Any]:

@@ -20,7 +20,7 @@ def predict(model: Layer, x: Any, *, threads: int | None = None, device: str | N
     """The outputs for x, which is as for `fit`, as NumPy arrays. Dropout is off.
 
     A model with a row for each example gives (examples, outputs). One with a row for each token
-    gives (examples, tokens, outputs), or a list of arrays if their lengths differ.
+    gives (examples, tokens, outputs), or a list of arrays if x was one.
     """
     require(isinstance(model, Layer), f"the model must be a Layer, not {type(model).__name__}")
     drawn = all(p.value is not None for p in model.parameters().values())

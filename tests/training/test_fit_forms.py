@@ -170,22 +170,17 @@ def test_pandas_and_float_classes_give_the_same(data):
     assert loss(data) == loss((IDS, CLASSES))
 
 
-def test_bad_classes_are_refused_before_a_folder_is_made(tmp_path):
+def test_bad_ids_and_classes_are_refused_before_a_folder_is_made(tmp_path):
     model = stack(Embedding(9, 4), MeanPool(), Linear(4, 2))
+    late = np.concatenate([IDS[:-1], [[0, 9, 0, 0]]])
     for data, message in [
-        ((IDS + 1, CLASSES), "the data does not fit the model: .*id 9"),
+        ((late, CLASSES), "the data does not fit the model: .*id 9"),
         ((IDS, CLASSES + 1), "y has the class 2"),
         ((IDS, np.eye(2)[CLASSES]), "argmax"),
     ]:
         with pytest.raises(InputError, match=message):
             quick(model, data, loss="cross_entropy", out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
-
-
-def test_one_bad_id_is_named_in_the_first_epoch():
-    late = np.concatenate([IDS[:-1], [[0, 9, 0, 0]]])
-    with pytest.raises(InputError, match="id 9 is outside"):
-        quick(stack(Embedding(9, 4), MeanPool(), Linear(4, 1)), (late, Y), steps=None, epochs=1)
 
 
 def test_a_users_loss_that_does_not_fit_the_output_is_named():
