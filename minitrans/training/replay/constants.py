@@ -42,7 +42,7 @@ class Constants:
 
     def _now(self) -> list[object]:
         variables = [namespace.get(name) for namespace, name in self._variables]
-        return [*gc.get_referents(*self._holders), *variables, *(x.tobytes() for x in self._arrays)]
+        return [gc.get_referents(*self._holders), variables, [x.tobytes() for x in self._arrays]]
 
     def _follow(self, x: Any) -> list[object]:
         """Watch x, and return what it leads to."""
@@ -57,7 +57,7 @@ class Constants:
             return []
         # Python makes this dict at its first use, which must not count as a change.
         getattr(x, "__annotations__" if isinstance(x, type) else "__dict__", None)
-        if not isinstance(x, tuple | slice):
+        if not isinstance(x, tuple | slice | frozenset):
             self._holders.append(x)
         return gc.get_referents(x)
 
