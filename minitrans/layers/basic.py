@@ -13,7 +13,15 @@ from .run import Run
 
 
 class Linear(Layer):
-    """y = x W + b. W starts with a deviation of gain / sqrt(inputs)."""
+    """A linear map, by `ops.linear`. W starts with a deviation of gain / sqrt(inputs).
+
+    y = x @ W + b. Each output is the dot product of a row of the input and a column of the weights.
+    dx = dy @ W.T. The gradient returns through the same weights, transposed.
+    dW += x.T @ dy. Every token used the weights, so every token adds to their gradient.
+    db += sum(t, dy)
+    """
+
+    symbols = {"weight": "W", "bias": "b"}  # noqa: RUF012
 
     def __init__(self, inputs: int, outputs: int, gain: float = 1.0, bias: bool = True) -> None:
         require(inputs > 0 and outputs > 0, "a linear layer needs at least one input and output")
@@ -39,8 +47,8 @@ class Identity(Layer):
 
 
 class ReLU(Layer):
-    """y = max(x, 0)
-    dx = dy * (x > 0)
+    """y = max(x, 0). `ops.relu` takes each number on its own.
+    dx = dy * (x > 0). The slope is 1 where x is positive, and 0 elsewhere.
     """
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
@@ -49,9 +57,9 @@ class ReLU(Layer):
 
 
 class GELU(Layer):
-    """x Phi(x), with the tanh approximation of the normal distribution Phi.
+    """x Phi(x), with the tanh approximation of the normal distribution Phi, by `ops.gelu`.
 
-    y = x * s
+    y = x * s. Each number is scaled by a gate s between 0 and 1.
     s = sigmoid(1.5957691216057308 * (x + 0.044715 * x ** 3))
     dx = dy * (s + y * (1 - s) * 1.5957691216057308 * (1 + 0.134145 * x ** 2))
     """
@@ -68,8 +76,8 @@ class ErfGELU(Layer):
 
 
 class SiLU(Layer):
-    """y = x * sigmoid(x)
-    dx = dy * (sigmoid(x) + y * (1 - sigmoid(x)))
+    """y = x * sigmoid(x). `ops.silu` takes each number on its own.
+    dx = dy * (sigmoid(x) + y * (1 - sigmoid(x))). Each gradient is multiplied by the slope.
     """
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
@@ -77,8 +85,8 @@ class SiLU(Layer):
 
 
 class Tanh(Layer):
-    """y = tanh(x)
-    dx = dy * (1 - y ** 2)
+    """y = tanh(x). `ops.tanh` takes each number on its own.
+    dx = dy * (1 - y ** 2). Each gradient is multiplied by the slope.
     """
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
@@ -87,8 +95,8 @@ class Tanh(Layer):
 
 
 class Sigmoid(Layer):
-    """y = 1 / (1 + exp(-x))
-    dx = dy * y * (1 - y)
+    """y = 1 / (1 + exp(-x)). `ops.sigmoid` takes each number on its own.
+    dx = dy * y * (1 - y). Each gradient is multiplied by the slope.
     """
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
@@ -97,11 +105,23 @@ class Sigmoid(Layer):
 
 
 class Softmax(Layer):
-    """y[t,i] = exp(x[t,i]) / sum(j, exp(x[t,j])). The sum runs along the last axis."""
+    """`ops.softmax` along the last axis. Subtracting each row's largest only prevents overflow.
+
+    y = exp(x - top[t]) / total[t]. Each row becomes positive numbers that add up to 1.
+    total[t] = sum(i, exp(x - top[t]))
+    dx = y * (dy - sum(i, y * dy)). Raising one score lowers the rest, so a row of dx adds up to 0.
+    """
+
+    axes = {"top": "tokens"}  # noqa: RUF012
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         y = ops.softmax(x)
         return y, lambda dy: ops.softmax_backward(dy, y)
+
+    def token_maps(self, x: Array, run: Run) -> dict[str, Array]:
+        """For the pages, which leave top out where it is small."""
+        top = x.max(axis=-1).ravel()
+        return {"top": top if np.abs(top).max() > 20 else None}
 
 
 class Dropout(Layer):

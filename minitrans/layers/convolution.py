@@ -19,6 +19,8 @@ class Convolution(Layer):
     Unpadded, it shortens them.
     """
 
+    symbols = {"weight": "W", "bias": "b"}  # noqa: RUF012
+
     def __init__(
         self,
         inputs: int,
@@ -54,6 +56,21 @@ class Convolution(Layer):
             return ops.convolve_backward(dy, x, weight.value, dweight, dbias, packing, window)
 
         return ops.convolve(x, weight.value, bias.value, packing, window), backward
+
+    def equations(self) -> str:
+        """For the pages: the passes tap by tap, if it is padded and has few taps."""
+        if self.window.padding == "none" or self.window.kernel > 7:
+            return Convolution.__doc__ or ""
+        taps = list(enumerate(self.window.offsets.tolist()))
+        y = " + ".join(f"x[t{d:+}] @ W_{j}" for j, d in taps)
+        dx = " + ".join(f"dy[t{-d:+}] @ W_{j}.T" for j, d in taps)
+        lines = [
+            f"y[t] = {y} + b. A tap of `ops.convolve` maps one neighbour. Past the ends, x is 0.",
+            f"dx[t] = {dx}. An input collects from each output that read it, so the taps turn.",
+            *(f"dW_{j} += x[t{d:+}].T @ dy" for j, d in taps),
+            "db += sum(t, dy)",
+        ]
+        return "\n".join(lines).replace("+0]", "]")
 
 
 @lru_cache(maxsize=64)

@@ -70,10 +70,7 @@ class GRU(Layer):
 
 
 class BidirectionalGRU(Layer):
-    """y = y_rightward + y_leftward. Two GRUs read x, one in each direction.
-    dy_rightward = dy. A sum passes its gradient to both terms.
-    dy_leftward = dy
-    """
+    """y = y_rightward + y_leftward. Two GRUs read x, one in each direction."""
 
     def __init__(self, inputs: int, width: int) -> None:
         self.rightward, self.leftward = GRU(inputs, width), GRU(inputs, width, reverse=True)

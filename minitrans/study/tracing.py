@@ -36,6 +36,7 @@ class LayerCall:
     # By parameter, its gradient before and after this call. None stands for no earlier call.
     grads: dict[Parameter, tuple[Array | None, Array]] = field(default_factory=dict)
     reads_memory: bool = False  # whether its input is the encoder's output
+    dmemory: Array = 0  # what it added to the gradient of the encoder's output
 
     @property
     def name(self) -> str:
@@ -61,7 +62,7 @@ class Trace(dict[str, LayerCall]):
     """Calls by path, in their order. A layer's later calls are "path#2", and so on.
 
     Give one to `Run(trace=...)`, or let `trace` do it. Of the `closed` layers, only what enters
-    and leaves is kept. `detailed` also fills each call's `grads` and `reads_memory`.
+    and leaves is kept. `detailed` also fills each call's last three fields.
     """
 
     loss: float | None = None
@@ -102,7 +103,10 @@ class Trace(dict[str, LayerCall]):
 
         def traced_backward(dy: Array) -> Array:
             call.doutput = on_host(dy)
+            memory = run.memory if self.detailed else None
+            before = memory.grad().copy() if memory else 0
             dx = backward(dy)
+            call.dmemory = memory.grad() - before if memory else 0
             call.dinput = on_host(dx)
             if pattern:
                 call.dweights = pattern.doutput

@@ -3,6 +3,7 @@
 const HINT =
   "Point at a number to see how it was computed, and click an input to follow it back. " +
   "The arrow keys change the step. Tab reaches the numbers, and Escape leaves them.";
+const NO_ORIGIN = "No earlier step shows this number: it is given, fixed, or belongs to another head.";
 
 let current = 0;
 let grids = {};
@@ -26,12 +27,9 @@ function drawEquation(step) {
 function drawSource(source) {
   byId("file").textContent = source?.file ?? "The source of this layer is not available.";
   const token = /(#.*|\b(?:def|return|if|else|for|in|is|not|and|or|lambda|None)\b)/;
-  const lines = (source?.lines ?? []).map(([line, lit]) => {
-    const style = (piece) => span(piece[0] === "#" ? "comment" : "keyword", piece);
-    const pieces = line.split(token).map((piece, i) => (i % 2 ? style(piece) : piece));
-    return span(lit ? "" : "faint", ...pieces);
-  });
-  byId("code").replaceChildren(...lines);
+  const coloured = (piece, i) => (i % 2 ? span(piece[0] === "#" ? "comment" : "keyword", piece) : piece);
+  const lines = (source?.lines ?? []).map((line) => line.split(token).map(coloured));
+  byId("code").replaceChildren(...lines.map((pieces) => span("", ...pieces)));
 }
 
 /** Shrink the text of a panel until it fits, within reason. */
@@ -47,9 +45,7 @@ const fitSum = () => shrink(byId("sum"), 1.25, 0.7);
 function layOut() {
   fitSum();
   shrink(byId("code"), 0.95, 0.68);
-  const [, ...lines] = byId("code").children; // the signature stays in place
-  const first = lines.find((line) => !line.className);
-  byId("code").scrollTop = first ? first.offsetTop - lines[0].offsetTop : 0;
+  byId("code").scrollTop = 0;
   fit(byId("stage"), byId("grids"), Object.values(grids));
 }
 
@@ -114,6 +110,7 @@ function describe(cell) {
   const line = element("div", "line", nameAt(grid, grid.place(offset)), " = ", spell(grid.values[offset], 6));
   const from = origin(cell);
   let words = grid.role === "weight" ? "A weight of the model." : "";
+  if (!words && content.steps[current].reads.includes(grid.name)) words = NO_ORIGIN;
   if (from) words = `From step ${from.number + 1}, ${content.steps[from.number].title}. Click to follow it there.`;
   return [line, element("p", "", words)];
 }

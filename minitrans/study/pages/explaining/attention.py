@@ -1,5 +1,6 @@
 """One head of attention, between its projections: scores, softmax and mix."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,131 +8,104 @@ import numpy as np
 from .... import ops
 from ....backend import Array
 from ....errors import InputError
-from ....layers import Softmax
-from ...checks import check_call
+from ...checking.verdict import Check
 from ...tracing import LayerCall
 from .formulas import WHOLE, WINDOW, Axis, Grid
-from .steps import Operation, Part, Rule, Scene
+from .scene import Scene
+from .steps import Operation, Part, parse
+
+_PROJECTIONS = {
+    "query": ("Queries", {"y": "Q", "weight": "W_Q", "bias": "b_Q"}),
+    "key": ("Keys", {"y": "K", "weight": "W_K", "bias": "b_K"}),
+    "value": ("Values", {"y": "V", "weight": "W_V", "bias": "b_V"}),
+    "out": ("Output projection", {"x": "M", "weight": "W_O", "bias": "b_O"}),
+}
+_EQUATIONS = """
+S = Q @ K.T / sqrt(width) + mask. A score is the dot product of a query (row) and a key (column).
+dQ = dS @ K / sqrt(width). A score is a product, so each factor's gradient is dS times the other.
+dK = dS.T @ Q / sqrt(width)
+M = A @ V. Each token takes the average of the values, weighted by its row of attention.
+dA = dM @ V.T. dA is the dot product of dM and a value.
+dV = A.T @ dM. dV shares dM out by the weights.
+"""
 
 
-def softmax_formulas(scores: str, shares: str, grids: dict[str, Grid]) -> str:
-    """Its formulas. Large scores first lose their row's largest, as they all do in the op."""
-    values = grids[scores].values
-    grids["top"] = Grid(values.max(axis=1), grids[scores].axes[:1], about="largest")
-    less = " - top[t]" if np.abs(grids["top"].values).max() > 20 else ""
-    return f"""total[t] = sum(u, exp({scores}[t,u]{less}))
-        {shares}[t,u] = exp({scores}[t,u]{less}) / total[t]"""
+def focus(call: LayerCall, scene: Scene) -> list[int]:
+    """Point the projections at the chosen head. Returns which of a head's columns show."""
+    layer: Any = call.layer
+    if not 0 <= scene.head < layer.heads:
+        raise InputError(f"there is no head {scene.head}: choose from 0 to {layer.heads - 1}")
+    width = layer.head_width
+    shown = list(Axis.numbered(width).shown)
+    if width > WHOLE and any(inner.name == "rotary" for inner in call.walk()):  # show whole pairs
+        shown[WINDOW // 2 :] = [width // 2 + i for i in range(WINDOW // 2)]
+
+    def columns(values: Array) -> Axis | None:
+        """Keys and values may have fewer heads, each serving a group."""
+        size = values.shape[1]
+        first = scene.head * (size // width) // layer.heads * width
+        whole = size <= WHOLE or size % width
+        return None if whole else Axis.numbered(size, [first + i for i in shown])
+
+    for name, role in _PROJECTIONS.items():
+        projection = call.child(name)
+        scene.roles[projection.child("linear") or projection] = role
+        for inner in projection.walk():
+            if np.array_equal(inner.input, projection.input) == (name == "out"):
+                scene.columns[inner, "inputs"] = columns(inner.input)
+            if name != "out":
+                scene.columns[inner, "outputs"] = columns(inner.output)
+    return shown
 
 
-class Head:
-    """The chosen head of an attention layer. Making one points the projections at its columns."""
+def head_parts(call: LayerCall, scene: Scene, shown: list[int], check: Check | None) -> list[Part]:
+    layer: Any = call.layer
+    head, width, pattern = scene.head, layer.head_width, call.child("pattern")
+    whole = scene.entering(call.child("out"), "M")
+    for name, letter in ("query", "Q"), ("key", "K"), ("value", "V"):
+        whole |= scene.leaving(call.child(name), letter)
+    grids = {name: grid.columns(head * width, width, shown) for name, grid in whole.items()}
 
-    def __init__(self, call: LayerCall, scene: Scene) -> None:
-        layer: Any = call.layer
-        if not 0 <= scene.head < layer.heads:
-            raise InputError(f"there is no head {scene.head}: choose from 0 to {layer.heads - 1}")
-        self.call, self.scene, self.width = call, scene, layer.head_width
-        self.heads = layer.heads
-        self.shown = list(range(self.width if self.width <= WHOLE else WINDOW))
-        if self.width > WHOLE and any(inner.name == "rotary" for inner in call.walk()):
-            self.shown[WINDOW // 2 :] = [self.width // 2 + i for i in range(WINDOW // 2)]
-        for name in ("query", "key", "value"):
-            projection = call.child(name)
-            for inner in projection.walk():
-                scene.output_columns[inner] = self._columns(inner.output)
-                if not np.array_equal(inner.input, projection.input):
-                    scene.input_columns[inner] = self._columns(inner.input)
-        out = call.child("out")
-        for inner in out.walk():
-            if np.array_equal(inner.input, out.input):
-                scene.input_columns[inner] = self._columns(inner.input)
+    arrays = "input", "output", "dinput", "doutput"
+    one = replace(pattern, **{name: getattr(pattern, name)[0, head] for name in arrays})
+    which = f", head {head} of {layer.heads}" if layer.heads > 1 else ""
+    scene.columns[one, "inputs"] = scene.columns[one, "outputs"] = grids["K"].axes[0]
+    scene.roles[one] = type(pattern.layer).__name__ + which, {"x": "S", "y": "A"}
+    grids |= scene.entering(one, "S") | scene.leaving(one, "A")
+    square, seen = grids["S"].axes, np.isfinite(one.input)
+    grids["mask"] = Grid(np.where(seen, 0, -np.inf), square, about="hides the future")
+    if pattern.layer in pattern.run.hooks:
+        extra = one.doutput - grids["dM"].values @ grids["V"].values.T
+        grids["dA_before"] = Grid(extra, square, "gradient", "from copying")
 
-    def _first(self, values: Array) -> int:
-        """The head's first column. Keys and values may have fewer heads, each serving a group."""
-        return int(self.scene.head * (values.shape[1] // self.width) // self.heads * self.width)
+    equations = parse(_EQUATIONS, {"width": width} | ({"mask": None} if seen.all() else {}))
+    sources: Any = ops.attention_scores, ops.attention_scores_backward
+    title = "Attention scores" + which
+    scoring = Operation(title, layer.path, grids, equations, sources, check)
+    weighing = replace(scene.operation(one, pattern), path=layer.path)
+    sources = ops.attention_mix, ops.attention_mix_backward
+    mixing = replace(scoring, title="Mix the values" + which, sources=sources)
+    return [
+        scoring.part("scores", ["S"], ["dQ", "dK"]),
+        weighing.part(type(pattern.layer).__name__.lower(), ["y"], ["dx"]),
+        mixing.part("mix", ["M"], ["dA", "dV"]),
+    ]
 
-    def _columns(self, values: Array) -> Axis | None:
-        if values.shape[1] <= WHOLE or values.shape[1] % self.width:
-            return None
-        return Axis.numbered(values.shape[1], [self._first(values) + i for i in self.shown])
 
-    def parts(self) -> list[Part]:
-        call, scene, pattern = self.call, self.scene, self.call.child("pattern")
-        whole = (
-            scene.leaving(call.child("query"), "Q")
-            | scene.leaving(call.child("key"), "K")
-            | scene.leaving(call.child("value"), "V")
-            | scene.entering(call.child("out"), "M")
-        )
-        own = scene.head * self.width, self.width, self.shown
-        grids = {name: grid.columns(*own) for name, grid in whole.items()}
-        square = grids["Q"].axes[0], grids["K"].axes[0]
-        grids["S"] = Grid(pattern.input[0, scene.head], square)
-        grids["A"] = Grid(pattern.output[0, scene.head], square)
-        grids["dS"] = Grid(pattern.dinput[0, scene.head], square, "gradient")
-        grids["dA"] = Grid(pattern.doutput[0, scene.head], square, "gradient")
-        if pattern.layer in pattern.run.hooks:
-            extra = grids["dA"].values - grids["dM"].values @ grids["V"].values.T
-            grids["dA_before"] = Grid(extra, square, "gradient", "from copying")
-        seen = np.isfinite(grids["S"].values)
-        grids["mask"] = Grid(np.where(seen, 0, -np.inf), square, about="hides the future")
-        which = f", head {scene.head} of {self.heads}" if self.heads > 1 else ""
-        plus_mask, plus_entry = ("", "") if seen.all() else (" + mask", " + mask[t,u]")
-        check = check_call(call)  # scoring and mixing are the attention layer's own work
-        path, root = call.layer.path, f"sqrt({self.width})"
-        scoring = Operation("Attention scores" + which, path, grids, check).part(
-            "scores",
-            Rule(
-                f"S = Q K^T / √{self.width}{plus_mask}",
-                "A score is the dot product of a query (row) and a key (column).",
-                ops.attention_scores,
-                f"S[t,u] = sum(i, Q[t,i] * K[u,i]) / {root}{plus_entry}",
-            ),
-            Rule(
-                f"dQ = dS K / √{self.width}; dK = dS^T Q / √{self.width}",
-                "A score is a product, so each factor's gradient is dS times the other one.",
-                ops.attention_scores_backward,
-                f"""dQ[t,i] = sum(u, dS[t,u] * K[u,i]) / {root}
-                dK[u,i] = sum(t, dS[t,u] * Q[t,i]) / {root}""",
-            ),
-        )
-        kind = type(pattern.layer)
-        weighing = Operation(kind.__name__ + which, path, grids, check_call(pattern))
-        sharing = weighing.part(
-            "softmax",
-            Rule(
-                "A = exp(S) / Σ exp(S)",
-                "Each row of scores becomes weights that are positive and add up to 1.",
-                ops.softmax,
-                softmax_formulas("S", "A", grids),
-            ),
-            Rule(
-                "dS = A ⊙ (dA − Σ A ⊙ dA)",
-                "Raising one score lowers every other weight, so each row of dS adds up to 0.",
-                ops.softmax_backward,
-                "dS[t,s] = A[t,s] * (dA[t,s] - sum(u, A[t,u] * dA[t,u]))",
-            ),
-        )
-        if kind is not Softmax:
-            sharing = weighing.part(
-                kind.__name__,
-                Rule(f"A = {kind.__name__}(S)", "", kind.forward, reads="S", writes="A"),
-                Rule("dS = (∂A/∂S)^T dA", "", kind.forward, reads=["dA"], writes=["dS"]),
-            )
-        mixing = Operation("Mix the values" + which, path, grids, check).part(
-            "mix",
-            Rule(
-                "M = A V",
-                "Each token takes the average of the values, weighted by its row of attention.",
-                ops.attention_mix,
-                "M[t,i] = sum(u, A[t,u] * V[u,i])",
-            ),
-            Rule(
-                "dA = dM V^T; dV = A^T dM",
-                "dA is the dot product of dM and a value. dV shares dM out by the weights.",
-                ops.attention_mix_backward,
-                """dA[t,u] = sum(i, dM[t,i] * V[u,i])
-                dV[u,i] = sum(t, A[t,u] * dM[t,i])""",
-            ),
-        )
-        return [scoring, sharing, mixing]
+def repeat_part(call: LayerCall, scene: Scene) -> Part:
+    """`RepeatHeads`, for the chosen head's group."""
+    layer: Any = call.layer
+    s, width = scene.operation(call), layer.head_width
+    shown = sorted({column % width for column in s.grids["y"].axes[1].shown})
+    group = scene.head // layer.times % (call.input.shape[1] // width)
+    heads = range(group * layer.times, (group + 1) * layer.times)
+    for d in ("", "d"):
+        s.grids[f"{d}x"] = s.grids[f"{d}x"].columns(group * width, width, shown)
+        for head in heads:
+            s.grids[f"{d}y_{head}"] = s.grids[f"{d}y"].columns(head * width, width, shown)
+    note = f"In grouped-query attention, {layer.times} heads share one head of keys and of values."
+    copies = {f"y_{head}": (f"y_{head} = x", note) for head in heads}
+    note = "What was copied on the way forward is added up on the way back."
+    s.equations = copies | {"dx": ("dx = " + " + ".join(f"d{y}" for y in copies), note)}
+    s.sources = ops.repeat_heads, ops.repeat_heads_backward
+    return s.part("repeat", copies, ["dx"])

@@ -67,10 +67,9 @@ def _verdict(check: Check) -> dict[str, Any]:
 
 
 def _listing(function: Any, backward: bool) -> dict[str, Any] | None:
-    """A function's body under a short form of its signature, as {file, lines: [text, lit]}.
+    """A function's body under a short form of its signature, as {file, lines}.
 
-    A layer's `forward` holds both passes, and `backward` says which of them to light.
-    Going forward, the body of its backward function is left out.
+    A layer's `forward` holds both passes. Its inner functions are the backward one.
     """
     function = inspect.unwrap(function)
     try:
@@ -82,25 +81,14 @@ def _listing(function: Any, backward: bool) -> dict[str, Any] | None:
     if not isinstance(definition, ast.FunctionDef):
         return None
     body = definition.body[bool(ast.get_docstring(definition)) :] or definition.body
-    nested: set[int] = set()  # the numbers of the lines
-    lambdas: set[int] = set()
-    for node in (node for statement in body for node in ast.walk(statement)):
-        if isinstance(node, ast.FunctionDef):
-            nested.update(range(node.lineno, (node.end_lineno or 0) + 1))
-        elif isinstance(node, ast.Lambda):
-            lambdas.update(range(node.lineno, (node.end_lineno or 0) + 1))
-
-    def lit(number: int) -> bool:
-        if not nested | lambdas:
-            return True
-        return number in nested | lambdas if backward else number not in nested
-
+    inner = [n for s in body for n in ast.walk(s) if isinstance(n, ast.FunctionDef | ast.Lambda)]
+    shown = dict(enumerate(lines[body[0].lineno - 1 :], body[0].lineno))
+    if backward and inner:
+        shown = {i: lines[i - 1] for n in inner for i in range(n.lineno, (n.end_lineno or 0) + 1)}
+    elif not backward:
+        for node in (node for node in inner if isinstance(node, ast.FunctionDef)):
+            shown |= dict.fromkeys(range(node.lineno, (node.end_lineno or 0) + 1), "")
     arguments = ", ".join(argument.arg for argument in definition.args.args)
-    shown = [[f"def {definition.name}({arguments}):", False]]
-    for number in range(body[0].lineno, len(lines) + 1):
-        inside_backward = {number, number - 1} <= nested
-        if lines[number - 1].strip() and (backward or not inside_backward):
-            rest = " ..." if number in nested and not backward else ""
-            shown.append([lines[number - 1] + rest, lit(number)])
+    lines = [f"def {definition.name}({arguments}):", *filter(str.strip, shown.values())]
     place = "/".join(Path(function.__code__.co_filename).parts[-2:])
-    return {"file": f"{place}:{first_line + definition.lineno - 1}", "lines": shown}
+    return {"file": f"{place}:{first_line + definition.lineno - 1}", "lines": lines}

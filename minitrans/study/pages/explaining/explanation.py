@@ -14,17 +14,17 @@ from ....charts import printable
 from ....errors import InputError
 from ....layers import Layer, Memory, Run
 from ....models import Model
-from ....models.objective import TeacherForcing
 from ....packing import Batch
 from ....runs.trained import Trained, load
+from ...tracing import Trace
 from ..example import Example, from_run, refuse_long
 from ..page import View, assets, document
 from .content import content
-from .forks import MemoryTrace
 from .formulas import SAMPLE, Axis
-from .loss import cross_entropy_parts, objective_part
-from .outline import closed_blocks, parts_of
-from .steps import PageStep, Part, Scene, Side
+from .loss import loss_parts
+from .outline import closed_blocks, outline
+from .scene import Scene, Side
+from .steps import PageStep, Part
 from .tiny import tiny_example
 
 MAX_TOKENS = 128  # a side
@@ -117,7 +117,7 @@ def _ready(layer: Any) -> Any:
 def _of_example(example: Example, block: int | None, head: int) -> Explanation:
     model, batch = _ready(example.member), example.batch
     closed = closed_blocks(model, block)
-    calls = MemoryTrace(closed)
+    calls = Trace(closed, detailed=True)
     objective = model.objective()
     loss, backward = objective(model, batch, Run(model.zero_grads(), trace=calls))
     backward(1 / batch.scored)
@@ -128,7 +128,7 @@ def _of_example(example: Example, block: int | None, head: int) -> Explanation:
     tokens = [f"slot\xa0{t}" for t in range(len(logits))] if example.in_slots else example.inputs
     ids = np.concatenate([batch.inputs.ids, batch.targets, logits.argmax(axis=1)])
     target = Side(Axis.of_tokens(tokens), example.target_names, ids)
-    scene = Scene(model, head, closed, calls.dmemory, None, target)
+    scene = Scene(model, head, closed, None, target)
     scene.axes["target"] = target.tokens
     scene.axes["output"] = Axis.of_tokens(example.target_names(batch.targets))
     if batch.source is not None:
@@ -138,17 +138,12 @@ def _of_example(example: Example, block: int | None, head: int) -> Explanation:
         scene.source = Side(rows, example.source_names, read)
     for call in last.walk():
         if call.name == "head" or np.array_equal(call.output, logits):
-            scene.output_columns[call] = target.vocabulary(call.output.shape[-1])
+            scene.columns[call, "outputs"] = target.vocabulary(call.output.shape[-1])
         for name, labels in getattr(type(call.layer), "column_names", {}).items():
             for inner in call.child(name).walk():
-                scene.output_columns[inner] = Axis.of_tokens(list(labels))
+                scene.columns[inner, "outputs"] = Axis.of_tokens(list(labels))
 
-    parts = parts_of(calls.outermost, scene)
-    scores, dscores = scene.leaving(last).values()
-    if objective == TeacherForcing():
-        parts += cross_entropy_parts(scores, dscores, batch, mean_loss)
-    else:
-        parts.append(objective_part(scores, dscores, objective, mean_loss))
+    parts = outline(calls.outermost, scene) + loss_parts(last, scene, objective, batch, mean_loss)
     facts = [
         example.warning,
         example.note,
@@ -172,13 +167,13 @@ def _of_layer(
     if memory is not None:
         memory = Memory(to_host(memory.states).astype(dtype), memory.packing, memory.ids)
     closed = set() if block is None else closed_blocks(layer, block)
-    calls = MemoryTrace(closed)
+    calls = Trace(closed, detailed=True)
     y, backward = layer(x, Run(layer.zero_grads(), None, memory, trace=calls))
     dy = np.random.default_rng(0).standard_normal(np.shape(y)) if dy is None else np.array(dy)
     if np.shape(dy) != np.shape(y):
         raise InputError(f"dy has shape {np.shape(dy)}, but the output has {np.shape(y)}")
     backward(np.asarray(dy, dtype))
-    parts = parts_of(calls.outermost, Scene(layer, head, closed, calls.dmemory))
+    parts = outline(calls.outermost, Scene(layer, head, closed))
     return _page(parts, type(layer).__name__, [], [f"{layer.parameter_count():,} weights"])
 
 

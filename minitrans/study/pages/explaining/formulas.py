@@ -1,7 +1,9 @@
 """Labelled arrays, and formulas that say which numbers each number of an array came from.
 
-A formula is one line in index notation: `y[t,o] = sum(i, x[t,i] * W[i,o]) + b[o]`. An index is a
-letter, a letter plus or minus a number, or a lookup such as `id[t]`. Outside an array lie zeros.
+A formula is one line of Python. An array's indices may be written out, as in `sum(i, x[t,i])`.
+Where they are left out, a matrix has [t,i] and a vector [i], and `@` and `.T` act as in NumPy. An
+index may be shifted, as in `x[t-1]`, or looked up, as in `E[id[t],i]`. Outside an array lie zeros.
+
 The page spells a formula out for the number under the pointer. It is not given a whole large
 array, so the terms of a sum that it cannot see are added up here, as that sum's "rest".
 """
@@ -34,7 +36,8 @@ _FUNCTIONS: dict[str, Any] = {
     "positive": lambda x: (x > 0).astype(float),
 }
 
-Role = Literal["value", "weight", "gradient"]
+type Role = Literal["value", "weight", "gradient"]
+type Tree = list[Any]  # an expression as nested lists, each led by its kind, as the page reads it
 
 
 @dataclass(frozen=True)
@@ -89,20 +92,23 @@ class Grid:
 class Formula:
     """One line, over named grids. If it defines a new name, that grid is worked out and added."""
 
-    def __init__(self, line: str, grids: dict[str, Grid], lookups: Mapping[str, Ids]) -> None:
-        statement: Any = ast.parse(line.strip()).body[0]
-        self.grids, self.lookups = grids, lookups
-        target = statement.targets[0]
-        self.name = _name(target)
-        self.letters = [index.id for index in _indices(target)]
-        self.axes: dict[str, Axis] = {}
-        for node in ast.walk(statement):
-            if isinstance(node, ast.Subscript) and _name(node) in grids:
-                for index, axis in zip(_indices(node), grids[_name(node)].axes, strict=True):
-                    if isinstance(index, ast.Name):
-                        self.axes.setdefault(index.id, axis)
+    def __init__(self, line: str, grids: dict[str, Grid]) -> None:
+        left, right = line.replace("+=", "=").split(" = ")
+        self.grids, self.name = grids, left.partition("[")[0]
+        if f"{self.name}_before" in grids:  # gradients accumulate
+            right = f"{left.replace(self.name, f'{self.name}_before', 1)} + {right}"
+        target, expression = (ast.parse(side, mode="eval").body for side in (left, right))
+        self.axes: dict[str, Axis] = {}  # by letter
+        self._sums: list[Tree] = []
+        if self.name in grids:
+            self.letters = [letter for letter, _ in self._cell(target, "ti")[2]]
+        else:
+            self.letters = [index.id for index in _indices(target)] or ["t", "i"]
+        self.tree = self._parsed(expression, "ti")
         self.own_axes = tuple(self.axes[letter] for letter in self.letters)
-        self.tree = self._parsed(statement.value)
+        for node in self._sums:
+            node.append(self._rest(*node[1:]))
+        self._value(self.tree, self._places([[0]] * len(self.letters)))  # a faulty one raises
         if self.name not in grids:
             grids[self.name] = Grid(self.evaluate(), self.own_axes)
 
@@ -110,37 +116,59 @@ class Formula:
         everywhere = self._places([range(axis.size) for axis in self.own_axes])
         return self._value(self.tree, everywhere)[..., 0]
 
-    def _parsed(self, node: Any) -> list[Any]:
-        """An expression as nested lists, each led by its kind. The page reads the same lists."""
+    def _parsed(self, node: Any, at: str) -> Tree:
+        """`at` has the letters of the row and the column that the expression is wanted at."""
         match node:
             case ast.Constant(value):
                 return ["number", value]
             case ast.UnaryOp(ast.USub(), operand):
-                return ["negative", self._parsed(operand)]
+                return ["negative", self._parsed(operand, at)]
+            case ast.Attribute(matrix, "T"):
+                return self._parsed(matrix, at[::-1])
+            case ast.BinOp(left, ast.MatMult(), right) if "j" not in at:
+                return self._summed("j", (left, at[0] + "j"), (right, "j" + at[1]))
             case ast.BinOp(left, sign, right):
-                return [_SIGNS[type(sign)], self._parsed(left), self._parsed(right)]
-            case ast.Call(ast.Name("sum"), [ast.Name(letter), summed]):
-                term = self._parsed(summed)
-                return ["sum", letter, self.axes[letter], term, self._rest(letter, term)]
+                return [_SIGNS[type(sign)], self._parsed(left, at), self._parsed(right, at)]
+            case ast.Call(ast.Name("sum" | "mean" as kind), [ast.Name(letter), term]):
+                total = self._summed(letter, (term, at))
+                return total if kind == "sum" else ["/", total, ["number", total[2].size]]
             case ast.Call(ast.Name("max"), [argument, ast.Constant(0)]):
-                return ["call", "relu", self._parsed(argument)]
+                return ["call", "relu", self._parsed(argument, at)]
             case ast.Compare(argument, [ast.Gt()], [ast.Constant(0)]):
-                return ["call", "positive", self._parsed(argument)]
+                return ["call", "positive", self._parsed(argument, at)]
             case ast.Call(ast.Name(function), [argument]):
-                return ["call", function, self._parsed(argument)]
-        return ["cell", _name(node), [self._index(index) for index in _indices(node)]]
+                return ["call", function, self._parsed(argument, at)]
+        return self._cell(node, at)
+
+    def _summed(self, letter: str, *factors: tuple[Any, str]) -> Tree:
+        outer, self.axes = self.axes, {}
+        terms = [self._parsed(*factor) for factor in factors]
+        term = ["*", *terms] if len(terms) > 1 else terms[0]
+        self._sums.append(["sum", letter, self.axes.pop(letter), term])
+        self.axes |= outer
+        return self._sums[-1]
+
+    def _cell(self, node: Any, at: str) -> Tree:
+        """Each index is [its letter, the offset to add to that or the list to look it up in]."""
+        axes, indices = self.grids[_name(node)].axes, list(map(self._index, _indices(node)))
+        if not indices:
+            indices = [[letter, 0] for letter in at[2 - len(axes) :]]
+        elif len(indices) < len(axes) and indices[0][0] == "t":  # a whole row
+            indices = [[at[0], indices[0][1]], [at[1], 0]]
+        for (letter, by), axis in zip(indices, axes, strict=True):
+            if not isinstance(by, list):
+                self.axes.setdefault(letter, axis)
+        return ["cell", _name(node), indices]
 
     def _index(self, index: Any) -> list[Any]:
-        """[letter, the offset to add to it or the list to look it up in]"""
         if isinstance(index, ast.Subscript):
-            return [_name(index.slice), self.lookups[_name(index)].tolist()]
+            return [_name(index.slice), self.grids[_name(index)].values.tolist()]
         if isinstance(index, ast.BinOp):
             offset = ast.literal_eval(index.right)
             return [_name(index.left), offset if isinstance(index.op, ast.Add) else -offset]
         return [index.id, 0]
 
-    def _rest(self, letter: str, term: Any) -> Array | None:
-        axis = self.axes[letter]
+    def _rest(self, letter: str, axis: Axis, term: Tree) -> Array | None:
         hidden = np.setdiff1d(np.arange(axis.size), axis.shown)
         if not len(hidden):
             return None
