@@ -16,7 +16,15 @@ from ..models import Model
 from ..packing import Batch, Packing
 from .checking import conduct, sequences
 from .checking.causes import table
-from .checking.subjects import Arguments, FunctionSubject, LayerSubject, Subject, WithLoss, settings
+from .checking.subjects import (
+    INPUT,
+    Arguments,
+    FunctionSubject,
+    LayerSubject,
+    Subject,
+    WithLoss,
+    settings,
+)
 from .checking.verdict import TOLERANCES, Check, Mistake
 from .differences import Method, Probe, compare, passes
 from .tracing import LayerCall, on_host, own_parameters
@@ -195,6 +203,8 @@ def _innermost(name: str, subject: Subject, method: Method, seed: int) -> Check:
         cause = "each inner layer is right alone, but it hands one of them the wrong dy"
         rows = tuple(replace(row, cause="") if row.tensor in right else row for row in check.rows)
         return replace(check, fault="its own backward pass is wrong", cause=cause, rows=rows)
+    if right and check.tensor == INPUT and not check.fault:
+        return replace(check, note="each inner layer is right alone, so see how it adds up dx")
     return check
 
 

@@ -33,17 +33,14 @@ class Evidence:
 
     def __init__(self, probe: Probe, name: str, method: str, count: int) -> None:
         self.probe, self.name, self.x = probe, name, probe.tensors[name]
-        self.claimed = probe.grads[name]
+        self.claimed, self.count = probe.grads[name], count
         self.tolerance = {"complex": 1e-9, "central": 1e-6, "float32": 1e-2}[method]
         self.whole = self.x.size <= count
         self.places = np.arange(self.x.size) if self.whole else self._sample(min(count, 60))
-        self.true = np.zeros(len(self.places))
-        self.own = np.zeros(len(self.places))  # the part that comes by way of the same entry of y
-        for i, place in enumerate(self.places):
-            unit = (np.arange(self.x.size) == place).reshape(self.x.shape)
-            terms = probe.change({name: unit}, method) * probe.dy
-            self.true[i] = terms.sum()
-            self.own[i] = terms.flat[place] if terms.shape == self.x.shape else np.nan
+        units = ((np.arange(self.x.size) == i).reshape(self.x.shape) for i in self.places)
+        changes = [probe.change({name: unit}, method).ravel() for unit in units]
+        self.jacobian = np.stack(changes)  # (places, y's entries)
+        self.true = self.jacobian @ probe.dy.ravel()
         if self._fits(self.claimed) and self.true.any():  # a cause must explain most of the gap
             gap = np.abs(self.claimed.ravel()[self.places] - self.true).max()
             self.tolerance = min(self.tolerance, 0.01 * gap / np.abs(self.true).max())
@@ -57,6 +54,11 @@ class Evidence:
 
     def _fits(self, grad: Array) -> bool:
         return grad is not None and grad.shape == self.x.shape
+
+    def _claim(self, dy: Array) -> Array:
+        """What the backward pass gives for another dy."""
+        subject = self.probe.subject
+        return self.probe.backward(subject(self.probe.tensors), subject.xp.asarray(dy))[self.name]
 
     def is_true(self, grad: Array) -> bool:
         return self._fits(grad) and alike(grad.ravel()[self.places], self.true, self.tolerance)
@@ -96,6 +98,9 @@ class Evidence:
             yield from self._entries()
             if self.whole and self.x.ndim > 1:
                 yield from self._rows_and_columns()
+            if self.whole and self.probe.y.size <= self.count:
+                with suppress(Mistake):
+                    yield self._paths()
 
     def _shapes(self) -> Iterator[str]:
         claimed, shape = self.claimed, self.x.shape
@@ -112,12 +117,12 @@ class Evidence:
         yield said
 
     def _whole_array(self) -> Iterator[str]:
-        probe, claimed, dy = self.probe, self.claimed, self.probe.dy
+        claimed, dy = self.claimed, self.probe.dy
         with suppress(Mistake):
-            doubled = probe.backward(probe.subject(probe.tensors), probe.subject.xp.asarray(2 * dy))
-            if alike(doubled[self.name], claimed):
+            scaled = self._claim(-2 * dy)
+            if alike(scaled, claimed):
                 yield "it ignores dy: the chain rule multiplies the local derivative by dy"
-            if not alike(doubled[self.name], 2 * claimed, self.tolerance):
+            if not alike(scaled, -2 * claimed, self.tolerance):
                 yield (
                     "it is not proportional to dy: dy is used where x or y belongs, a term lacks "
                     "dy, or the backward pass draws random numbers of its own"
@@ -139,7 +144,8 @@ class Evidence:
                 yield "dy itself is missing: in y = x + f(x), both paths carry a gradient"
             if self.is_true(claimed - dy):
                 yield "dy is added once too often"
-            if alike(claimed.ravel()[self.places], self.own, self.tolerance):
+            diagonal = self.jacobian[np.arange(len(self.places)), self.places]
+            if alike(claimed.flat[self.places], diagonal * dy.flat[self.places], self.tolerance):
                 yield "only the Jacobian's diagonal is used, but an input moves other outputs too"
 
     def _named(self, factor: float) -> str:
@@ -175,18 +181,6 @@ class Evidence:
         width = self.x.shape[-1]
         claimed, true, x = (a.reshape(-1, width) for a in (self.claimed, self.true, self.x))
         limit = self.tolerance * np.abs(true).max()
-        wrong = np.abs(claimed - true) > limit
-        for axis, word in enumerate(["rows", "columns"]):
-            guilty = wrong.any(axis=1 - axis)
-            used = true.any(axis=1 - axis)
-            if 0 < guilty.sum() <= (used & ~guilty).sum():
-                listed = ", ".join(map(str, np.flatnonzero(guilty)[:12]))
-                if guilty.sum() > 12:
-                    listed += ", ..."
-                yield f"only these {word} are wrong: {listed}. Look at slices, loops and edges"
-        for shift in (-1, 1):
-            if len(true) > 3 and alike(np.roll(claimed, shift, 0)[1:-1], true[1:-1], 1e-6):
-                yield "its rows are shifted by one"
 
         def spanned(target: Array, *bases: Array) -> bool:
             """Whether each row of the target is a combination of the same rows of the bases."""
@@ -206,3 +200,26 @@ class Evidence:
         y = self.probe.y
         if self._fits(y) and np.isfinite(y).all() and spanned(true - claimed, y.reshape(x.shape)):
             yield "each row is off by a multiple of y: the path through a denominator is wrong"
+
+    def _paths(self) -> str:
+        """Compare the Jacobian with the one that the backward pass uses, an output at a time."""
+        y, true = self.probe.y, self.jacobian
+        units = np.eye(y.size).reshape(y.size, *y.shape)
+        used = np.stack([np.ravel(self._claim(unit)) for unit in units], axis=1)
+        limit = self.tolerance * np.abs(true).max()
+        wrong = np.abs(used - true) > limit
+        if not wrong.any():
+            return ""
+        if alike(used.T, true, self.tolerance):
+            return "a transpose: it multiplies dy by a matrix, and should by its transpose"
+        stray = wrong & (np.abs(true) <= limit)
+        if stray.any():
+            wrong, cause = stray, "an axis, a shift or a mask: it reads the wrong entries of dy"
+        elif (np.abs(used[wrong]) <= limit).all():
+            cause = "a term is missing from a sum: it leaves out some entries of dy"
+        else:
+            cause = "the local derivative: it multiplies dy by the wrong numbers"
+        i, j = np.unravel_index((np.abs(used - true) * wrong).argmax(), true.shape)
+        entry, output = np.unravel_index(i, self.x.shape), np.unravel_index(j, y.shape)
+        slope = f"The slope of y{list(map(int, output))} by entry {list(map(int, entry))}"
+        return f"{cause}. {slope} is {true[i, j]:.4g}, but it uses {used[i, j]:.4g}"

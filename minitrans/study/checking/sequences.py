@@ -23,8 +23,8 @@ class RowFunction:
 
     def __init__(self, subject: LayerSubject) -> None:
         self.layer, self.call, self.xp = subject.part, subject.call, subject.xp
-        self.root, self.rows, self.memory = subject.root, self.call.x, None
-        subject.bind({}, float)
+        self.rows, self.memory = self.call.x, None
+        self.grads = subject.bind({}, float)
         if isinstance(self.rows, Batch) and isinstance(self.layer, Model):
             self.memory = self.layer.encode(self.rows.source, Run())[0]
             self.rows, self.packing = self.rows.inputs.ids, self.rows.inputs.packing
@@ -53,10 +53,8 @@ class RowFunction:
             rows[changed] += np.random.default_rng(0).exponential(3, size) * (1 + rows.std())
         else:
             rows[changed] = (rows[changed] + 1) % (rows.max() + 1)
-        grads = self.root.zero_grads()
-        return self.read(
-            rows, Run(grads, self.packing, self.memory, self.call.training, self.call.key)
-        )
+        run = Run(self.grads, self.packing, self.memory, self.call.training, self.call.key)
+        return self.read(rows, run)
 
     def moved(self, y: Array, changed: Ids, watched: Ids) -> int | None:
         """The first of the watched rows of y that depends on the changed rows."""

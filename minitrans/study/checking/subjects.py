@@ -1,6 +1,7 @@
 """A function or a layer as one kind of thing: named real tensors in, y and their gradients out."""
 
 import copy
+import math
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,9 +10,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ...backend import Array, Ids, to_host
+from ...backend import Array, Ids, array_module, to_host
 from ...errors import InputError
-from ...layers import Backward, Layer, Memory, Run
+from ...layers import Backward, Layer, Memory, Run, Tensors
 from ...models.objective import Objective
 from ...packing import Batch, Packing, Sequences
 from ..tracing import LayerCall, Trace
@@ -224,23 +225,30 @@ class LayerSubject(Subject):
         inputs = {INPUT: to_host(x).astype(float)} if kind(x) == "f" else {}
         if memory is not None:
             inputs[MEMORY] = to_host(memory.states).astype(float)
-        parameters = self.part.parameters().values()
-        learnt = [p.name for p in parameters if p.role != "statistic" and not p.frozen]
+        own = self.part.parameters()
+        self.parameters = own if self.part is self.root else self.root.parameters()
+        learnt = [p.name for p in own.values() if p.role != "statistic" and not p.frozen]
         self.tensors = inputs | {name: self.weights[name] for name in learnt}
         self.inputs = list(inputs)
         self.ids = [x.inputs.ids] if isinstance(x, Batch) else [x] if kind(x) in "iu" else []
 
-    def bind(self, tensors: Named, dtype: Any) -> None:
+    def bind(self, tensors: Named, dtype: Any) -> Tensors:
+        """The root's `bind` and `zero_grads`, without their slow search for its parameters."""
         values = [tensors.get(name, value).ravel() for name, value in self.weights.items()]
-        self.root.bind(self.xp.asarray(np.concatenate([np.zeros(0), *values], dtype=dtype)))
+        flat = self.xp.asarray(np.concatenate([np.zeros(0), *values], dtype=dtype))
+        self.root.weights = Tensors({name: p.shape for name, p in self.parameters.items()}, flat)
+        for name, parameter in self.parameters.items():
+            parameter.value = self.root.weights[name]
+        trained = {name: p.shape for name, p in self.parameters.items() if not p.frozen}
+        size = sum(map(math.prod, trained.values()))
+        return Tensors(trained, array_module(flat).zeros(size, flat.dtype))
 
     def __call__(self, tensors: Named, dtype: Any = float) -> Pass:
         call = self.call
-        self.bind(tensors, dtype)
+        grads = self.bind(tensors, dtype)
         given = {name: self.xp.asarray(np.array(tensors[name], dtype)) for name in self.inputs}
         given |= {name: value for name, value in self.root.weights.items() if name in tensors}
         memory = call.memory and Memory(given[MEMORY], call.memory.packing, call.memory.ids)
-        grads = self.root.zero_grads()
         run = Run(grads, call.packing, memory, call.training, call.key, **self.options)
         x = given.get(INPUT, call.x.copy() if isinstance(call.x, np.ndarray) else call.x)
         y, backward = _unpacked(self.part(x, run))
