@@ -22,6 +22,7 @@ def passes(name, chooser):
     check = run_check(name, chooser)
     assert check.method == "complex"
     assert check.relative_error <= 1e-11, str(check)
+    assert check, check
 
 
 @pytest.mark.parametrize("name", OP_CASES)
@@ -50,12 +51,11 @@ def package_modules(package):
 
 
 def layers_without_a_check():
-    """A layer with a forward pass of its own must be the subject of a case."""
+    """A layer with a forward pass of its own must be the subject of a case, or lie inside one."""
     package_modules(minitrans)
     cases = LAYER_CASES | MODEL_CASES | LOSS_CASES
-    checked = {
-        type(case(Draw(random.Random(seed)))[0]) for case in cases.values() for seed in range(4)
-    }
+    subjects = [case(Draw(random.Random(seed)))[0] for case in cases.values() for seed in range(2)]
+    checked = {type(layer) for subject in subjects for layer in subject.layers().values()}
     covered = {
         parent
         for kind in checked

@@ -138,7 +138,7 @@ FUNCTIONS = {
     "repeated ids": (function(lambda t, ids: t[ids], lookup_backward, X, IDS), "repeated ids"),
     "not reversed": (
         function(lambda x: x[::-1], lambda dy, x: dy),
-        "reads the wrong entries of dy",
+        "first axis is reversed",
     ),
     "off by one": (
         function(lambda x: shifted(x, 1), lambda dy, x: shifted(dy, -2), np.tile(X, (2, 1))),

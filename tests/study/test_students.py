@@ -56,7 +56,7 @@ MISTAKES = [
     (8, "delayed(dy[::-1], delay)[::-1]", "delayed(dy, delay)", "an axis, a shift"),
     (8, "delayed(dy[::-1], delay)[::-1]", "np.roll(dy, -delay, 0)", "an axis, a shift"),
     (8, "dx += ", "dx = ", "a term is missing"),
-    (8, "(len(weight) - 1 - j)", "j", "an axis, a shift"),
+    (8, "(len(weight) - 1 - j)", "j", "first axis is reversed"),
     (8, " * dilation", "", "an axis, a shift"),
     (8, "delayed(x, delay).T", "x.T", "an axis, a shift"),
     (9, " + value_backward(dv)", "", "the wrong dy"),

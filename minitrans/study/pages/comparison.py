@@ -1,5 +1,6 @@
 """`compare`: how each run did and what differs, as a table and as overlaid curves."""
 
+import json
 import math
 import os
 import re
@@ -9,16 +10,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...charts import line_chart, line_sample, printable, text
+from ...charts import line_sample, printable, text
 from ...errors import InputError
 from ...runs.folder import RunFolder
 from ...runs.trained import Trained
-from ...training.store import FROZEN, MODEL
+from ...training.store import FROZEN, MANIFEST, MODEL
 from .page import View, section, table
-from .ranking import HIGHER_IS_BETTER, Ranking, Table
-from .report import TRAINING_LOSS, curve
+from .report import TRAINING_LOSS, curve, curves
+
+type Table = dict[str, dict[str, Any]]  # by row, then by run; None where a run has no such value
 
 _VALIDATIONS = ("valid_", "averaged_")
+_HIGHER_IS_BETTER = ("accuracy", "bleu", "chrf", "reward")
+_CHOOSING = ("hold_out", "max_length", "valid_tokens")  # which part of the data validates
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,28 +49,28 @@ def compare(*runs: str | Path | Trained | Iterable[str | Path | Trained]) -> Com
     settings = {key: row for key, row in settings.items() if len(set(map(repr, row.values()))) > 1}
     results = _by_row({name: _results(folder, logs[name]) for name, folder in folders.items()})
 
-    ranking = Ranking.of(folders, results)
-    short = _shortened(list(ranking.places))
+    places, rule, warnings = _ranked(folders, results)
+    short = _shortened(list(places))
 
     keys = sorted(results, key=lambda key: not key.startswith("valid "))  # the scores first
     columns, rows = ["rank", *keys, "settings that differ"], []
-    for name, place in ranking.places.items():
+    for name, place in places.items():
         own = (f"{k}={_cell(row[name])}" for k, row in settings.items() if row[name] is not None)
         numbers = (_cell(results[key][name]) for key in keys)
         rows.append([short[name], place, *numbers, " ".join(own)])
 
-    notes = [f"{ranking.rule} The scores are those of the weights that each run kept."]
-    notes += [f"Note: {warning}." for warning in ranking.warnings]
+    notes = [f"{rule} The scores are those of the weights that each run kept."]
+    notes += [f"Note: {warning}." for warning in warnings]
     cells = (
         [f"{line_sample(i)} {text(name)}", *map(text, rest)] for i, (name, *rest) in enumerate(rows)
     )
     markup = "<h1>Runs compared</h1>"
     markup += section("Results", "\n".join(notes), table("ruled runs", columns, cells)).markup
-    if charts := _charts({short[name]: logs[name] for name in short}):
+    if charts := curves({short[name]: logs[name] for name in short}):
         markup += section("Curves", TRAINING_LOSS, charts).markup
-    printed = f"{_aligned([['', *columns], *rows])}\n{ranking.rule}"
+    printed = f"{_aligned([['', *columns], *rows])}\n{rule}"
     title = f"{', '.join(short.values())} compared"
-    return Comparison(markup, settings, results, ranking.warnings, printed, title=title)
+    return Comparison(markup, settings, results, warnings, printed, title=title)
 
 
 def _shortened(names: list[str]) -> dict[str, str]:
@@ -127,7 +131,7 @@ def _kept(folder: RunFolder, log: list[dict[str, Any]]) -> dict[str, Any] | None
     if marked := [record for record in log if record.get("kept")]:
         return marked[-1]
     metric = folder.saved_settings().get("select_by", "loss")
-    best = max if metric in HIGHER_IS_BETTER else min
+    best = max if metric in _HIGHER_IS_BETTER else min
     scored = [record for record in log if metric in _scores(record)]
     return best(scored, key=lambda record: _scores(record)[metric], default=None)
 
@@ -152,19 +156,43 @@ def _aligned(rows: list[list[str]]) -> str:
     return "\n".join(map(line, rows))
 
 
-def _charts(logs: Mapping[str, list[dict[str, Any]]]) -> str:
-    def chart(caption: str, key: str, x: str = "step", log: bool = True) -> str:
-        return line_chart(caption, x, {name: curve(r, key, x) for name, r in logs.items()}, log)
+def _ranked(folders: dict[str, RunFolder], results: Table) -> tuple[dict[str, str], str, list[str]]:
+    """Each run's place, best first; the rule; and why any run has no place.
 
-    keys = dict.fromkeys(key for records in logs.values() for record in records for key in record)
-    scores = [key for key in keys if key.startswith("valid_") and key != "valid_loss"]
-    return "".join(
-        [
-            chart("Validation loss", "valid_loss"),
-            chart("Validation loss, by time", "valid_loss", "seconds"),
-            *(chart(f"Validation {key.removeprefix('valid_')}", key, log=False) for key in scores),
-            chart("Training loss", "loss"),
-            chart("Gradient norm, before clipping", "grad_norm"),
-            chart("Learning rate", "lr", log=False),
-        ]
-    )
+    The rule is a score of the outputs if every run has the same one, and otherwise the loss.
+    """
+    shared = [key for key, row in results.items() if None not in row.values()]
+    key = ["valid loss", *(key for key in shared if key.startswith("valid "))][-1]
+    metric = key.removeprefix("valid ")
+    sign, first = (-1, "highest") if metric in _HIGHER_IS_BETTER else (1, "lowest")
+
+    terms = {name: _terms(folder, metric) for name, folder in folders.items()}
+    every = list(terms.values())
+    usual = max(every, key=lambda own: (every.count(own), bool(own["hold_out"])))
+    warnings = [_warning(name, own, usual) for name, own in terms.items() if own != usual]
+
+    alike = {name: x for name, x in results.get(key, {}).items() if terms[name] == usual}
+    scores = {name: sign * x for name, x in alike.items() if x is not None and math.isfinite(x)}
+    places = {}
+    for name in sorted(scores, key=scores.__getitem__):
+        better = sum(other < scores[name] for other in scores.values())
+        places[name] = str(better + 1) if better or len(scores) == 1 else "best"
+    places |= {name: "-" for name in folders if name not in places}
+    return places, f"The runs are ranked by validation {metric}, {first} first.", warnings
+
+
+def _terms(folder: RunFolder, metric: str) -> dict[str, Any]:
+    """What must be the same in two runs for their scores to be comparable."""
+    manifest, settings = json.loads((folder.path / MANIFEST).read_bytes()), folder.saved_settings()
+    tokenizer = manifest.get("tokenizers", {}).get("target.tokenizer")
+    terms = {"data": manifest["data"], "tokens": tokenizer if metric == "loss" else None}
+    return terms | {name: settings.get(name) for name in _CHOOSING}
+
+
+def _warning(name: str, own: dict[str, Any], usual: dict[str, Any]) -> str:
+    term = next(term for term in own if own[term] != usual[term])
+    if term not in _CHOOSING:
+        return f"the runs differ in their {term}, so {name} is not ranked"
+    if (term, own[term]) == ("hold_out", 0):
+        return f"{name} was validated on its training data (hold_out=0), so it is not ranked"
+    return f"{name} may have other validation data ({term}={own[term]}), so it is not ranked"

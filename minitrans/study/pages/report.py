@@ -115,7 +115,7 @@ def inspect(trained: Trained, source: str, target: str | None = None) -> Report:
             "The gradient is that of this sentence's mean loss per token.",
             _depths(record),
         ),
-        "training": ("Training", TRAINING_LOSS, _curves(trained.folder.metrics())),
+        "training": ("Training", TRAINING_LOSS, curves({"": trained.folder.metrics()})),
     }
     views |= {name: section(*parts) for name, parts in sections.items() if parts[-1]}
     notes = [f"{type(model).__name__}, {model.parameter_count():,} weights."]
@@ -217,11 +217,21 @@ def curve(records: list[dict[str, Any]], name: str, x: str = "step") -> list[tup
     return [(record[x], record[name]) for record in records if name in record and x in record]
 
 
-def _curves(records: list[dict[str, Any]]) -> str:
-    losses = {"training": curve(records, "loss"), "validation": curve(records, "valid_loss")}
-    norms = {"norm": curve(records, "grad_norm")}
-    return (
-        line_chart("Loss per token", "step", losses, log=True)
-        + line_chart("Gradient norm, before clipping", "step", norms, log=True)
-        + line_chart("Learning rate", "step", {"lr": curve(records, "lr")})
+def curves(logs: dict[str, list[dict[str, Any]]]) -> str:
+    """Charts with a line for each run's log."""
+
+    def chart(caption: str, key: str, x: str = "step", log: bool = True) -> str:
+        return line_chart(caption, x, {name: curve(r, key, x) for name, r in logs.items()}, log)
+
+    keys = dict.fromkeys(key for records in logs.values() for record in records for key in record)
+    scores = [key for key in keys if key.startswith("valid_") and key != "valid_loss"]
+    return "".join(
+        [
+            chart("Validation loss", "valid_loss"),
+            chart("Validation loss, by time", "valid_loss", "seconds"),
+            *(chart(f"Validation {key.removeprefix('valid_')}", key, log=False) for key in scores),
+            chart("Training loss", "loss"),
+            chart("Gradient norm, before clipping", "grad_norm"),
+            chart("Learning rate", "lr", log=False),
+        ]
     )

@@ -1,16 +1,12 @@
 // Arrays as signed heat maps with values.
 
 const LEAST_FONT = 8; // pixels
-const colours = getComputedStyle(byId("page"));
 const phone = matchMedia("(max-width: 760px)");
 
 /** The colour of a share from -1 to 1 of the scale. */
 function tint(share, role) {
   const name = `--${role === "gradient" ? "gradient" : "value"}-${share < 0 ? "low" : "high"}`;
-  const hex = (tint[name] ??= colours.getPropertyValue(name).trim());
-  const strength = 0.72 * Math.abs(share);
-  const channel = (i) => Math.round(255 + strength * (parseInt(hex.slice(i, i + 2), 16) - 255));
-  return `rgb(${channel(1)} ${channel(3)} ${channel(5)})`;
+  return `color-mix(in srgb, var(${name}) ${72 * Math.abs(share)}%, white)`;
 }
 
 /** One array of a step. A place is a list of indices into the whole array, of which a part shows. */

@@ -142,7 +142,9 @@ def _whole(call: LayerCall, scene: Scene) -> Part:
         s.title, cone = f"{kind}, dilation {window.dilation}", _cone(call, scene)
     forward = s.step([*s.derived, "y"], ["x", *_weights(s)])
     backward = s.step(["dx", "dmemory", *_grads(_weights(s))], ["dy"])
-    return Part(_label(call), "box", *(s and replace(s, cone=cone) for s in (forward, backward)))
+    for step in filter(None, (forward, backward)):
+        step.cone = cone
+    return Part(_label(call), "box", forward, backward)
 
 
 def _cone(call: LayerCall, scene: Scene) -> dict[str, Any] | None:

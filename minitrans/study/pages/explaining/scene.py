@@ -126,7 +126,7 @@ class Scene:
         if len(p.shape) == 3 and p.shape[0] <= _MOST_SLICES:
             slices = {f"{name}_{j}": j for j in range(p.shape[0])}
         before, after = call.grads.get(p, (None, None))
-        grids = {}
+        grids: dict[str, Grid] = {}
         for symbol, j in slices.items():
             grad = None if after is None else after[j]
             grids |= self._pair(call, symbol, p.value[j], grad, axes, "weight")
