@@ -112,7 +112,7 @@ class Softmax(Layer):
     dx = y * (dy - sum(i, y * dy)). Raising one score lowers the rest, so a row of dx adds up to 0.
     """
 
-    axes = {"top": "tokens"}  # noqa: RUF012
+    array_axes = {"top": "tokens"}  # noqa: RUF012
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         y = ops.softmax(x)

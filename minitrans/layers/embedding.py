@@ -23,7 +23,7 @@ class Embedding(Layer):
 
     table: Parameter
     symbols = {"table": "E"}  # noqa: RUF012
-    axes = {"table": "vocabulary outputs", "id": "tokens", "onehot": "tokens vocabulary"}  # noqa: RUF012
+    array_axes = {"table": "vocabulary outputs", "id": "tokens", "onehot": "tokens vocabulary"}  # noqa: RUF012
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class Unembedding(Layer):
     """
 
     symbols = {"table": "E", "y": "logits"}  # noqa: RUF012
-    axes = {"table": "outputs inputs"}  # noqa: RUF012
+    array_axes = {"table": "outputs inputs"}  # noqa: RUF012
 
     def __init__(self, size: int, width: int, tied_to: Embedding | None = None) -> None:
         own = Parameter((size, width), "table", std=width**-0.5)
@@ -94,7 +94,7 @@ class LearnedPositions(Layer):
     """
 
     symbols = {"table": "P"}  # noqa: RUF012
-    axes = {"table": "positions inputs"}  # noqa: RUF012
+    array_axes = {"table": "positions inputs"}  # noqa: RUF012
 
     def __init__(self, size: int, width: int) -> None:
         self.table = Parameter((size, width), "table", std=0.5)
@@ -118,7 +118,7 @@ class RotaryPositions(Layer):
     dx = dy * cos - dy[t,pair[i]] * sin. The transpose of a rotation turns by the opposite angle.
     """
 
-    axes = {"pair": "inputs"}  # noqa: RUF012
+    array_axes = {"pair": "inputs"}  # noqa: RUF012
 
     def __init__(self, head_width: int, base: float = BASE) -> None:
         if head_width % 2:

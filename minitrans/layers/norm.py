@@ -10,17 +10,15 @@ EPS = 1e-5  # joins the variance, so that a constant row is not divided by zero
 
 
 class LayerNorm(Layer):
-    """y = γ * z + β. `ops.layer_norm` centres each token's row, and scales it to a variance of 1.
+    """y = gain * z + bias. `ops.layer_norm` gives each token's row mean 0 and variance 1.
     μ[t] = mean(i, x)
     σ[t] = sqrt(mean(i, (x - μ[t]) ** 2) + eps)
     z = (x - μ[t]) / σ[t]
     dx = (g - mean(i, g) - z * mean(i, g * z)) / σ[t]. Shifting or stretching a row leaves z alone.
-    g = γ * dy
-    dγ += sum(t, dy * z)
-    dβ += sum(t, dy)
+    g = gain * dy
+    dgain += sum(t, dy * z)
+    dbias += sum(t, dy)
     """
-
-    symbols = {"gain": "γ", "bias": "β"}  # noqa: RUF012
 
     def __init__(self, width: int, eps: float = EPS) -> None:
         self.gain = Parameter((width,), mean=1)
@@ -38,15 +36,13 @@ class LayerNorm(Layer):
 
 
 class RMSNorm(Layer):
-    """y = γ * z. `ops.rms_norm` scales each token's row to a mean square of 1.
+    """y = gain * z. `ops.rms_norm` scales each token's row to a mean square of 1.
     σ[t] = sqrt(mean(i, x ** 2) + eps)
     z = x / σ[t]
     dx = (g - z * mean(i, g * z)) / σ[t]. Stretching a row leaves z alone, so that part is removed.
-    g = γ * dy
-    dγ += sum(t, dy * z)
+    g = gain * dy
+    dgain += sum(t, dy * z)
     """
-
-    symbols = {"gain": "γ"}  # noqa: RUF012
 
     def __init__(self, width: int, eps: float = EPS) -> None:
         self.gain = Parameter((width,), mean=1)

@@ -3,9 +3,17 @@ import html
 import numpy as np
 import pytest
 
-from minitrans import Batch, InputError, Sequences, explain, inspect, trace, train
+from minitrans import Batch, InputError, Sequences, explain, inspect, ops, trace, train
 from minitrans.cli.options import own_model
-from minitrans.layers import Convolution, Layer, Linear, SelfAttention, Sequential
+from minitrans.layers import (
+    Convolution,
+    Layer,
+    Linear,
+    Parameter,
+    SelfAttention,
+    Sequential,
+    Softmax,
+)
 from minitrans.models import ModelConfig, Transformer, Vocabulary
 from tests.pages.subjects import CASES, Highway, X, explained
 from tests.support.toys import PAIRS, TINY, WORDS
@@ -94,13 +102,68 @@ def test_a_layer_states_its_equations_and_they_are_spelt_out():
     assert spelt == [step.writes for step in own] == [["y"], ["dt"], ["dx", "dstrength"]]
 
 
-@pytest.mark.parametrize("name", ["tiny", "wide gpt2", "wide llama", "multiplicative"])
+@pytest.mark.parametrize("name", ["bytenet", "wide gpt2", "wide llama", "multiplicative"])
 def test_the_stock_layers_docstrings_are_spelt_out(name):
-    stating = {"ReLU", "GELU", "SiLU", "Tanh", "Sigmoid", "GatedFeedForward", "MultiplicativeUnit"}
-    steps = [step for step in explained(name).steps if step.title in stating]
-    assert steps
-    for step in steps:
-        assert {formula.name for formula in step.formulas} >= set(step.writes), step.title
+    for step in explained(name).steps:
+        if not step.title.startswith(("Block", "StackOnEncoder")):
+            assert {formula.name for formula in step.formulas} >= set(step.writes), step.title
+
+
+def test_a_new_layer_needs_only_its_docstring():
+    class Gated(Layer):
+        """y = x @ W * g[t] + shift
+        g[t] = sigmoid(mean(i, x) * sharpness)
+        dW += x.T @ (dy * g[t])
+        """
+
+        symbols = {"weight": "W"}  # noqa: RUF012
+
+        def __init__(self):
+            self.weight, self.sharpness, self.shift = Parameter((4, 20), std=1), 2.0, None
+
+        def forward(self, x, run):
+            g, h = ops.sigmoid(2 * x.mean(axis=1, keepdims=True)), x @ self.weight.value
+
+            def backward(dy):
+                run.grad(self.weight)[...] += x.T @ (dy * g)
+                dmean = 2 * g * (1 - g) * (dy * h).sum(axis=1, keepdims=True)
+                return dy * g @ self.weight.value.T + dmean / 4
+
+            return h * g, backward
+
+    explanation = explain(Gated(), X)
+    require_true_steps(explanation)
+    forward, backward = explanation.steps
+    assert forward.equation == "g[t] = sigmoid(mean(x) ⊙ 2.0); y = x W ⊙ g[t]"
+    assert (forward.working, [formula.name for formula in backward.formulas]) == (["g"], ["dW"])
+    assert "dx = (∂y/∂x)^T dy" in backward.equation
+
+
+def test_a_subclass_with_its_own_forward_does_not_inherit_equations():
+    class Doubled(Linear):
+        def forward(self, x, run):
+            y, backward = super().forward(x, run)
+            return 2 * y, lambda dy: backward(2 * dy)
+
+    forward, _ = explain(Doubled(4, 2), X).steps
+    assert (forward.equation, forward.source) == ("y = Doubled(x)", Doubled.forward)
+
+
+@pytest.mark.parametrize("name", ["tiny", "multiplicative", "rnn", "nat", "transducers", "wired"])
+def test_every_activation_and_gradient_comes_from_an_earlier_step(name):
+    given, made = {"P", "mask", "a", "e", "id", "onehot", "right", "q"}, []
+    for step in explained(name).steps:
+        for read in set(step.reads) - given:
+            grid = step.grids[read]
+            found = grid.role == "weight" or any(np.array_equal(grid.values, x) for x in made)
+            assert found or grid.values.dtype.kind == "i", (step.path, read)
+        made += [step.grids[written].values for written in step.writes + step.working]
+
+
+def test_large_scores_lose_their_rows_largest():
+    explanation = explain(Softmax(), 1000 * X)
+    require_true_steps(explanation)
+    assert "exp(x − top[t])" in explanation.steps[0].equation
 
 
 @pytest.mark.parametrize("name", ["post-norm pair", "multiplicative", "rnn", "nat", "transducers"])

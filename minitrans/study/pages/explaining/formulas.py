@@ -117,7 +117,7 @@ class Formula:
         return self._value(self.tree, everywhere)[..., 0]
 
     def _parsed(self, node: Any, at: str) -> Tree:
-        """`at` has the letters of the row and the column that the expression is wanted at."""
+        """`at` has the letters that t and i stand for, which `@` and `.T` change."""
         match node:
             case ast.Constant(value):
                 return ["number", value]
@@ -152,9 +152,10 @@ class Formula:
         """Each index is [its letter, the offset to add to that or the list to look it up in]."""
         axes, indices = self.grids[_name(node)].axes, list(map(self._index, _indices(node)))
         if not indices:
-            indices = [[letter, 0] for letter in at[2 - len(axes) :]]
+            indices = [["t", 0], ["i", 0]][2 - len(axes) :]
         elif len(indices) < len(axes) and indices[0][0] == "t":  # a whole row
-            indices = [[at[0], indices[0][1]], [at[1], 0]]
+            indices.append(["i", 0])
+        indices = [[{"t": at[0], "i": at[1]}.get(letter, letter), by] for letter, by in indices]
         for (letter, by), axis in zip(indices, axes, strict=True):
             if not isinstance(by, list):
                 self.axes.setdefault(letter, axis)

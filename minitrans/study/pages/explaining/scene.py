@@ -144,7 +144,7 @@ class Scene:
             grids |= self.leaving(child, f"y_{child_name(call, child)}")
         if call.run.memory:
             grids["memory"] = self.grid(call, call.run.memory.states, "source features")
-        declared = getattr(kind, "axes", {})
+        declared = getattr(kind, "array_axes", {})
         for name, p in layer.members():
             if isinstance(p, Parameter) and p.role != "statistic":
                 axes = declared.get(name, "inputs outputs" if len(p.shape) > 1 else "outputs")
