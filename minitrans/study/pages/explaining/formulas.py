@@ -150,9 +150,10 @@ class Formula:
 
     def _cell(self, node: Any, at: str) -> Tree:
         """Each index is [its letter, the offset to add to that or the list to look it up in]."""
-        axes, indices = self.grids[_name(node)].axes, list(map(self._index, _indices(node)))
+        axes = self.grids[_name(node)].axes
+        indices: list[list[Any]] = list(map(self._index, _indices(node)))
         if not indices:
-            indices = [["t", 0], ["i", 0]][2 - len(axes) :]
+            indices = [[letter, 0] for letter in "ti"[2 - len(axes) :]]
         elif len(indices) < len(axes) and indices[0][0] == "t":  # a whole row
             indices.append(["i", 0])
         indices = [[{"t": at[0], "i": at[1]}.get(letter, letter), by] for letter, by in indices]
