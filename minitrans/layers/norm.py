@@ -10,7 +10,15 @@ EPS = 1e-5  # joins the variance, so that a constant row is not divided by zero
 
 
 class LayerNorm(Layer):
-    """y = gain (x - mean) / deviation + bias"""
+    """y = gain * z + bias. `ops.layer_norm` gives each token's row mean 0 and variance 1.
+    μ[t] = mean(i, x)
+    σ[t] = sqrt(mean(i, (x - μ[t]) ** 2) + eps)
+    z = (x - μ[t]) / σ[t]
+    dx = (g - mean(i, g) - z * mean(i, g * z)) / σ[t]. Shifting or stretching a row leaves z alone.
+    g = gain * dy
+    dgain += sum(t, dy * z)
+    dbias += sum(t, dy)
+    """
 
     def __init__(self, width: int, eps: float = EPS) -> None:
         self.gain = Parameter((width,), mean=1)
@@ -28,7 +36,13 @@ class LayerNorm(Layer):
 
 
 class RMSNorm(Layer):
-    """y = gain x / sqrt(mean(x^2))"""
+    """y = gain * z. `ops.rms_norm` scales each token's row to a mean square of 1.
+    σ[t] = sqrt(mean(i, x ** 2) + eps)
+    z = x / σ[t]
+    dx = (g - z * mean(i, g * z)) / σ[t]. Stretching a row leaves z alone, so that part is removed.
+    g = gain * dy
+    dgain += sum(t, dy * z)
+    """
 
     def __init__(self, width: int, eps: float = EPS) -> None:
         self.gain = Parameter((width,), mean=1)
