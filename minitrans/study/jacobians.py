@@ -4,7 +4,6 @@ A backward pass gives a row of the Jacobian J. A complex step gives J v = Im f(w
 which nothing is subtracted, so it is exact up to rounding (Martins et al. 2003).
 """
 
-import math
 import os
 import warnings
 from collections.abc import Callable
@@ -29,6 +28,7 @@ type Pass = Callable[[Run], tuple[Array, Backward]]
 
 _STEP = 1e-30
 _UNSAFE = "this needs layers and a loss that pass their gradient check with method='complex'"
+_BLOCK = 1 << 26  # the most numbers of a Jacobian that `ntk` holds at a time
 
 
 def jacobian(
@@ -76,6 +76,15 @@ class _Output:
             )
         return self.layer(as_input(x, self.layer), run.over(self.packing, memory))
 
+    def rows(self, first: int, stop: int) -> Array:
+        """(stop - first, weights): the gradients of these outputs, in flat order."""
+        found = np.empty((stop - first, len(self.grads.flat)))
+        for i in range(first, stop):
+            self.grads.flat[...] = 0
+            self.backward(_one_hot(i, self.y))
+            found[i - first] = to_host(self.grads.flat)
+        return found
+
 
 def parameter_jacobian(
     layer: Layer, x: Any, packing: Packing | None = None, memory: Memory | None = None
@@ -84,22 +93,25 @@ def parameter_jacobian(
     output = _Output(layer, x, packing, memory)
     count, weights = output.y.size, len(output.grads.flat)
     require_room("the Jacobian", count, weights)
-    rows = np.empty((count, weights))
-    for i in range(count):
-        output.grads.flat[...] = 0
-        output.backward(_one_hot(i, output.y))
-        rows[i] = to_host(output.grads.flat)
-    return rows.reshape(*output.shape, weights)
+    return output.rows(0, count).reshape(*output.shape, weights)
 
 
 def ntk(
     layer: Layer, x: Any, packing: Packing | None = None, memory: Memory | None = None
 ) -> Array:
     """The neural tangent kernel J J^T (Jacot et al. 2018), with the output's shape twice."""
-    rows = parameter_jacobian(layer, x, packing, memory)  # (*output shape, weights)
-    count = math.prod(rows.shape[:-1])
+    output = _Output(layer, x, packing, memory)
+    count = output.y.size
     require_room("the kernel", count, count)
-    return np.tensordot(rows, rows, (-1, -1))
+    kernel = np.empty((count, count))
+    step = max(1, _BLOCK // max(len(output.grads.flat), 1))
+    for first in range(0, count, step):
+        stop = min(first + step, count)
+        block = output.rows(first, stop)  # (step, weights)
+        kernel[first:stop, first:stop] = block @ block.T
+        for i in range(first):  # earlier rows are computed again, to save memory
+            kernel[i, first:stop] = kernel[first:stop, i] = block @ output.rows(i, i + 1)[0]
+    return kernel.reshape(output.shape + output.shape)
 
 
 def jvp(

@@ -51,11 +51,12 @@ def package_modules(package):
 
 
 def layers_without_a_check():
-    """A layer with a forward pass of its own must be the subject of a case, or lie inside one."""
+    """A layer with a forward pass of its own must be the subject of a case."""
     package_modules(minitrans)
     cases = LAYER_CASES | MODEL_CASES | LOSS_CASES
-    subjects = [case(Draw(random.Random(seed)))[0] for case in cases.values() for seed in range(2)]
-    checked = {type(layer) for subject in subjects for layer in subject.layers().values()}
+    checked = {
+        type(case(Draw(random.Random(seed)))[0]) for case in cases.values() for seed in range(4)
+    }
     covered = {
         parent
         for kind in checked

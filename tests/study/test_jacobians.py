@@ -24,6 +24,7 @@ from minitrans.study import (
     gauss_newton_product,
     hessian_vector_product,
     jacobian,
+    jacobians,
     jvp,
     ntk,
     parameter_jacobian,
@@ -67,10 +68,11 @@ def test_the_products_are_those_of_the_whole_jacobian(settings):
 
 
 @pytest.mark.parametrize("last", [(), (MeanPool(),)], ids=["tokens", "pooled"])
-def test_the_output_is_shaped_as_predict_shapes_it(last):
+def test_the_output_is_shaped_as_predict_shapes_it(last, monkeypatch):
     model = network(*last)
     whole = parameter_jacobian(model, X)
     assert whole.shape == (*predict(model, X, threads=1).shape, model.parameter_count())
+    monkeypatch.setattr(jacobians, "_BLOCK", 7 * model.parameter_count())
     assert_allclose(ntk(model, X), np.inner(whole, whole), atol=1e-12)
     ragged = parameter_jacobian(model, [X[0], X[1, :2]])
     assert_allclose(ragged[0], whole[0] if last else whole[0, 0], atol=1e-12)

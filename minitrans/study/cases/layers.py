@@ -1,4 +1,4 @@
-"""The arguments of `check_layer` for each layer. One that wraps a stack is checked in its model."""
+"""A case for each layer: the arguments of `check_layer`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,8 +6,10 @@ from typing import Any
 
 from ... import layers as L
 from ...layers import Layer, Memory
-from ...methods import copying, lora, power_norm, wiring
-from ...models import bytenet, encoder
+from ...methods import copying, ensemble, lora, power_norm, wiring
+from ...models import bytenet, encoder, transformer
+from ...models.transducer.model import TokenDropout
+from ...models.transducer.reader import SourceReader
 from ...packing import Packing
 from .draw import Draw
 
@@ -54,6 +56,53 @@ def _wiring(kind: str, d: Draw) -> Case:
     return layer, d.normal(depth, d.size(2), width), None, None
 
 
+def _pointer(d: Draw) -> Case:
+    size, width, packing = d.size(4), d.size(3, 5), d.packing()
+    memory, attention = d.memory(len(packing), width), L.CrossAttention(width, d.size(1, 2), 2)
+    memory.ids = d.ids(memory.packing.tokens, size + 3)
+    body = L.Sequential(L.Embedding(size, width), attention)
+    layer = copying.PointerGenerator(body, attention, L.Unembedding(size, width), width, size)
+    return layer, d.ids(packing.tokens, size), packing, memory
+
+
+def _reader(d: Draw) -> Case:
+    size, width, packing = d.size(5, 7), d.size(3, 5), d.packing()
+    memory = d.memory(len(packing), width)
+    memory.ids = d.ids(memory.packing.tokens, size)
+    layer = SourceReader(L.Embedding(size, width), width, d.size(2), size, copies=d.flag())
+    return layer, d.ids(packing.tokens, size), packing, memory
+
+
+def _mixture(d: Draw) -> Case:
+    size, width, packing = d.size(2), d.size(3, 5), d.packing()
+    decoders = [L.Sequential(L.Embedding(size, width), L.AddSourceMean()) for _ in range(2)]
+    memory = d.memory(len(packing), 2 * width)
+    return ensemble.Mixture(decoders), d.ids(packing.tokens, size), packing, memory
+
+
+def _on_ids(build: Build) -> Callable[[Draw], Case]:
+    """A layer that takes ids below a random size."""
+
+    def case(d: Draw) -> Case:
+        size, packing = d.size(4, 7), d.packing()
+        return build(d, size), d.ids(packing.tokens, size), packing, None
+
+    return case
+
+
+def _block(d: Draw, width: int) -> Layer:
+    config = transformer.TransformerSettings(width=width, heads=2, head_width=2, ff_width=3)
+    return transformer.Block(config, causal=d.flag(), cross=True)
+
+
+def _view(d: Draw) -> Case:
+    width, packing = d.size(3, 5), d.packing()
+    keys = d.packing(len(packing))
+    layer = wiring.ViewAttention(L.CrossAttention(width, 2, 2), d.size(0, 1), 2)
+    x, views = d.normal(packing.tokens, width), d.normal(2 * keys.tokens, width)
+    return layer, x, packing, Memory(views, keys)
+
+
 def _pool(d: Draw) -> Case:
     outputs = d.packing()
     pieces = outputs.resized(lambda lengths: 2 * lengths)  # each output pools two
@@ -84,6 +133,8 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
     "SelfAttention grouped": _on_rows(
         lambda d, w: L.SelfAttention(w, 4, 2, d.flag(), d.flag(), kv_heads=d.size(1, 2), bias=False)
     ),
+    "Block": _on_rows(_block, memory=True),
+    "ViewAttention": _view,
     "OpenEmbedding": lambda d: (copying.OpenEmbedding(4, d.size()), d.ids(9, 7), None, None),
     "Dropout": _on_rows(lambda d, w: L.Dropout(0.3)),
     "Dropout on any shape": _dropout,
@@ -125,6 +176,16 @@ LAYER_CASES: dict[str, Callable[[Draw], Case]] = {
         for kind in ("additive", "location", "monotonic")
     },
     "Pool": _pool,
+    "PointerGenerator": _pointer,
+    "SourceReader": _reader,
+    "TokenDropout": _on_ids(lambda d, size: TokenDropout(L.Embedding(size, d.size()), 0.3)),
+    "Concatenated": _on_ids(
+        lambda d, size: ensemble.Concatenated([L.Embedding(size, 3) for _ in range(2)])
+    ),
+    "Mixture": _mixture,
+    "EveryOutput": _on_rows(
+        lambda d, w: wiring.EveryOutput([L.Linear(w, w), L.Tanh()], [L.RMSNorm(w), L.RMSNorm(w)])
+    ),
     **{
         f"Wiring {kind}": partial(_wiring, kind)
         for kind in ("consistent", "parallel", "fine", "full", "adaptive")
