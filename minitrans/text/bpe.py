@@ -6,6 +6,7 @@ import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 # A word with the space before it, a line break, or the rest of a run of spaces.
 WORD = re.compile(r" ?[^ \n]+|\n| +(?= )| ")
@@ -22,16 +23,25 @@ _STAND_IN = re.compile(f"[{STAND_INS}]")
 
 
 def without_stand_ins(text: str) -> str:
+    if text.isascii():
+        return text
     return _STAND_IN.sub(lambda found: unicodedata.normalize("NFC", found[0]), text)
 
 
-def train(words: Counter[str], characters: Sequence[str], max_size: int) -> bytes:
-    """A model with a piece for each of `characters`, and merges learned from `words`."""
+def words(text: str) -> list[str]:
+    """What `WORD` finds, with some empty strings. Splitting is three times as fast as matching."""
+    if "  " in text or "\0" in text:
+        return WORD.findall(text)
+    return text.replace(" ", "\0 ").replace("\n", "\0\n\0").split("\0")
+
+
+def train(counts: Counter[str], characters: Sequence[str], max_size: int) -> bytes:
+    """A model with a piece for each of `characters`, and merges learned from word counts."""
     import sentencepiece
 
     proto = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=_training_rows(words, characters),
+        sentence_iterator=_training_rows(counts, characters),
         input_format="tsv",
         model_writer=proto,
         model_type="bpe",
@@ -52,35 +62,31 @@ def train(words: Counter[str], characters: Sequence[str], max_size: int) -> byte
     return proto.getvalue()
 
 
-def _training_rows(words: Counter[str], characters: Sequence[str]) -> Iterator[str]:
+def _training_rows(counts: Counter[str], characters: Sequence[str]) -> Iterator[str]:
     for character in characters:
         yield f"{character.translate(ESCAPE)}\t1"
     room = TRAINING_CHARACTERS
-    for word, count in words.most_common():
+    for word, count in counts.most_common():
         yield f"{word[:LONGEST_WORD].translate(ESCAPE)}\t{count}"
         room -= min(len(word), LONGEST_WORD)
         if room <= 0:
             return
 
 
-class SentencePieceModel:
-    """A trained SentencePiece model, with reserved characters escaped and restored."""
+def load(proto: bytes) -> Any:
+    import sentencepiece
 
-    def __init__(self, proto: bytes) -> None:
-        import sentencepiece
+    model = sentencepiece.SentencePieceProcessor(model_proto=proto)
+    if (model.bos_id(), model.eos_id(), model.unk_id()) != (0, 1, 2):
+        raise ValueError("the start, end and unknown symbols are not ids 0, 1 and 2")
+    return model
 
-        self._processor = sentencepiece.SentencePieceProcessor()
-        self._processor.load_from_serialized_proto(proto)
-        specials = self._processor.bos_id(), self._processor.eos_id(), self._processor.unk_id()
-        if specials != (0, 1, 2):
-            raise ValueError("the start, end and unknown symbols are not ids 0, 1 and 2")
 
-    def pieces(self) -> list[str]:
-        """The text of every id."""
-        ids = range(self._processor.get_piece_size())
-        return [self._processor.id_to_piece(i).translate(UNESCAPE) for i in ids]
+def pieces(model: Any) -> list[str]:
+    """The text of every id."""
+    return [model.id_to_piece(i).translate(UNESCAPE) for i in range(model.get_piece_size())]
 
-    def encode_word(self, word: str) -> bytes:
-        """The word's ids as packed int32."""
-        escaped = word.translate(ESCAPE).encode("utf-8", "replace")
-        return array("i", self._processor.encode(escaped)).tobytes()
+
+def encode(model: Any, word: str) -> bytes:
+    """The word's ids as packed int32."""
+    return array("i", model.encode(word.translate(ESCAPE).encode("utf-8", "replace"))).tobytes()

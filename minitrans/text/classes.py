@@ -17,8 +17,8 @@ from ..backend import Ids
 from ..errors import InputError
 from ..packing import Packing, Sequences
 from .codec import Codec
+from .tokenizers import Tokenizer
 from .unknown import Unknown
-from .vocabulary import Tokenizer
 
 NO_CLASS = -1  # of a target that training never saw
 _WORD_OR_MARK = re.compile(r"[^\s!-/:-@\[-`{-~]+|\S")
@@ -29,6 +29,7 @@ class Listed(Tokenizer):
     """A plain list of tokens, with no special symbols. The base class lists the classes."""
 
     kind = "classes"
+    unknown = NO_CLASS
     unwritable = ()
 
     def __init__(self, tokens: Sequence[str], inner: Sequence[str] = ()) -> None:

@@ -14,8 +14,7 @@ from .codec import Codec
 from .config import TextConfig
 from .corpus import HAN, UNSPACED, alphabet, sample, script_share
 from .fields import SEPARATOR, Fields, find_fields
-from .marks import joints_of
-from .style import Style, case_of
+from .style import Style, case_of, joints_of
 from .tokenizers import CLASSES, OWN_KINDS, BpeTokenizer, Tokenizer, WordTokenizer, check_kind
 
 
@@ -48,6 +47,7 @@ def fit_tokenizer(
     normalize: str = "nfc",
 ) -> Tokenizer:
     """Learn a vocabulary from `texts`. For words and bpe it has at most `max_size` ids."""
+    TextConfig.typed({"normalize": normalize})
     texts = [texts] if isinstance(texts, str) else list(texts)
     return _fit(kind, texts, max_size, Style(multiline, normalize))
 
@@ -147,8 +147,8 @@ def _fit_bpe(texts: Iterable[str], max_size: int, style: Style) -> Tokenizer:
         )
     counts: Counter[str] = Counter()
     for text in joined(sample(texts)):
-        counts.update(bpe.WORD.findall(text))
-    del counts["\n"]
+        counts.update(bpe.words(text))
+    del counts["\n"], counts[""]
     model = bpe.train(counts, sorted(characters), max_size)
     return BpeTokenizer([], style, base64.b64encode(model).decode())
 

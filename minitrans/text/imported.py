@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 
 from ..errors import InputError, require_extra
 from .conversations import Messages, messages_of
-from .vocabulary import Ids, Tokenizer
+from .tokenizers import Ids, Tokenizer
 
 END_OF_TEXT = "<|endoftext|>"  # GPT-2's
 _ANSWER = "\ue000answer\ue001"  # it shows where a chat template puts the assistant's words
-_TAIL = 4096  # characters. A cut at one end changes no token in the other half
-_CHUNKS = 32  # that are encoded at once
+_BLOCK = 4096  # characters of a long text. The library is slower on longer ones
+_TAIL = 128  # characters of the block before that each is read after
+_BLOCKS = 512  # that are encoded at once
 
 
 @dataclass(eq=False, repr=False)
@@ -35,6 +36,7 @@ class ImportedTokenizer(Tokenizer):
 
     kind = "imported"
     multiline = True
+    unknown = -1  # no id stands for unknown text
 
     definition: str  # the text of a tokenizer.json
     size: int
@@ -85,22 +87,27 @@ class ImportedTokenizer(Tokenizer):
         return [x.ids for x in self._model.encode_batch_fast(valid, add_special_tokens=whole)]
 
     def _long_parts(self, text: Iterable[str]) -> Iterator[NDArray[np.int32]]:
-        """Each chunk is read after the tail of the one before, so that no cut changes an id."""
+        """Each block is read after the tail of the one before, so that no cut changes an id.
+
+        The two are joined in the middle of the tail, if neither cut changes the tail's far half.
+        """
         marked = self._model.encode("a")
         yield np.array(marked.ids[: marked.sequence_ids.index(0)], np.int32)
         pending, given = "", 0  # the first `given` tokens of `pending` have been yielded
         ids: list[int] = []  # of `pending`
-        for some in batched(text, _CHUNKS):
+        blocks = (chunk[i : i + _BLOCK] for chunk in text for i in range(0, len(chunk), _BLOCK))
+        for some in batched(blocks, _BLOCKS):
             tails = [before[-_TAIL:] for before in (pending, *some[:-1])]
-            longer = self._ids([tail + chunk for tail, chunk in zip(tails, some, strict=True)])
-            for chunk, tail, alone, both in zip(some, tails, self._ids(tails), longer, strict=True):
+            longer = self._ids([tail + block for tail, block in zip(tails, some, strict=True)])
+            for block, tail, alone, both in zip(some, tails, self._ids(tails), longer, strict=True):
                 half = len(alone) // 2
+                middle = len(alone) - half
                 overlaps = len(pending) > len(tail) == _TAIL and 0 < half <= len(ids) - given
-                if overlaps and alone[-half:] == ids[-half:]:
+                if overlaps and alone == both[:middle] + ids[-half:]:
                     yield np.array(ids[given:-half], np.int32)
-                    pending, given = tail, len(alone) - half
-                ids = both if pending == tail else self._ids([pending + chunk])[0]
-                pending += chunk
+                    pending, given = tail, middle
+                ids = both if pending == tail else self._ids([pending + block])[0]
+                pending += block
         yield np.array(ids[given:], np.int32)
 
     def decode(self, ids: Ids) -> str:

@@ -226,7 +226,7 @@ def test_files_of_format_1_give_the_ids_they_gave():
     assert saved("chars", ["\t", "É"]).encode("E\u0301\té").tolist() == [4, 3, UNKNOWN]
     assert Codec(*[saved("chars", ["A"])] * 2).cased("a") == "A"
     proto = bpe.train(Counter({" ab": 9}), [" ", "a", "b"], 20)
-    expected = np.frombuffer(bpe.SentencePieceModel(proto).encode_word(" ab"), np.int32)
+    expected = np.frombuffer(bpe.encode(bpe.load(proto), " ab"), np.int32)
     assert load_tokenizer("bpe", proto).encode("ab").tolist() == expected.tolist()
 
 

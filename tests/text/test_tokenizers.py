@@ -93,6 +93,12 @@ def test_size_is_a_ceiling_and_fitting_is_repeatable(kind):
     assert first.to_bytes() == second.to_bytes()
 
 
+@given(texts)
+def test_bpe_splits_words_as_its_pattern_does(text):
+    """An export gives the pattern to other libraries."""
+    assert list(filter(None, bpe.words(text))) == bpe.WORD.findall(text)
+
+
 def test_bpe_makes_common_words_one_token():
     lines = sentences(100, words=20)
     assert len(fit_tokenizer("bpe", lines).encode(lines[0])) == 8

@@ -31,8 +31,8 @@ _COPIED = {
     "ops": "activations contract dropout loss",
     "decoding": "feeder sampling search slots tree",
     "models": "pooling",
-    "text": "bpe classes codec conversations corpus escaping fields imported lines marks reading "
-    "style tokenizers unknown vocabulary",
+    "text": "bpe classes codec conversations corpus escaping fields imported lines reading "
+    "style tokenizers unknown",
     "runs": "pieces",
     "exchange/exporting": "runtime",
 }
