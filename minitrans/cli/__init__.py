@@ -8,10 +8,8 @@ from typing import Any
 import typer
 
 from ..errors import MinitransError
-from .checking import bench, exercises, gradcheck
-from .exchange import export, importers
-from .studying import compare, explain, inspect
-from .training import demo, train
+from .studying import bench, compare, exercises, explain, gradcheck, inspect
+from .training import demo, export, importers, train
 from .using import evaluate, generate, score, translate
 
 app = typer.Typer(

@@ -6,18 +6,19 @@ and a checksum of each source with a checksum of its commonest target. So the fi
 
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import contains
 
 import numpy as np
 
 from ..backend import Array, Ids
-from ..text import metrics
 from ..text.classes import ClassCodec
 from ..text.codec import Codec
+from ..text.metrics import Comparison, composed
 from ..training.batching import Examples, SequenceExamples, TextExamples
 from ..training.store import Store
-from .labels import composed
 from .scoring import Pairs
 
 FILE = "baseline.safetensors"
@@ -53,11 +54,11 @@ class Baseline:
         return f"The model does not beat {self.name}. {advice}"
 
 
-def are_sentences(pairs: Pairs, codec: Codec) -> bool:
+def are_sentences(targets: Sequence[str], codec: Codec) -> bool:
     """Whether the targets are free text, which is seldom exactly right."""
     closed = codec.target.kind == "words" and codec.target.size <= _CLOSED_VOCABULARY
-    words = sum(len(target.split()) for _, target in pairs)
-    return words >= 4 * len(pairs) and not (closed or isinstance(codec, ClassCodec))
+    words = sum(len(target.split()) for target in targets)
+    return words >= 4 * len(targets) and not (closed or isinstance(codec, ClassCodec))
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,12 @@ class Trivial:
     @classmethod
     def learnt(cls, codec: Codec, examples: Examples, pairs: Pairs) -> "Trivial":
         counts = _counts(examples, codec.target.size)
-        if not pairs or are_sentences(pairs[:: 1 + len(pairs) // 1000], codec):
+        sample = [target for _, target in pairs[:: 1 + len(pairs) // 1000]]
+        if not pairs or are_sentences(sample, codec):
             return cls(counts)
-        seen = Counter(_units(codec, pairs))
-        commonest = dict(unit for unit, _ in reversed(seen.most_common()))
+        if isinstance(codec, ClassCodec) and codec.per_word:  # each word is looked up
+            pairs = [unit for a, b in pairs for unit in zip(a.split(), b.split(), strict=True)]
+        commonest = dict(pair for pair, _ in reversed(Counter(pairs).most_common()))
         answers = list(zip(_checksums(commonest), _checksums(commonest.values()), strict=True))
         return cls(counts, np.array(answers, float))
 
@@ -92,32 +95,21 @@ class Trivial:
         nats = spelling - counts @ np.log(p)
         return Baseline("a unigram model", "loss", float(nats / max(counts.sum(), 1)), loss)
 
-    def beside_outputs(self, codec: Codec, pairs: Pairs, outputs: dict[str, str]) -> Baseline:
-        """`outputs` has the model's for each source, as `group_references` gives them."""
-        references = metrics.group_references(pairs)
-        if are_sentences(pairs, codec):
-            copied, written = (
-                metrics.Comparison(texts, list(references.values()), "chars").measure("chrf")
-                for texts in (list(references), [outputs[source] for source in references])
-            )
-            return Baseline("copying the source", "chrf", copied.value(), written.value())
-        groups = list(references.items())
-        if isinstance(codec, ClassCodec):  # every pair counts, and every word of a tagger's
-            groups = [(source, [target]) for source, targets in groups for target in targets]
-        found = [unit for _, unit in _units(codec, ((s, outputs[s]) for s, _ in groups))]
-        if _tags(codec):
-            words = _units(codec, ((source, targets[0]) for source, targets in groups))
-            groups = [(word, [tag]) for word, tag in words]
-        right = [set(_checksums(targets)) for _, targets in groups]
-
-        def accuracy(answers: Iterable[float]) -> float:
-            return 100 * sum(a in r for a, r in zip(answers, right, strict=True)) / len(right)
-
-        guesses = self._guesses([source for source, _ in groups], _tags(codec))
-        scores = {name: accuracy(answers) for name, answers in guesses.items()}
-        best = max(scores, key=scores.__getitem__)
-        name = best if scores[best] else "every trivial answer"
-        return Baseline(name, "accuracy", scores[best], accuracy(_checksums(found)))
+    def beside_outputs(self, codec: Codec, sources: Sequence[str], model: Comparison) -> Baseline:
+        """`model` compares the model's outputs for these sources with their references."""
+        references = model.references
+        if are_sentences(list(chain(*references)), codec):
+            copied = Comparison(sources, references).chrf
+            return Baseline("copying the source", "chrf", copied.value(), model.chrf.value())
+        if of_tags := model.tokens == "tags":
+            sources = " ".join(sources).split()
+            references = [[tag] for (tags,) in references for tag in tags.split()]
+        right = [set(_checksums(group)) for group in references]
+        guesses = self._guesses(sources, of_tags)
+        hits = {name: sum(map(contains, right, answers)) for name, answers in guesses.items()}
+        best = max(hits, key=hits.__getitem__)
+        name = best if hits[best] else "every trivial answer"
+        return Baseline(name, "accuracy", 100 * hits[best] / len(right), model.accuracy.value())
 
     def _guesses(self, sources: Sequence[str], tags: bool) -> dict[str, Sequence[float]]:
         """By name, each trivial way's answers as checksums. The simplest come first."""
@@ -136,19 +128,6 @@ class Trivial:
             "looking the source up": looked_up,
             "looking the source up, or else copying it": list(map(known.get, keys, copies)),
         }
-
-
-def _tags(codec: Codec) -> bool:
-    return isinstance(codec, ClassCodec) and codec.per_word
-
-
-def _units(codec: Codec, pairs: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    """What is looked up, with its answer: a whole source or, for a tagger, each word."""
-    for source, target in pairs:
-        if _tags(codec):
-            yield from zip(source.split(), target.split(), strict=True)
-        else:
-            yield source, target
 
 
 def _checksums(texts: Iterable[str]) -> list[int]:

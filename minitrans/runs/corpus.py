@@ -18,13 +18,12 @@ from ..text.corpus import chunks
 from ..text.fitting import fit_codec, grow_codec
 from ..text.inputs import Text
 from ..text.reading import Reading, Rows
-from ..text.tokenizers import OWN_KINDS
 from ..text.unknown import Unknown
 from ..training.batching import Examples, TextExamples
 from ..training.measure import ENOUGH_TO_RANK
+from .scoring import item_examples
 from .settings import Settings
 
-ENOUGH_TOKENS_TO_RANK = 300  # held-out tokens of running text that can tell two models apart
 _FEWEST_IN_FORMAT_1 = 100  # keys to split. It did not record how many it held out
 _NONE_HELD_OUT = "too few to hold any out, so they validate too"
 
@@ -124,7 +123,7 @@ def unknown_notes(training: Unknown | None, validation: Unknown | None) -> list[
 def has_unknown(codec: Codec, *ids: Ids) -> bool:
     """This is far quicker than finding out which text is unknown."""
     parts = (some[i : i + 2**24] for some in ids for i in range(0, len(some), 2**24))
-    return codec.target.kind in OWN_KINDS and any(UNKNOWN in part for part in parts)
+    return any(codec.target.unknown in part for part in parts)
 
 
 class RawLines(Raw):
@@ -140,7 +139,7 @@ class RawLines(Raw):
         if count is None:
             count = split.twentieth(fewest=5 * ENOUGH_TO_RANK)
             count = count and max(count, ENOUGH_TO_RANK)
-        examples = codec.lines(items)
+        examples = item_examples(codec, items)
         lengths = examples.longer_side - 1
         train, valid, note = split.parts(count, lengths, settings.text.max_length)
         notes, spelling = [f"First item: {items[0][:200]!r}", note], 0.0

@@ -2,14 +2,14 @@
 
 import math
 import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from ..text import metrics
-from ..text.class_metrics import class_scores
 from ..text.classes import ClassCodec
 from ..text.codec import Codec
+from ..text.metrics import Comparison, Confusion, group_references, interval
 from ..text.spreadsheet import write_rows
 from ..training.measure import ratio_measure
 from ..workers import Workers
@@ -17,6 +17,8 @@ from .baseline import Baseline, Trivial
 from .notices import report_capped
 from .scoring import Losses, Pairs, Scorer
 from .translating import Translation, Translator
+
+_OF_TEXT = "chrf", "sequence_error", "token_error"
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,21 @@ class Evaluation:
     unknown: float = 0.0  # the percentage of the scored characters that the vocabulary lacks
     capped: int = 0  # outputs that were cut at the cap
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # 95%, by bootstrap
-    confusions: list[metrics.Confusion] = field(default_factory=list)  # the commonest first
+    confusions: list[Confusion] = field(default_factory=list)  # the commonest first
     baseline: Baseline | None = None  # the best trivial answer on the same data
 
 
-def error_unit(codec: Codec) -> Literal["words", "chars"]:
-    return "words" if codec.in_words else "chars"
+def compare(
+    codec: Codec, references: dict[str, list[str]], outputs: Iterable[str]
+) -> tuple[Sequence[str], Comparison]:
+    """Each source's output against all of its targets, and the sources in the same order."""
+    rows = list(zip(references, outputs, references.values(), strict=True))
+    tokens = "words" if codec.in_words else "chars"
+    if isinstance(codec, ClassCodec):  # every pair counts, as is usual for its scores
+        rows = [(source, output, [target]) for source, output, group in rows for target in group]
+        tokens = "tags" if codec.per_word else tokens
+    sources, outputs, groups = zip(*rows, strict=True)
+    return sources, Comparison(outputs, groups, tokens)
 
 
 def evaluate_pairs(
@@ -57,44 +68,41 @@ def evaluate_pairs(
     trivial: Trivial | None,
 ) -> Evaluation:
     """A source that comes several times is translated once, and may match any of its targets."""
-    codec, labels = writer.codec, bool(writer.labels)
+    codec, references = writer.codec, group_references(pairs)
     result = evaluate_losses(Scorer(writer.model, codec, workers).pairs(pairs))
-    references = metrics.group_references(pairs)
     outputs = writer.best(list(references), workers)
-    texts = [best.text for best in outputs]
-    by_source = dict(zip(references, outputs, strict=True))
-    if isinstance(codec, ClassCodec):  # every pair counts, as is usual for these scores
-        found = [codec.classes(by_source[_key(source)].text) for source, _ in pairs]
-        scores = class_scores(found, [codec.classes(target) for _, target in pairs])
-        result = replace(result, bits_per_char=None, intervals={"loss": result.intervals["loss"]})
+    sources, compared = compare(codec, references, (best.text for best in outputs))
+    fields: dict[str, Any] = {"confusions": compared.confusions(bool(writer.labels))}
+    measures, intervals = {}, result.intervals
+    if isinstance(codec, ClassCodec):
+        fields["bits_per_char"] = None
+        del intervals["bits_per_char"]
     else:
-        compared = metrics.Comparison(texts, list(references.values()), error_unit(codec))
-        scores = compared.scores(labels, bleu_tokenizer)
-        scores["confusions"] = compared.confusions(labels)
-    scores["intervals"] = result.intervals | scores["intervals"]
+        measures["bleu"], fields["bleu_signature"] = compared.bleu_by(bleu_tokenizer)
+        measures |= {name: getattr(compared, name) for name in _OF_TEXT}
+    if writer.labels:
+        measures["accuracy"] = compared.accuracy
+        fields["macro_f1"], intervals["macro_f1"] = compared.macro_f1()
+    if span_f1 := compared.span_f1:
+        measures["span_f1"] = span_f1
+    for name, measure in measures.items():
+        fields[name], intervals[name] = measure.value(), interval(measure)
     if trivial:
-        written = dict(zip(references, texts, strict=True))
-        scores["baseline"] = trivial.beside_outputs(codec, pairs, written)
+        fields["baseline"] = trivial.beside_outputs(codec, sources, compared)
     if predictions is not None:
-        _write_predictions(predictions, pairs, by_source, writer)
-    capped = sum(best.capped for best in outputs)
-    report_capped(capped)
-    return replace(result, **scores, capped=capped)
+        _write_predictions(predictions, pairs, dict(zip(references, outputs, strict=True)), writer)
+    return replace(result, **fields, capped=report_capped(sum(best.capped for best in outputs)))
 
 
 def evaluate_losses(losses: Losses, trivial: Trivial | None = None) -> Evaluation:
     nats, tokens, characters, unknown, examples = losses
     loss = float(nats.sum() / max(tokens.sum(), 1))
-    low, high = metrics.interval(ratio_measure(nats, tokens))
+    low, high = interval(ratio_measure(nats, tokens))
     to_bits = float(tokens.sum()) / math.log(2) / characters  # for each nat a token
     intervals = {"loss": (low, high), "bits_per_char": (low * to_bits, high * to_bits)}
     baseline = trivial.beside_loss(examples, loss, float(unknown.nats.sum())) if trivial else None
     share = 100 * unknown.share
     return Evaluation(loss, loss * to_bits, unknown=share, intervals=intervals, baseline=baseline)
-
-
-def _key(source: str) -> str:
-    return unicodedata.normalize("NFC", source)
 
 
 def _write_predictions(
@@ -103,7 +111,7 @@ def _write_predictions(
     """A row for each pair, in order. A label has its probability, too."""
     rows: list[list[Any]] = [["source", "reference", "output", "score", "probability"]]
     for source, reference in pairs:
-        best = outputs[_key(source)]
+        best = outputs[unicodedata.normalize("NFC", source)]
         score, probability = round(float(best.score), 6), round(best.probability, 6)
         rows.append([source, reference, best.text, score, probability])
     write_rows(path, rows if writer.labels else [row[:-1] for row in rows], writer.multiline)

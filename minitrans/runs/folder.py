@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..text.reading import Reading
 from ..text.tokenizers import OWN_KINDS, Tokenizer, load_tokenizer
 from ..training.faults import first_bad
 from ..training.store import MANIFEST, PARTIAL, Store
-from .settings import Settings, overridden, require_reward_again
+from .settings import Settings
 
 
 @dataclass(frozen=True)
@@ -51,23 +52,16 @@ class RunFolder(Store):
             manifest = _manifest(settings, saved["data"], saved["tokenizers"], usage)
         self.save_manifest(manifest)
 
-    def note_wishes(self, settings: Mapping[str, Any], reading: list[Any]) -> None:
+    def save_request(self, request: Mapping[str, Any]) -> None:
         """Until there is a run, the unfinished manifest holds what the user has asked for."""
         with self.locked():
-            (self.path / (MANIFEST + PARTIAL)).write_text(json.dumps([settings, reading]))
+            (self.path / (MANIFEST + PARTIAL)).write_text(json.dumps({"request": request}))
 
-    def with_earlier_wishes(
-        self, settings: dict[str, Any], reading: list[Any]
-    ) -> tuple[dict[str, Any], list[Any]]:
-        """For a run that was stopped in its trial. What is given now comes first."""
-        try:
-            earlier, read_by = json.loads((self.path / (MANIFEST + PARTIAL)).read_bytes())
-            earlier = dict(earlier)
-        except (FileNotFoundError, ValueError):  # it was stopped before or after its trial
-            return settings, reading
-        require_reward_again(earlier, settings)
-        reading = [old if new is None else new for old, new in zip(read_by, reading, strict=True)]
-        return overridden(earlier, settings), reading
+    def saved_request(self) -> dict[str, Any]:
+        """Of a run that was stopped in its trial. It is empty if that was before or after."""
+        with suppress(FileNotFoundError, KeyError, ValueError):
+            return dict(json.loads((self.path / (MANIFEST + PARTIAL)).read_bytes())["request"])
+        return {}
 
     def if_own(self, model: type[Model] | None) -> type[Model] | None:
         """The user's class if the run was made with one, and None if it is of an architecture."""

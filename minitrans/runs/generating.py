@@ -20,6 +20,7 @@ from ..ops.dropout import mix_keys
 from ..text.codec import Codec
 from ..text.tokenizers import OWN_KINDS, Tokenizer
 from ..workers import Workers
+from .notices import report_capped
 from .pieces import Pieces, opening
 from .translating import Translation
 
@@ -86,6 +87,15 @@ class Continuation:
         if not generator.lines and generator.tokenizer.kind in OWN_KINDS:  # it learnt no end symbol
             self.search = self.search.changed(min_length=self.cap, max_length=None)
         self.start, self.space = opening(generator.tokenizer, prompt, generator.lines)
+
+    def texts(self, count: int, workers: Workers) -> list[str]:
+        """A lone text is streamed, as the threads then share each of its steps."""
+        if count == 1 and not self.generator.lines:
+            return ["".join(self.stream(workers))]
+        found = self.samples(count, workers)
+        if self.generator.lines:
+            report_capped(sum(sample.capped for sample in found), "--max-tokens")
+        return [sample.text for sample in found]
 
     def stream(self, workers: Workers, sample: int = 0) -> Iterator[str]:
         """The text in pieces, as it is written."""

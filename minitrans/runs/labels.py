@@ -1,15 +1,52 @@
-"""Whether the targets of pairs are a closed set of labels."""
+"""Whether the targets of pairs are a closed set of labels, or a tag for each word."""
 
-import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from difflib import SequenceMatcher
 
 import numpy as np
 
+from ..text.metrics import composed
+from ..text.tables import CONLL_COLUMNS
+
 Pairs = list[tuple[str, str]]
 MOST_LABELS = 500
 _SAMPLE, _MOST_CHARACTERS = 300, 200  # pairs to compare, and of each side
+_TAG_SAMPLE = 5000  # pairs that show whether targets are tags
 _FEW = 20  # so few targets may be classes even if every text names its own
+
+
+def find_class_task(
+    pairs: Pairs, columns: tuple[str, ...], closed: bool | None
+) -> tuple[str, str] | None:
+    """The task, if the targets are tags or labels, and the reason."""
+    if columns == CONLL_COLUMNS:
+        return "tags", "the data has words and tags"
+    if not closed and _are_tags(pairs[:: -(-len(pairs) // _TAG_SAMPLE)]):
+        return "tags", "each word has one target, which that word helps to predict"
+    if find_labels(pairs, closed):
+        return "labels", "they repeat and are not made from their sources"
+    return None
+
+
+def _are_tags(pairs: Pairs) -> bool:
+    """One target for each word, from a small set, which looking the word up often gets right.
+
+    Sorting or reversing words also keeps their number, but there a word says little of its target.
+    """
+    split = [(source.casefold().split(), target.split()) for source, target in pairs]
+    rows = [list(zip(a, b, strict=True)) for a, b in split if len(a) == len(b)]
+    counts = Counter(tag for row in rows for _, tag in row)
+    aligned = len(rows) >= 0.95 * len(pairs) and counts.total() >= 2 * len(rows)
+    if not (aligned and 2 <= len(counts) <= min(MOST_LABELS, counts.total() / 10)):
+        return False
+    seen: dict[str, Counter[str]] = defaultdict(Counter)
+    for word, tag in (pair for row in rows[::2] for pair in row):
+        seen[word][tag] += 1
+    tried = [(word, tag) for row in rows[1::2] for word, tag in row if word in seen]
+    by_word = sum(seen[word].most_common(1)[0][0] != tag for word, tag in tried)
+    commonest = counts.most_common(1)[0][0]
+    copied = sum(word == tag.casefold() for word, tag in tried) > len(tried) / 2
+    return not copied and by_word < 0.7 * sum(tag != commonest for _, tag in tried)
 
 
 def find_labels(pairs: Pairs, closed: bool | None) -> tuple[str, ...]:
@@ -54,17 +91,3 @@ def _made_from(text: str, target: str, many: bool) -> bool:
     one_word = not set(target) & set(" _-")
     has_stem = one_word and both.find_longest_match().size >= max(3, len(target) / 2)
     return many and (has_stem or target in text)
-
-
-def labels_note(labels: tuple[str, ...], closed: bool | None) -> list[str]:
-    """What `train` says if it takes labels without being asked to."""
-    if closed or not labels:
-        return []
-    return [
-        f"Took the {len(labels):,} targets as labels, as they repeat and are not made from their "
-        "sources. Every output will be one of them, unless you set labels=false"
-    ]
-
-
-def composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())

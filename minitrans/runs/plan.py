@@ -10,18 +10,19 @@ from ..config import refuse_changes
 from ..errors import InputError
 from ..models import ARCHITECTURES, Encoder, Model
 from ..ops.contract import require
+from ..text.codec import Codec
 from ..text.config import CLASS_TASKS
 from ..text.data import Data, Reader
 from ..text.inputs import Text
 from ..text.objects import is_numeric, is_row
 from ..text.reading import Reading
-from .classes import RawClasses, find_class_task
 from .compatibility import refuse_nonsense
 from .corpus import Corpus, Raw, RawLines, RawText
-from .defaults.approach import Approaches, find_approaches, has_model_in_mind
+from .defaults.approach import OF_A_WRITER, Approaches, find_approaches
 from .defaults.device import choose_for_device
 from .defaults.settings import choose_settings
 from .folder import RunFolder, Usage
+from .labels import find_class_task
 from .pairs import RawPairs
 from .settings import Settings, require_reward_again
 from .trained import Trained
@@ -93,12 +94,17 @@ class Planner:
         task = "translate" if task in CLASS_TASKS else task
         _refuse_arrays(dataset, task)
         raw = dataset.read(task, _reading_after(start), raw="task" in given)
-        self.classes = _class_task(raw, given, start) if isinstance(raw, RawPairs) else None
-        if self.classes and isinstance(raw, RawPairs):
-            raw, given = RawClasses(*raw.as_read), {"task": self.classes[0]} | dict(given)
+        self.task_note: list[str] = []
+        if isinstance(raw, RawPairs) and (found := _class_task(raw, given, start)):
+            given = {"task": found[0]} | dict(given)
+            if found[1]:
+                self.task_note = [
+                    "Took the targets as {}, as {}. --task overrules it".format(*found)
+                ]
         self.prompted = bool(isinstance(raw, RawPairs) and start and start.codec.source is None)
         self.given = {k: value for k, value in given.items() if k != "task" or not self.prompted}
         self.raw, self.start, self.device, self.threads = raw, start, device, threads
+        self._codecs: dict[Any, Codec] = {}  # a trial and its run share one, as may two approaches
         self.approaches = self._allowed(_approaches(raw, self.given, start))
 
     def _allowed(self, approaches: Approaches) -> Approaches:
@@ -128,15 +134,15 @@ class Planner:
         self, approach: str, given: Mapping[str, Any] | None = None, seconds: float | None = None
     ) -> Plan:
         """A trial has its own settings in the place of the user's, and its length in `seconds`."""
-        raw, start, classes, given = self.raw, self.start, self.classes, given or self.given
+        raw, start, given = self.raw, self.start, given or self.given
         wanted = _wanted(raw, self.approaches[approach] | dict(given))
         asked = Settings.from_flat(wanted)
-        codec = raw.codec(asked, start.codec if start else None)
+        classes = asked.text.task in CLASS_TASKS
+        if (key := (asked.text, asked.model.copy)) not in self._codecs:
+            self._codecs[key] = raw.codec(asked, start.codec if start else None)
+        codec = self._codecs[key]
         corpus = raw.encode(codec, asked, wanted)
-        if classes and classes[1]:
-            corpus.notes.append(
-                f"Took the targets as {classes[0]}, as {classes[1]}. --task overrules it"
-            )
+        corpus.notes.extend(self.task_note)
         if start and start.translates and isinstance(raw, RawPairs) and not classes:
             corpus = _continued(corpus, {target for _, target in raw.training}, start, asked)
         wanted = {"select_by": "accuracy" if classes else suited_metric(asked, corpus)} | wanted
@@ -169,9 +175,9 @@ def _class_task(
         return task, ""
     if task or raw.teacher or given.get("labels") is False:
         return None
-    if not wanted and (start or has_model_in_mind(given)):
+    if not wanted and (start or given.keys() & OF_A_WRITER):
         return None
-    found = find_class_task(raw, given.get("labels"))
+    found = find_class_task(raw.training, raw.reading.names, given.get("labels"))
     if not found and start and start.labels:  # the pairs may be too few to show it
         return start.settings.text.task, ""
     require(found or not wanted, "an encoder needs labels or tags: give --task labels or tags")
@@ -209,14 +215,11 @@ def _usual_task(start: Trained | None) -> str | None:
 def _approaches(raw: Raw, given: Mapping[str, Any], start: Trained | None) -> Approaches:
     """The settings that the user's class, the starting run and the raw data decide."""
     declared = config_for(given.get("model")).declared
-    if isinstance(raw, RawClasses):
-        fixed = _inherited(start, given) if start else raw.suggested(given)
-        return {"": declared | fixed | {"per_word": given["task"] == "tags"}}
     if start:
         return {"": declared | _inherited(start, given)}
     asked = declared | dict(given)
     plain = raw.suggested(asked)
-    if not isinstance(raw, RawPairs):
+    if not isinstance(raw, RawPairs) or given.get("task") in CLASS_TASKS:
         return {"": plain | declared}
     found = find_approaches(raw.training, plain, asked)
     return {name: settings | declared for name, settings in found.items()}
@@ -224,8 +227,10 @@ def _approaches(raw: Raw, given: Mapping[str, Any], start: Trained | None) -> Ap
 
 def _wanted(raw: Raw, wanted: dict[str, Any]) -> dict[str, Any]:
     """With what follows from those settings before there is a tokeniser."""
-    if isinstance(raw, RawPairs):
-        wanted = {"hold_out": raw.split.twentieth(raw.fewest_to_split)} | wanted
+    if classes := wanted.get("task") in CLASS_TASKS:
+        wanted = {"per_word": wanted["task"] == "tags"} | wanted
+    if isinstance(raw, RawPairs):  # a twentieth of fewer sources would say little, and be missed
+        wanted = {"hold_out": raw.split.twentieth(1000 if classes else 300)} | wanted
     if wanted.get("copy"):  # a word must be the same token with and without its punctuation
         sides = ("source_tokens", "target_tokens")
         wanted |= {side: "bare_words" for side in sides if wanted.get(side) == "words"}
@@ -267,7 +272,6 @@ def plan_resumed(dataset: Dataset, given: Mapping[str, Any], folder: RunFolder) 
     classifies = settings.text.task in CLASS_TASKS
     task = "translate" if usage.prompted or classifies else settings.text.task
     raw = dataset.read(task, usage.reading or Reading(revision=1), raw=usage.reading is None)
-    raw = RawClasses(*raw.as_read) if classifies and isinstance(raw, RawPairs) else raw
     with folder.saved() as manifest:
         is_same = manifest["data"] == raw.fingerprint
     if not is_same:

@@ -48,6 +48,10 @@ def pair_examples(codec: Codec, pairs: Pairs) -> SequenceExamples:
     return SequenceExamples(*codec.pairs(pairs), codec.target.start)
 
 
+def item_examples(codec: Codec, items: Sequence[str]) -> SequenceExamples:
+    return SequenceExamples(None, codec.items(items), codec.bounds[0])
+
+
 def even_sample(examples: Examples, most: int | None) -> tuple[Ids, Ids]:
     """The numbers and the lengths of examples that have about that many tokens, or of all."""
     chosen, lengths = examples.order(None)
@@ -105,7 +109,7 @@ class Scorer:
 
     def lines(self, lines: Sequence[str], window: int | None) -> Losses:
         """Each from its start to its end. A long one is read a window at a time."""
-        examples, most = self.codec.lines(lines), window or line_limit(self.model) + 1
+        examples, most = item_examples(self.codec, lines), window or line_limit(self.model) + 1
         if window is None:
             refuse_long(self.model, examples, "line")
         windows, owners = [], []

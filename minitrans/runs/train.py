@@ -1,6 +1,7 @@
 """`train`: from files to a run folder."""
 
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from ..catalog import config_for
 from ..errors import InputError, notice
 from ..models import Encoder, Model
 from ..ops.contract import require
+from ..text.config import CLASS_TASKS
 from ..text.data import Data, Reader
 from ..text.rewards import Reward, find_reward
 from ..training.checkpoint import Checkpoint
@@ -21,19 +23,16 @@ from ..training.progress import Reporter
 from ..training.ranks import RankTrainer, make_trainer, make_workers, mpi_job
 from ..training.store import MODEL
 from ..workers import Workers, thread_count
-from . import reports
 from .baseline import Trivial
 from .folder import RunFolder
-from .head import fit_head
 from .objectives import choose_objective
 from .plan import Dataset, Plan, Planner, plan_resumed
-from .settings import Settings, overridden, read_recipe
+from .settings import Settings, overridden, read_recipe, require_reward_again
 from .trained import Trained, load, without_weights
 from .trial import best_plan
 from .validation import validation_baseline, validator
-from .weights import first_model, has_new_head
+from .weights import first_model, fit_head, has_new_head
 
-_LARGE_DATA = 100_000_000  # tokens. With more, they are the likely cause if memory runs out
 _FAST = 5  # times the least gain that matters, in the last fifth of a run
 
 
@@ -79,45 +78,46 @@ def train(
         workers, folder = make_workers(world, threads, device), RunFolder(out)
         if world and world.rank:
             return _follow(world, workers, optimizer, device)
-        given = _given(recipe, settings, model)
-        resumes = resume and folder.holds_run()
-        reading: list[Any] = [columns, encoding, header]
-        if not resumes:
+        given, reporter = _given(recipe, settings, model), Reporter(quiet)
+        reading: dict[str, Any] = {"columns": columns, "encoding": encoding, "header": header}
+        request = given | {name: value for name, value in reading.items() if value is not None}
+        if not (resumes := resume and folder.holds_run()):
             folder.refuse_if_taken()
-        if resume and not resumes:
-            given, reading = folder.with_earlier_wishes(given, reading)
+            earlier = folder.saved_request() if resume else {}
+            require_reward_again(earlier, given)
+            request = overridden(earlier, request)
+        given = {name: value for name, value in request.items() if name not in reading}
+        reader = Reader(**{name: request[name] for name in request.keys() - given})
         if teacher is not None and not isinstance(teacher, Trained):
             teacher = load(teacher, device, threads, model=RunFolder(teacher).if_own(model))
-        dataset = Dataset(data, valid, Reader(*reading), teacher)
+        dataset = Dataset(data, valid, reader, teacher)
         cores = workers.threads * world.size if world else thread_count(threads)
         if world and device == "cuda" and not resumes:  # the other ranks are on their cards already
             given["trains_on"] = "cuda"
-        plan, reporter = None, Reporter(quiet)
         try:
             if resumes:
                 plan = plan_resumed(dataset, given, folder)
             else:
                 planner = Planner(dataset, given, _start(init, model), device, cores)
-                note = partial(folder.note_wishes, given, reading)
+                note = partial(folder.save_request, request)
                 plan = best_plan(planner, thread_count(threads), optimizer, reporter, note)
-            place = device
-            if device == "cuda" and plan.settings.train.trains_on == "cpu" and not world:
-                notice("a step is faster on the CPU than on the GPU, so this run uses the CPU")
-                place, workers = "cpu", Workers(threads)
-            command = reports.resuming_command(data, valid, out, model or teacher)
-            _carry_out(
-                plan, folder, reward, optimizer, workers, place, world, reporter, callback, command
-            )
+                del planner  # it holds the ids of every approach
         except MemoryError:
-            if plan and plan.corpus.train.tokens < _LARGE_DATA:
-                raise
-            raise InputError(
-                f"{_name(data)} does not fit in memory: train on a part of it"
-            ) from None
+            raise InputError("the data does not fit in memory: train on a part of it") from None
+        place = device
+        if device == "cuda" and plan.settings.train.trains_on == "cpu" and not world:
+            notice("a step is faster on the CPU than on the GPU, so this run uses the CPU")
+            place, workers = "cpu", Workers(threads)
+        unfinished = _carry_out(
+            plan, folder, reward, optimizer, workers, place, world, reporter, callback
+        )
         if world:
             world.bcast(None)
             world.bcast(load(out, model=model))
-    return load(out, device, threads, model=model)
+    trained = load(out, device, threads, model=model)
+    if unfinished:
+        reporter.say(f"A longer run would do better: {_longer_run(trained, dataset)}")
+    return trained
 
 
 def _follow(world: Any, workers: Workers, optimizer: Optimizer | None, device: str) -> Trained:
@@ -126,12 +126,6 @@ def _follow(world: Any, workers: Workers, optimizer: Optimizer | None, device: s
     RankTrainer(world, model.copy(device=device), config, workers, objective, optimizer).follow()
     trained: Trained = world.bcast(None)
     return replace(trained, model=trained.model.copy(device=device), device=device)
-
-
-def _name(data: Data) -> str:
-    paths = data if isinstance(data, list) and len(data) <= 2 else [data]
-    files = [str(path) for path in paths if isinstance(path, str | Path) and os.path.exists(path)]
-    return " with ".join(files) or "the data"
 
 
 def _start(init: str | Path | Trained | None, model: type[Model] | None) -> Trained | None:
@@ -153,8 +147,8 @@ def _carry_out(
     world: Any,
     reporter: Reporter,
     callback: Callable[[Step], Any] | None,
-    command: str | None,
-) -> None:
+) -> bool:
+    """Train, and return whether a longer run would do better."""
     settings, codec, corpus = plan.settings, plan.corpus.codec, plan.corpus
     model = first_model(plan, device)
     reward = reward or find_reward(settings.train.reward, codec.in_words)
@@ -172,7 +166,7 @@ def _carry_out(
             folder.create(settings, codec, model, plan.fingerprint, plan.usage)
         trivial = Trivial.learnt(codec, corpus.train, corpus.train_pairs)
         trivial.save(folder)
-        for line in [*corpus.notes, reports.summary(plan, model, checkpoint.state.step)]:
+        for line in [*corpus.notes, _summary(plan, model, checkpoint.state.step)]:
             reporter.say(line)
         if world:
             world.bcast((model.copy(device="cpu"), config, objective))
@@ -184,13 +178,15 @@ def _carry_out(
             settings = settings.doubled().changed(doublings=settings.train.doublings - 1)
             folder.update(settings, plan.usage)
             trainer.config = settings.train
-            length = reports.length_of(settings)
+            length = _length(settings)
             reporter.say(f"The error is still falling fast, so the run goes on to {length}")
-        if not reporter.quiet and corpus.holds_out:
+        if corpus.holds_out and not reporter.quiet:
             folder.load_tensors(MODEL, model.weights)
-            reports.say_baseline(validation_baseline(run, corpus, trivial, workers), reporter)
-        if gain >= 1 and corpus.holds_out:
-            reporter.say(f"A longer run would do better: {reports.longer_run(settings, command)}")
+            if baseline := validation_baseline(run, corpus, trivial, workers):
+                reporter.say(f"On the validation data, {baseline}")
+                if not baseline.beaten:
+                    reporter.say(baseline.warning)
+    return gain >= 1 and corpus.holds_out
 
 
 def _given(
@@ -206,3 +202,48 @@ def _given(
     given = overridden(given, settings)
     typed = Settings.from_flat(given | {"model": model}).flat()
     return {name: typed[name] for name in given} | ({} if model is None else {"model": model})
+
+
+def _summary(plan: Plan, model: Model, step: int) -> str:
+    text, shape, config = plan.settings.text, plan.settings.model, plan.settings.train
+    codec = plan.corpus.codec
+    count = model.parameter_count()
+    trained = sum(p.size for p in model.parameters().values() if not p.frozen)
+    weights = f"{count:,} weights" + (f" ({trained:,} trained)" if trained < count else "")
+    sides = [text.source_tokens, text.target_tokens] if codec.source else [text.target_tokens]
+    labels = f", {len(plan.usage.labels)} labels" if plan.usage.labels else ""
+    depth = f", {_some(shape.layers, 'layer')}"
+    tokens = f"{' to '.join(sides)}, {codec.target.size:,} ids{labels}"
+    if text.task in CLASS_TASKS and codec.source:
+        depth = depth if shape.per_word or shape.body == "bert" else ""
+        tokens = f"{codec.source.size:,} pieces, {codec.target.size:,} {text.task}"
+    start = f", from step {step:,}" if step else ""
+    return (
+        f"Model: {shape.arch}, {weights}, width {shape.width}{depth}, "
+        f"dropout {shape.dropout:g}; {tokens}\n"
+        f"Training: {_length(plan.settings)}, {config.optimizer} at {config.lr:g}, "
+        f"{config.batch_tokens:,} tokens a batch{start}"
+    )
+
+
+def _some(count: Any, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}".replace(".0 ", " ")
+
+
+def _length(settings: Settings) -> str:
+    config = settings.train
+    return _some(config.steps, "step") if config.steps else _some(config.minutes, "minute")
+
+
+def _longer_run(run: Trained, dataset: Dataset) -> str:
+    """How to resume for twice as long: a command, if files are all that the run needs."""
+    config = run.settings.doubled().train
+    name, value = ("steps", config.steps) if config.steps else ("minutes", config.minutes)
+    sides = dataset.data, [] if dataset.valid is None else dataset.valid
+    data, valid = (side if isinstance(side, list) else [side] for side in sides)
+    are_files = all(isinstance(x, str | Path) and os.path.isfile(x) for x in data + valid)
+    if not are_files or dataset.teacher or run.settings.model.own:
+        return f"repeat this one with resume=True and {name}={value}"
+    options = [word for path in valid for word in ("--valid", path)]
+    words = map(str, [*data, *options, "--out", run.folder.path, "--resume", f"--{name}", value])
+    return f"minitrans train {shlex.join(words)}"

@@ -37,7 +37,7 @@ from .folder import RunFolder, Usage, refuse_if_unlike
 from .generating import Continuation, Generator, Stop
 from .notices import report, report_capped, unknown_in_sources
 from .prompts import Answerer, for_answers
-from .scoring import Scorer, has_own_objective, pair_examples, refuse_long
+from .scoring import Scorer, has_own_objective, item_examples, pair_examples, refuse_long
 from .settings import Settings
 from .translating import Translation, Translator, accepted
 
@@ -177,7 +177,6 @@ class Trained:
                 results = writer(lines, workers, prefixes, first_line)
             first_line += len(lines)
             unknown += unknown_in_sources(self.codec, lines)
-            unknown = replace(unknown, nats=np.zeros(0))  # it must not grow
             capped += sum(best[0].capped for best in results if isinstance(best, list))
             told_unknown = told_unknown or report(unknown, "the input").count
             told_capped = told_capped or report_capped(capped)
@@ -207,15 +206,8 @@ class Trained:
         A temperature of 0 is greedy.
         """
         continuation = self._continuation(prompt, max_tokens, stop=stop, **options)
-        count, lines = 1 if samples is None else samples, continuation.generator.lines
         with self._workers() as workers:
-            if count == 1 and not lines:
-                texts = ["".join(continuation.stream(workers))]
-            else:
-                found = continuation.samples(count, workers)
-                texts = [sample.text for sample in found]
-                if lines:
-                    report_capped(sum(sample.capped for sample in found), "--max-tokens")
+            texts = continuation.texts(1 if samples is None else samples, workers)
         return texts[0] if samples is None else texts
 
     def generating(
@@ -289,11 +281,9 @@ class Trained:
             return pairs.batch(np.arange(len(items)))
         require(are_texts and not isinstance(items, str), "give a list of texts")
         if self.settings.text.task == "lines":
-            return self.codec.lines(items).batch(np.arange(len(items)))
+            return item_examples(self.codec, items).batch(np.arange(len(items)))
         windows = Sequences.of(map(self.codec.target.encode, items))
-        require(
-            (windows.packing.lengths > 1).all(), "give a list of texts, each of at least two tokens"
-        )
+        require((windows.packing.lengths > 1).all(), "each text needs at least two tokens")
         return Batch.of_text(windows)
 
     def reader(self, columns: Columns | None, encoding: str | None, header: bool | None) -> Reader:
@@ -344,10 +334,8 @@ class Trained:
 
     def generator(self, hooks: Edits = None) -> Generator:
         self._check(hooks)
-        if self.codec.source is not None:
-            raise InputError(
-                "this run is a translation model: it translates, and does not generate"
-            )
+        refusal = "this run is a translation model: it translates, and does not generate"
+        require(self.codec.source is None, refusal)
         lines = self.settings.text.task == "lines"
         return Generator(self.model, self.codec.target, self._window, lines, hooks)
 

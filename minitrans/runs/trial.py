@@ -59,8 +59,8 @@ def best_plan(
     scores: dict[str, Measure] = {}
     for each, trial in trials.items():
         compared = _tried(trial, references, threads, optimizer)
-        scores[each] = compared.measure("chrf")
-        right = 100 - compared.measure("sequence_error").value()
+        scores[each] = compared.chrf
+        right = compared.accuracy.value()
         result = f"chrF {scores[each].value():.1f}, {right:.1f}% exactly right"
         reporter.say(f"  {each}, {trial.settings.train.steps:,} steps: {result}")
     winner, reason = _winner(scores, trials)
@@ -101,7 +101,7 @@ def _tried(
         Loop(trainer, stream, None, checkpoint, Reporter(quiet=True)).run()
         run = Trained(model, corpus.codec, plan.settings, RunFolder(""), usage=plan.usage)
         outputs = greedy_outputs(run, list(references), workers)
-    return metrics.Comparison(outputs, list(references.values()), "chars")
+    return metrics.Comparison(outputs, references.values())
 
 
 def _winner(scores: dict[str, Measure], trials: Mapping[str, Plan]) -> tuple[str, str]:

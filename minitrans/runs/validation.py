@@ -22,14 +22,15 @@ from ..training.measure import (
 from ..training.validator import BatchValidator
 from ..workers import Workers
 from .baseline import Baseline, Trivial, are_sentences
-from .corpus import ENOUGH_TOKENS_TO_RANK, Corpus
-from .evaluation import error_unit
+from .corpus import Corpus
+from .evaluation import compare
 from .labels import Pairs
 from .scoring import Scorer, even_sample, has_own_objective
 from .settings import Settings
 from .trained import Trained
 
 _DECODING_COST = 4  # to write a token and judge it takes about as long as to score this many
+_ENOUGH_TOKENS = 300  # of held-out running text, with which two models can be told apart
 _CRITERIA = {
     "loss": Criterion(matters=0.02),
     "last": Criterion(matters=0.02),
@@ -46,7 +47,7 @@ def suited_metric(settings: Settings, corpus: Corpus) -> str:
     tokenizer = corpus.codec.target
     if not corpus.valid_pairs or tokenizer.kind not in OWN_KINDS:  # too slow to decode often
         return "loss"
-    sentences = are_sentences(corpus.valid_pairs, corpus.codec)
+    sentences = are_sentences([target for _, target in corpus.valid_pairs], corpus.codec)
     train = settings.train
     if train.objective != "likelihood" and (sentences or train.reward != "bleu"):
         return NAMED.get(train.reward, "reward")
@@ -88,8 +89,7 @@ def validation_baseline(
         share = 1 if run.labels else _decoded_share(run, corpus)
         references = sampled_references(corpus.valid_pairs, share)
         outputs = greedy_outputs(run, list(references), workers)
-        pairs = [(source, target) for source, group in references.items() for target in group]
-        return trivial.beside_outputs(run.codec, pairs, dict(zip(references, outputs, strict=True)))
+        return trivial.beside_outputs(run.codec, *compare(run.codec, references, outputs))
     kept = [record for record in run.folder.metrics() if record.get("kept")]
     if has_own_objective(run.model) or not kept:
         return None
@@ -123,17 +123,18 @@ class Validator:
         measure = loss if config.select_by in ("loss", "last") else self._of_outputs()
         enough = len(measure.counts) >= ENOUGH_TO_RANK
         if isinstance(examples, TextExamples):
-            enough = tokens.sum() >= ENOUGH_TOKENS_TO_RANK
+            enough = tokens.sum() >= _ENOUGH_TOKENS
         return Validated(loss.value(), measure, bool(enough) and config.select_by != "last")
 
     def _of_outputs(self) -> Measure:
         """The chosen measure of greedy translations."""
-        name, answers = self.criterion.name, list(self.references.values())
         outputs = greedy_outputs(self.run, list(self.references), self.workers)
-        if name != "reward":
-            return metrics.Comparison(outputs, answers, error_unit(self.run.codec)).measure(name)
+        if self.criterion.name != "reward":
+            _, compared = compare(self.run.codec, self.references, outputs)
+            measure: Measure = getattr(compared, self.criterion.name)
+            return measure
         rewards = [
             max(self.reward(output, answer) for answer in group)
-            for output, group in zip(outputs, answers, strict=True)
+            for output, group in zip(outputs, self.references.values(), strict=True)
         ]
         return ratio_measure(rewards, [1] * len(rewards))

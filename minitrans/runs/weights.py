@@ -7,12 +7,22 @@ import numpy as np
 
 from ..backend import Array, aligned_empty, like, load_device, to_host
 from ..errors import InputError, notice
-from ..layers import Parameter
+from ..layers import Linear, Parameter, Run, Sequential
 from ..methods.lora import add_lora
 from ..models import Encoder, Model, Vocabulary, build_model
+from ..models.objective import token_loss
+from ..packing import Batch
+from ..training.batching import Examples
+from ..training.optimizer import Optimizer
 from ..training.store import MODEL
+from ..workers import Workers
 from .plan import Plan
 from .trained import Trained, model_for
+
+# For fitting a new head.
+_PIECES, _MOST_BATCHES = 1024, 48  # of training text to read
+_STEPS, _ROWS = 300, 1024
+_PRIOR = 400  # over the number of classes, the precision of a normal prior on the weights
 
 
 def first_model(plan: Plan, device: str) -> Model:
@@ -102,3 +112,37 @@ def _new_rows(
         if size <= old[axis] and grown - size == new[axis] - old[axis] > 0:
             return axis, size, grown
     return None
+
+
+def fit_head(model: Encoder, examples: Examples, workers: Workers, seed: int) -> None:
+    """Logistic regression on the states that reach the head, for a sample of the examples.
+
+    A random head's gradients would first undo what the encoder has learnt (Kumar et al. 2022).
+    """
+    *layers, head = model.decoder
+    rng = np.random.default_rng(seed)
+    batches = list(map(examples.batch, examples.plan(_PIECES, rng)[:_MOST_BATCHES]))
+
+    def states(batch: Batch) -> Array:
+        memory, _ = model.encode(batch.source, Run())
+        run = Run().over(batch.inputs.packing, memory)
+        return to_host(Sequential(*layers)(batch.inputs.ids, run)[0])
+
+    x = np.concatenate(workers.map(states, batches))  # (outputs, width)
+    y = np.concatenate([batch.targets for batch in batches])
+    mean, spread = x.mean(axis=0), float(x.std(axis=0).mean()) + 1e-9
+    x = (x - mean) / spread
+
+    probe = Linear(x.shape[1], model.vocabulary.target, 0.0).initialize()
+    optimizer = Optimizer(probe, weight_decay=0.0)
+    penalty = _PRIOR / (model.vocabulary.target * len(x))  # the loss gains penalty |W|^2 / 2
+    for step in range(_STEPS):
+        rows, grads = rng.permutation(len(x))[:_ROWS], probe.zero_grads()
+        logits, backward = probe(x[rows], Run(grads))
+        backward(token_loss(logits, y[rows], 0.0)[1](1 / len(rows)))
+        grads["weight"][...] += penalty * probe.weights["weight"]
+        optimizer.step(grads, 0.01 * (1 - step / _STEPS))
+
+    weight = probe.weights["weight"] / spread
+    head.weight.value[...] = like(weight, head.weight.value)
+    head.bias.value[...] = like(probe.weights["bias"] - mean @ weight, head.bias.value)

@@ -6,14 +6,13 @@ import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, chain, groupby, pairwise
 from typing import Any
 
 import numpy as np
 
-from ..backend import Ids
 from ..errors import InputError
 from ..packing import Packing, Sequences
 from .codec import Codec
@@ -95,6 +94,11 @@ class Ngrams(Listed):
     def _known(self, pieces: list[str]) -> list[int]:
         return [i for i in map(self.id_of, pieces) if i != NO_CLASS]
 
+    def _unknown_units(self, text: str) -> list[str]:
+        """Any word can be split into pieces, but a character may be unknown."""
+        folded = "".join(text.split()).casefold()
+        return [c for c in folded if not c.isascii() and c not in self._id_of]
+
 
 def words_of(text: str, per_word: bool) -> list[str]:
     """A tagger splits at spaces. For labels, each punctuation mark is a word too."""
@@ -163,17 +167,6 @@ class ClassCodec(Codec):
                 )
         return packed([list(map(self.target.id_of, classes)) for classes in found])
 
-    def unknown_sources(self, texts: Iterable[str]) -> Unknown:
-        """Any word can be split into pieces, but a character may be unknown."""
-        found = ((len(text), self._strangers(text)) for text in texts)
-        return Unknown.of(found)
-
-    def _strangers(self, text: str) -> list[str]:
-        if self.source.kind != "ngrams":
-            return list(self.source.unknown_words(text))
-        folded = "".join(self.words(text)).casefold()
-        return [c for c in folded if not c.isascii() and self.source.id_of(c) == NO_CLASS]
-
     def unknown_targets(
         self, texts: Iterable[str], sources: Iterable[str] | None = None
     ) -> Unknown:
@@ -209,8 +202,27 @@ class ClassCodec(Codec):
                 follows[[name not in (tag, f"B{tag[1:]}") for name in [*tags, ""]], i] = -np.inf
         return follows
 
-    def text(self, ids: Ids, source: str | None = None) -> str:
-        return self.target.decode(ids)
+
+def fit_class_codec(
+    texts: Iterable[str], targets: Iterable[str], per_word: bool, most: int, start: Codec | None
+) -> ClassCodec:
+    """Another run's classes stay if they cover these, and its n-grams gain at most `most`."""
+    codec = ClassCodec(Listed([]), start.source if start else Ngrams([]), per_word=per_word)
+    rows = list(map(codec.classes, targets))
+    if len(names := set(chain(*rows))) < 2:
+        raise InputError(f"every target is {min(names)!r}, so there is nothing to tell apart")
+    if isinstance(codec.source, Ngrams):
+        codec = replace(codec, source=codec.source.extended_by(texts, per_word, most))
+    old = start.target if isinstance(start, ClassCodec) else Listed([])
+    return replace(codec, target=old if names <= set(old.tokens) else _listed(rows))
+
+
+def _listed(rows: list[list[str]]) -> Listed:
+    """Some data begins a span with I-, so a tag needs its B- only if the data keeps to that."""
+    names = sorted({name for row in rows for name in row})
+    steps = {step for row in rows for step in pairwise(["", *row])}
+    free = {tag for before, tag in steps if before not in (tag, f"B{tag[1:]}")}
+    return Listed(names, [tag for tag in names if tag.startswith("I-") and tag not in free])
 
 
 def packed(rows: Sequence[Any]) -> Sequences:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +12,6 @@ from ..packing import Packing, Sequences
 from ..special import UNKNOWN
 from .tokenizers import OWN_KINDS, Tokenizer, WordTokenizer
 from .unknown import Unknown
-
-if TYPE_CHECKING:
-    from ..training.batching import SequenceExamples
 
 
 @dataclass(frozen=True)
@@ -55,13 +51,10 @@ class Codec:
             return line_break, line_break
         return tokenizer.start, tokenizer.end
 
-    def lines(self, texts: Sequence[str]) -> "SequenceExamples":
-        """Items, each from its start to its end."""
-        from ..training.batching import SequenceExamples  # an export has no training/
-
-        tokenizer, (start, end) = self.target, self.bounds
-        ids, offsets = tokenizer.encode_all(text.strip() for text in _strings(texts))
-        return SequenceExamples(None, Sequences(ids, Packing(np.diff(offsets))).ended(end), start)
+    def items(self, texts: Sequence[str]) -> Sequences:
+        """The items of a list, each with its end symbol."""
+        ids, offsets = self.target.encode_all(text.strip() for text in _strings(texts))
+        return Sequences(ids, Packing(np.diff(offsets))).ended(self.bounds[1])
 
     def cased(self, text: str) -> str:
         """Convert a source or prompt to upper or lower case, if training saw only that case."""

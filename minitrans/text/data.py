@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, notice
-from . import conll
 from .columns import Columns, Layout, Need, holds_pairs, leave_out, one_line
 from .fields import SEPARATOR
 from .inputs import Input, Text, are_aligned, find_inputs
 from .lines import as_if_read, lines_of_blocks, split_lines
 from .objects import Table, cell_text, is_labelled, is_row, object_table
 from .reading import Reading, Rows
+from .tables import CONLL_COLUMNS, is_conll
 
 # A path, "-", a folder or several of these; text; a DataFrame, array or dict; an iterable of rows.
 type Data = str | os.PathLike[str] | Iterable[Any]
@@ -85,8 +85,8 @@ class Reader:
     def stream(self, path: str | os.PathLike[str]) -> Iterator[list[str]]:
         """Groups of sources to translate: plain lines as they arrive, or a table's sources."""
         for one in self.inputs(Path(path)):
-            may_be_conll = self.like.names == conll.COLUMNS and os.path.isfile(one.path or "")
-            if self._is_table(one) or self.header or (may_be_conll and conll.is_conll(one.text)):
+            may_be_conll = self.like.names == CONLL_COLUMNS and os.path.isfile(one.path or "")
+            if self._is_table(one) or self.header or (may_be_conll and is_conll(one.text)):
                 sources = self._sources(one.table)
                 yield from (sources[at : at + GROUP] for at in range(0, len(sources), GROUP))
             else:

@@ -133,8 +133,10 @@ class ImportedTokenizer(Tokenizer):
         ids = encoding.ids
         return ids, [firsts.get(i, len(ids) - 1) for i in range(len(words))]
 
-    def unknown_words(self, text: str) -> list[str]:
-        """The words that WordPiece maps to its unknown token."""
+    def unknown_units(self, text: str) -> list[str]:
+        """The words that WordPiece maps to its unknown token. The other kinds can spell any."""
+        if type(self._model.model).__name__ != "WordPiece":
+            return []
         encoding, unknown = self._encoding(text), self._model.model.unk_token
         spans = zip(encoding.tokens, encoding.offsets, strict=True)
         return [text[first:stop] for token, (first, stop) in spans if token == unknown]

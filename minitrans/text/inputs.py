@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, require_extra
-from . import conll, tables
+from . import tables
 from .corpus import chunks
 from .lines import STANDARD_INPUT, as_if_read, failing_to_read, name_of, read_blocks
 from .objects import Table, cell_text, is_labelled, is_row, object_table
@@ -22,7 +22,7 @@ from .workbooks import workbook_table
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 BINARY_TABLES = (*WORKBOOKS, ".parquet")
-TEXT_TABLES = (".tsv", ".csv", *tables.JSON_SUFFIXES, *conll.SUFFIXES)
+TEXT_TABLES = (".tsv", ".csv", *tables.JSON_SUFFIXES, *tables.CONLL_SUFFIXES)
 SUFFIXES = (".txt", ".md", *TEXT_TABLES, *BINARY_TABLES, *COMPRESSED)
 
 
@@ -148,7 +148,7 @@ def _shows_columns(one: Input) -> bool:
         known = (
             one.is_table
             or spaced
-            or (one.revision > 1 and (tables.find_format(lines) or conll.is_conll(one.text)))
+            or (one.revision > 1 and (tables.find_format(lines) or tables.is_conll(one.text)))
         )
         return bool(known) and tables.has_columns(one.table)
     return False

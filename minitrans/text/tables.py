@@ -11,11 +11,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 
 from ..errors import InputError, notice
-from . import conll
 from .conversations import as_pair
 from .lines import split_lines
 from .objects import Row, Table, ToText, cell_text, object_table
@@ -23,7 +22,10 @@ from .reading import FASTTEXT_COLUMNS, FASTTEXT_LABEL
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 DICTIONARY_SUFFIXES = (".dict", ".lex")
+CONLL_SUFFIXES = (".conllu", ".conll", ".iob", ".bio")
+CONLL_COLUMNS = ("words", "tags")
 SAMPLE_ROWS = 200  # rows that decide a file's format
+SAMPLE_CHARACTERS = 50_000  # that show whether it is CoNLL, whose rows are only a word each
 MOST_KEYS = 8  # of a lone JSON object that is one row; a larger one maps sources to targets
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str)
 QUOTED = r'"(?:[^"]++|"")*+"'
@@ -36,6 +38,8 @@ QUOTED_BREAK = re.compile(r'"(?<![^\t\n]")[^"\t\n]++\n[^"\t]*+"')
 DICTIONARY_ENTRY = re.compile(r"\S+(?: {2,}\S.*|(?: [A-Z]{1,2}[012]?)+)")
 # Kaldi's lexiconp.txt has a probability between them, or several. With two tabs it is a TSV.
 WEIGHTED_ENTRY = re.compile(r"(?m)^(?!.*\t.*\t) *(\S+)(?:[ \t]+(?:0\.\d+|1\.0+))+[ \t]+(\S.*)")
+UNIVERSAL_WORD = re.compile(r"(?m)^\d+(?:\t[^\t\n]+){9}$")  # a word's line in CoNLL-U
+CONLL_COMMENT = re.compile(r"# .*=|-DOCSTART-")  # without the =, it is the word # and its tag
 FASTTEXT_LINE = re.compile(rf"(?!.*\t).*?{FASTTEXT_LABEL.pattern}")
 
 
@@ -44,11 +48,11 @@ def text_table(name: str, text: str, suffix: str, revision: int) -> Table:
     sample = first_lines(text)
     if suffix in JSON_SUFFIXES or (suffix not in (".csv", ".tsv") and _is_json(sample)):
         return _json_table(name, text, partial(_json_text, lists=revision > 1))
-    if suffix in conll.SUFFIXES and revision > 1:
-        return conll.conll_table(name, text)
-    if suffix != ".csv" and revision > 1 and conll.is_conll(text):
+    if suffix in CONLL_SUFFIXES and revision > 1:
+        return _conll_table(name, text)
+    if suffix != ".csv" and revision > 1 and is_conll(text):
         notice(f"{name} is read as CoNLL: one word per line, and a blank line after each sentence")
-        return conll.conll_table(name, text)
+        return _conll_table(name, text)
     if suffix == ".csv":
         return Table(name, _csv_rows(name, text, _delimiter(name, text)))
     if suffix != ".tsv" and revision > 1 and (read := find_format(sample)):
@@ -210,6 +214,47 @@ def _fasttext_table(name: str, text: str) -> Table:
     for number, line in enumerate(split_lines(text), 1):
         labels = " ".join(FASTTEXT_LABEL.findall(line))
         rows.append(Row(number, [FASTTEXT_LABEL.sub("", line), labels]))
+    return Table(name, rows, "keyed")
+
+
+def _sentences(text: str) -> list[list[Row]]:
+    """From CoNLL-U, take each word's form and universal tag, and skip ranges such as 3-4."""
+    universal = UNIVERSAL_WORD.search(text[:SAMPLE_CHARACTERS])
+    sentences = []
+    for _, lines in groupby(enumerate(split_lines(text), 1), lambda line: not line[1].strip()):
+        rows = [(n, line.strip()) for n, line in lines if not CONLL_COMMENT.match(line)]
+        cut = [Row(n, line.split("\t" if "\t" in line else None)) for n, line in rows if line]
+        if universal:
+            cut = [Row(n, cells[1:4:2]) for n, cells in cut if cells[0].isdigit()]
+        sentences += [cut] if cut else []
+    return sentences
+
+
+def is_conll(text: str) -> bool:
+    """Whether blank lines separate short runs of words, whose tags repeat and vary in a run."""
+    sample = text[:SAMPLE_CHARACTERS]
+    if not (re.search(r"\n\s*\n", sample) or sample.startswith("# ")):
+        return False
+    sentences = _sentences(sample)
+    rows = [cells for sentence in sentences for _, cells in sentence][:-1]  # the last may be cut
+    if UNIVERSAL_WORD.search(sample):
+        return len(rows) > sample.count("\n") / 4
+    varied = sum(len({cells[-1] for _, cells in sentence}) > 1 for sentence in sentences)
+    plain = sum(len(cells) == len(" ".join(cells).split()) in (2, 4) for cells in rows)
+    closed = 3 * len({cells[-1] for cells in rows}) <= len(rows)
+    runs = 3 <= len(sentences) <= 4 * varied and len(rows) <= 100 * len(sentences)
+    return plain >= 0.9 * len(rows) and closed and runs
+
+
+def _conll_table(name: str, text: str) -> Table:
+    """A row for each sentence, from its first and last columns. A space in a word becomes _."""
+    rows = [Row(0, list(CONLL_COLUMNS))]
+    for sentence in _sentences(text):
+        for line, cells in sentence:
+            if len(cells) < 2:
+                raise InputError(f"{name}, line {line}: a word needs a tag after it")
+        sides = ([re.sub(r"\s+", "_", cells[i].strip()) for _, cells in sentence] for i in (0, -1))
+        rows.append(Row(sentence[0][0], [" ".join(side) for side in sides]))
     return Table(name, rows, "keyed")
 
 

@@ -49,7 +49,8 @@ class Unknown:
         return bool(self.units)
 
     def __add__(self, other: "Unknown") -> "Unknown":
-        nats = np.concatenate([self.nats, other.nats])
+        """As of one text, so that a running total does not grow."""
+        nats = np.array([self.nats.sum() + other.nats.sum()])
         return Unknown(self.units + other.units, self.characters + other.characters, nats)
 
     def message(self, where: str) -> str:

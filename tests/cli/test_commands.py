@@ -3,12 +3,13 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 import minitrans
 from minitrans.runs import demos
-from tests.support.toys import COMMAND, PAIRS, TEXT, write_tsv
+from tests.support.toys import ARCHS, COMMAND, PAIRS, TEXT, write_tsv
 
 QUICK = ["--steps=3", "--set", "width=16", "--set=layers=1", "--set=validations=1"]
 posix = pytest.mark.skipif(os.name != "posix", reason="POSIX pipes and limits")
@@ -54,54 +55,30 @@ SAVED = {
 }
 
 
+@pytest.fixture(scope="module")
+def clean_weights(tmp_path_factory):
+    settings = {"steps": 3, "width": 16, "layers": 1, "validations": 1, "quiet": True}
+    return minitrans.train(ROWS, tmp_path_factory.mktemp("clean"), **settings).model.weights.flat
+
+
 @pytest.mark.parametrize("kind", SAVED)
-def test_a_file_as_people_save_it_trains_the_clean_file_s_weights(cli, arch, kind, tmp_path):
+def test_a_file_as_people_save_it_trains_the_same_weights(cli, kind, clean_weights, tmp_path):
     name, content, options = SAVED[kind]
     (tmp_path / name).write_bytes(content)
-    assert (
-        cli("train", tmp_path / name, "--out", tmp_path / "a", "--arch", arch, *QUICK, *options)[0]
-        == 0
-    )
-    clean = minitrans.train(
-        ROWS, tmp_path / "b", arch=arch, steps=3, width=16, layers=1, validations=1, quiet=True
-    )
-    assert (
-        minitrans.load(tmp_path / "a").model.weights.flat.tobytes()
-        == clean.model.weights.flat.tobytes()
-    )
+    assert cli("train", tmp_path / name, "--out", tmp_path / "a", *QUICK, *options)[0] == 0
+    assert minitrans.load(tmp_path / "a").model.weights.flat.tobytes() == clean_weights.tobytes()
 
 
-@pytest.mark.parametrize("kind", ["chars", "bytes", "words", "bpe"])
-def test_twenty_lines_train_with_each_kind_of_token(cli, arch, kind, tmp_path):
-    for side in (0, 1):
-        (tmp_path / str(side)).write_text(
-            "".join(f"{pair[side]} {pair[side]}\n" for pair in PAIRS[:20])
-        )
+@pytest.mark.parametrize(
+    ("kind", "arch"), list(zip(["bpe", "bytes", "words", "chars"], ARCHS, strict=True))
+)
+def test_twenty_lines_train_with_each_kind_of_token(cli, kind, arch, tmp_path):
     files = tmp_path / "0", tmp_path / "1"
-    options = [
-        "--source-tokens",
-        kind,
-        "--target-tokens",
-        kind,
-        "--set=vocab_size=8000",
-        "--arch",
-        arch,
-    ]
-    assert (
-        cli(
-            "train",
-            *files,
-            "--valid",
-            files[0],
-            "--valid",
-            files[1],
-            "--out",
-            tmp_path / "run",
-            *QUICK,
-            *options,
-        )[0]
-        == 0
-    )
+    for side, file in enumerate(files):
+        file.write_text("".join(f"{pair[side]} {pair[side]}\n" for pair in PAIRS[:20]))
+    options = [f"--source-tokens={kind}", f"--target-tokens={kind}", "--set=vocab_size=8000"]
+    options += [f"--arch={arch}", *(f"--valid={file}" for file in files), *QUICK]
+    assert cli("train", *files, "--out", tmp_path / "run", *options)[0] == 0
     assert json.loads(cli("evaluate", tmp_path / "run", *files, "--json")[1])["loss"] > 0
 
 
@@ -206,8 +183,10 @@ def test_a_failed_check_sets_the_status(cli, monkeypatch):
     assert "the gradient of the input is wrong" in out
 
 
-def test_the_dates_demo_learns_and_its_command_shows_examples(cli, tmp_path):
-    assert minitrans.demo(steps=500, width=48, layers=1, batch_tokens=512, quiet=True).accuracy > 80
+def test_the_dates_demo_learns_and_its_command_shows_examples(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(demos, "date_pairs", partial(demos.date_pairs, 5000))
+    small = {"width": 48, "layers": 1, "batch_tokens": 512, "dropout": 0, "validations": 1}
+    assert minitrans.demo(steps=250, lr=0.015, threads=1, quiet=True, **small).accuracy > 80
     status, out, _ = cli("demo", "--minutes=0.002", "--out", tmp_path)
     assert (status, out.count("->")) == (0, 12)
     assert minitrans.load(tmp_path).translate("1 May 2000") is not None

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from functools import cache
 
 import numpy as np
 import pytest
@@ -18,6 +19,17 @@ from minitrans.training.trainer import Trainer
 from tests.support.toys import COMMAND, PAIRS, TINY, WORDS, write_tsv
 
 RUN = TINY | {"steps": 12, "validations": 3, "dropout": 0.1, "batch_tokens": 512, "threads": 2}
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    """The folder of a whole run with these settings, which is trained once."""
+
+    @cache
+    def folder(**method):
+        return train(PAIRS, tmp_path_factory.mktemp("whole"), **RUN | method).folder.path
+
+    return folder
 
 
 def assert_same_run(first, second):
@@ -72,21 +84,19 @@ METHODS = [
 @pytest.mark.parametrize("method", METHODS, ids=str)
 @settings(max_examples=3)
 @given(st.integers(1, 12), st.booleans())
-def test_an_interrupted_run_resumes_bit_for_bit(tmp_path_factory, method, step, saves):
+def test_a_stopped_run_resumes_bit_for_bit(tmp_path_factory, uninterrupted, method, step, saves):
     folder = tmp_path_factory.mktemp("resume")
-    train(PAIRS, folder / "whole", **RUN | method)
     with pytest.MonkeyPatch.context() as patch:
         before_step(patch, step, lambda: signal.raise_signal(signal.SIGINT) if saves else 1 / 0)
         with pytest.raises(KeyboardInterrupt if saves else ZeroDivisionError):
             train(PAIRS, folder / "cut", **RUN | method)
     assert len(load(folder / "cut").translate(WORDS[:2])) == 2
     train(PAIRS, folder / "cut", resume=True, threads=2, quiet=True)
-    assert_same_run(folder / "whole", folder / "cut")
+    assert_same_run(uninterrupted(**method), folder / "cut")
 
 
 @pytest.mark.parametrize("failing", range(1, 12))
-def test_a_full_disk_at_any_write_loses_nothing(failing, tmp_path, monkeypatch):
-    train(PAIRS, tmp_path / "whole", **RUN)
+def test_a_full_disk_at_any_write_loses_nothing(failing, uninterrupted, tmp_path, monkeypatch):
     calls = iter(range(1, 100))
 
     def fsync(_):
@@ -100,7 +110,7 @@ def test_a_full_disk_at_any_write_loses_nothing(failing, tmp_path, monkeypatch):
         assert "cut" in error.filename  # noqa: PT017
     monkeypatch.undo()
     train(PAIRS, tmp_path / "cut", resume=True, **RUN)
-    assert_same_run(tmp_path / "whole", tmp_path / "cut")
+    assert_same_run(uninterrupted(), tmp_path / "cut")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="POSIX signals")

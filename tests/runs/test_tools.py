@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from minitrans import InputError, load, train
-from minitrans.runs.pairs import find_labels
+from minitrans.runs.labels import find_labels
 from tests.support.toys import PAIRS, TINY, WORDS, write_tsv
 
 LABELLED = [(word, "has a" if "a" in word else "other") for word in WORDS]
@@ -99,6 +99,7 @@ def test_labels_are_judged_by_accuracy_and_f1(sorter, cli, tmp_path):
     )
     result = json.loads(cli("evaluate", sorter.folder.path, table, "--json")[1])
     assert (result["accuracy"], result["macro_f1"]) == (75, pytest.approx((200 / 3 + 80) / 2))
+    assert len(result["intervals"]) == 8
     assert result["confusions"] == [{"reference": "has a", "output": "other", "count": 1}]
     out = cli("translate", sorter.folder.path, table, "--probability")[1]
     label, probability = out.splitlines()[0].split("\t")
@@ -115,6 +116,7 @@ def test_predictions_confusions_and_intervals(runs, cli, tmp_path):
     assert (header, len(rows)) == (["source", "reference", "output", "score"], 20)
     assert (rows[-1][:3], float(rows[-1][3]) < 0) == (["fed", "'=EF", "DEF"], True)
     result = load(run).evaluate(table)
+    assert (result.accuracy, result.macro_f1) == (None, None)
     for name in ("loss", "bits_per_char", "chrf", "sequence_error", "token_error"):
         low, high = result.intervals[name]
         assert low < getattr(result, name) < high

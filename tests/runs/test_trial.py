@@ -1,12 +1,13 @@
 """A default run tries its approaches, and goes on while its error falls fast."""
 
 import shlex
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from minitrans import train
-from minitrans.runs import trial
+from minitrans.runs import pairs, trial
 from minitrans.runs.defaults import sizes
 from minitrans.runs.validation import Validator
 from minitrans.training.measure import Validated, ratio_measure
@@ -59,6 +60,14 @@ def test_the_users_settings_hold_in_the_trial_and_rule_approaches_out(monkeypatc
     assert [(s.train.lr, s.model.dropout) for s in tried] == [(0.002, 0.05)] * 2
     only = train(PAIRS, tmp_path / "one", token_dropout=0.1, **SHORT)
     assert (only.settings.model.arch, len(tried)) == ("transducer", 2)
+
+
+def test_a_trial_and_its_run_tokenise_the_data_once_for_each_vocabulary(monkeypatch, tmp_path):
+    answering(monkeypatch, {"transducer": 20, "transformer": 0})
+    encoded = Mock(wraps=pairs.pair_examples)
+    monkeypatch.setattr(pairs, "pair_examples", encoded)
+    assert train(PAIRS, tmp_path, **SHORT).settings.model.arch == "transformer"
+    assert encoded.call_count == 2
 
 
 def test_a_run_that_is_stopped_in_its_trial_resumes_to_the_same_bits(monkeypatch, tmp_path):

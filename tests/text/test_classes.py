@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from minitrans import InputError
-from minitrans.text.class_metrics import class_scores, spans
 from minitrans.text.classes import ClassCodec, Listed, Ngrams
 from minitrans.text.data import Reader, load_pairs
+from minitrans.text.metrics import Comparison, spans
 from tests.support.toys import tagged
 
 UNIVERSAL = """# sent_id = 1
@@ -87,8 +87,8 @@ def test_spans():
 
 
 def test_scores():
-    scores = class_scores([["B-a", "O", "B-b"], ["O"]], [["B-a", "I-a", "B-b"], ["B-b"]])
-    assert scores["accuracy"] == 50
-    assert scores["span_f1"] == pytest.approx(100 * 2 * 1 / (2 + 3))
-    assert scores["macro_f1"] == pytest.approx(100 * (1 + 2 / 3) / 4)
-    assert "span_f1" not in class_scores([["NOUN"]], [["VERB"]])
+    compared = Comparison(["B-a O B-b", "O"], [["B-a I-a B-b"], ["B-b"]], "tags")
+    assert compared.accuracy.value() == 50
+    assert compared.span_f1.value() == pytest.approx(100 * 2 * 1 / (2 + 3))
+    assert compared.macro_f1()[0] == pytest.approx(100 * (1 + 2 / 3) / 4)
+    assert Comparison(["NOUN"], [["VERB"]], "tags").span_f1 is None

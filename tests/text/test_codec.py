@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from minitrans.runs.scoring import item_examples
 from minitrans.special import END, START, UNKNOWN
 from minitrans.text import bpe
 from minitrans.text.codec import Codec
@@ -231,14 +232,15 @@ def test_files_of_format_1_give_the_ids_they_gave():
 
 
 def test_an_item_has_a_start_and_an_end():
-    examples = fit_codec(config("chars", task="lines"), ["ab", "b"]).lines(["ab", "b"])
+    examples = item_examples(fit_codec(config("chars", task="lines"), ["ab", "b"]), ["ab", "b"])
     batch = examples.batch(np.array([1, 0]))
     assert batch.inputs.tolist() == [[START, 4], [START, 3, 4]]
     assert batch.targets.tolist() == [4, END, 3, 4, END]
 
 
 def test_running_text_scores_a_line_between_line_breaks():
-    batch = fit_codec(config("chars", task="lm"), ["a\n"]).lines(["a"]).batch(np.array([0]))
+    codec = fit_codec(config("chars", task="lm"), ["a\n"])
+    batch = item_examples(codec, ["a"]).batch(np.array([0]))
     assert (batch.inputs.tolist(), batch.targets.tolist()) == ([[3, 4]], [4, 3])
 
 

@@ -1,25 +1,22 @@
 import csv
 import math
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import pytest
 
 from minitrans.errors import InputError
-from minitrans.text import metrics
 from minitrans.text.metrics import Comparison, bleu_tokenizer_for, group_references, interval
 from minitrans.text.spreadsheet import write_rows
 from minitrans.training.measure import ratio_measure
 
-
-def assess(outputs, references, tokens, **options):
-    return SimpleNamespace(**Comparison(outputs, references, tokens).scores(**options))
+OF_TEXT = "bleu", "chrf", "sequence_error", "token_error"
 
 
-def score(*arguments, **options):
-    """With few resamples, which only the intervals need."""
-    with patch.object(metrics, "RESAMPLES", 2):
-        return assess(*arguments, **options)
+def score(outputs, references, tokens, bleu_tokenizer=None):
+    compared = Comparison(outputs, references, tokens)
+    bleu, signature = compared.bleu_by(bleu_tokenizer)
+    others = {name: getattr(compared, name).value() for name in OF_TEXT[1:]}
+    return SimpleNamespace(bleu=bleu.value(), bleu_signature=signature, **others)
 
 
 def test_chinese_is_scored_with_the_chinese_tokeniser():
@@ -89,25 +86,20 @@ def test_short_references_can_be_matched():
 
 
 def test_labels_have_accuracy_and_macro_f1():
-    found = assess(list("aaabc"), [[label] for label in "aabbb"], tokens="words", labels=True)
-    assert found.accuracy == pytest.approx(60)
-    assert found.macro_f1 == pytest.approx(100 * (4 / 5 + 2 / 4 + 0) / 3)
-    assert "accuracy" not in Comparison(["a"], [["a"]], "words").scores()
+    compared = Comparison("aaabc", [[label] for label in "aabbb"])
+    assert compared.accuracy.value() == pytest.approx(60)
+    assert compared.macro_f1()[0] == pytest.approx(100 * (4 / 5 + 2 / 4 + 0) / 3)
 
 
 def test_an_interval_is_two_standard_errors_each_way():
     outputs, references = ["a b c d"] * 320 + ["a b c x"] * 80, [["a b c d"]] * 400
-    found = assess(outputs, references, tokens="words", labels=True)
-    assert found.intervals["sequence_error"] == pytest.approx((20 - 3.92, 20 + 3.92), abs=0.5)
-    for name in ["bleu", "chrf", "sequence_error", "token_error"]:
-        assert Comparison(outputs, references, "words").measure(name).value() == getattr(
-            found, name
-        )
-    assert len(found.intervals) == 6
-    for name, (low, high) in found.intervals.items():
-        assert low < getattr(found, name) < high
-    ratio = ratio_measure([0] * 320 + [200] * 80, [2] * 400)
-    assert interval(ratio) == found.intervals["sequence_error"]
+    compared = Comparison(outputs, references, "words")
+    wrong = interval(compared.sequence_error)
+    assert wrong == pytest.approx((20 - 3.92, 20 + 3.92), abs=0.5)
+    assert wrong == interval(ratio_measure([0] * 320 + [200] * 80, [2] * 400))
+    measures = [getattr(compared, name) for name in (*OF_TEXT, "accuracy")]
+    for value, (low, high) in [compared.macro_f1(), *((m.value(), interval(m)) for m in measures)]:
+        assert low < value < high
 
 
 def test_confusions_come_commonest_first():
@@ -115,7 +107,7 @@ def test_confusions_come_commonest_first():
     expected = [("a", "e", 2), ("", "s", 1), ("n", "", 1)]
     assert Comparison(outputs, references, "words").confusions() == expected
     labelled = Comparison(["no way"], [["yes"]], "words")
-    assert labelled.confusions(labels=True) == [("yes", "no way", 1)]
+    assert labelled.confusions(of_classes=True) == [("yes", "no way", 1)]
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):

@@ -185,7 +185,8 @@ def test_a_fault_is_named_in_one_line(read, files, columns, message):
 letters = st.characters(codec="utf-8", exclude_characters="\0\t\r\n") | st.sampled_from('",; ')
 values = st.text(letters, min_size=1).map(str.strip).filter(bool)
 targets = values.filter(lambda text: label_spelling(text) == text)
-corpora = st.lists(st.tuples(values, targets), min_size=1, max_size=5)
+sources = values.filter(lambda text: not text.startswith("__label__"))  # it looks like a target
+corpora = st.lists(st.tuples(sources, targets), min_size=1, max_size=5)
 
 
 @given(corpora, st.sampled_from(",;\t"))

@@ -1,13 +1,14 @@
 """What the time given, the data and a recipe decide."""
 
 import random
+from unittest.mock import Mock
 
 import pytest
 
 from minitrans import train
 from minitrans.models.bytenet import dilations
 from minitrans.runs import trial
-from minitrans.runs.defaults import sizes
+from minitrans.runs.defaults import approach, sizes
 from minitrans.runs.settings import RECIPES, Settings, read_recipe
 from minitrans.training import loop
 from minitrans.training.trainer import Trainer
@@ -171,6 +172,14 @@ def test_a_few_long_rows_are_left_out_and_the_transducer_stays(chosen, capsys, l
     settings = chosen(SOUNDS + odd)
     assert "2 left out for being over" in capsys.readouterr().err
     assert settings.model == chosen(SOUNDS).model
+
+
+def test_long_sentences_are_searched_for_odd_rows_only_in_a_sample(monkeypatch):
+    searched = Mock(wraps=approach._without_odd_rows)
+    monkeypatch.setattr(approach, "_without_odd_rows", searched)
+    pairs = [(f"{i} " * 30, str(i)) for i in range(5000)]
+    assert list(approach.find_approaches(pairs, {}, {})) == ["a Transformer"]
+    assert [len(call.args[0]) for call in searched.call_args_list] == [1000]
 
 
 def test_validation_counts_the_cost_of_ranking_labels(chosen):

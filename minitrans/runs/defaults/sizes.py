@@ -17,7 +17,7 @@ from .speed import NOMINAL, measured_speed
 SMALL_VOCABULARY = 500
 _STEP_SECONDS = 0.003  # what a step costs however small it is
 _TOKENS_A_MINUTE = 200_000  # of data, for each minute of a run whose length is not given
-_MOST_MINUTES = 10
+MOST_MINUTES = 10
 SHORT_RUN = 1.6  # the most minutes, at the nominal speed, of a run counted in steps
 _MIXING = 1400  # the time, in operations, that a pointer spends on a probability
 # (width, layers) for a list. Its short items gain more from depth than from width.
@@ -89,8 +89,8 @@ class Sizer:
         """None if the run takes under two minutes, or under ten to tune a large model."""
         if self.tuning and (weights := self._weights({})) > LARGE:
             seconds = 3 * self.targets * 6 * weights * self.work / (NOMINAL * 1e9)
-            return _MOST_MINUTES if seconds > 60 * _MOST_MINUTES else None
-        minutes = round(min(_MOST_MINUTES, self.tokens / _TOKENS_A_MINUTE), 1)
+            return MOST_MINUTES if seconds > 60 * MOST_MINUTES else None
+        minutes = round(min(MOST_MINUTES, self.tokens / _TOKENS_A_MINUTE), 1)
         return minutes if minutes > 2 else None
 
     def _a_step(self, batch: int) -> int:
