@@ -94,13 +94,12 @@ class Planner:
         task = "translate" if task in CLASS_TASKS else task
         _refuse_arrays(dataset, task)
         raw = dataset.read(task, _reading_after(start), raw="task" in given)
-        self.task_note: list[str] = []
+        self.notes: list[str] = []
         if isinstance(raw, RawPairs) and (found := _class_task(raw, given, start)):
-            given = {"task": found[0]} | dict(given)
-            if found[1]:
-                self.task_note = [
-                    "Took the targets as {}, as {}. --task overrules it".format(*found)
-                ]
+            task, reason = found
+            given = {"task": task} | dict(given)
+            if reason:
+                self.notes.append(f"Took the targets as {task}, as {reason}. --task overrules it")
         self.prompted = bool(isinstance(raw, RawPairs) and start and start.codec.source is None)
         self.given = {k: value for k, value in given.items() if k != "task" or not self.prompted}
         self.raw, self.start, self.device, self.threads = raw, start, device, threads
@@ -142,7 +141,7 @@ class Planner:
             self._codecs[key] = raw.codec(asked, start.codec if start else None)
         codec = self._codecs[key]
         corpus = raw.encode(codec, asked, wanted)
-        corpus.notes.extend(self.task_note)
+        corpus.notes.extend(self.notes)
         if start and start.translates and isinstance(raw, RawPairs) and not classes:
             corpus = _continued(corpus, {target for _, target in raw.training}, start, asked)
         wanted = {"select_by": "accuracy" if classes else suited_metric(asked, corpus)} | wanted

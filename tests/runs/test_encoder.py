@@ -64,6 +64,11 @@ def test_a_class_that_training_lacked_is_wrong_and_reported(run, capsys):
     assert "'new'" in capsys.readouterr().err
 
 
+def test_a_class_that_only_validation_has_is_reported(tmp_path, capsys):
+    minitrans.train(reviews(50), tmp_path, valid=[("the table", "new")], steps=1)
+    assert "The validation data has 1 token that the model does not" in capsys.readouterr().err
+
+
 def test_commands(run, tmp_path, capsys):
     data, folder = str(write_tsv(tmp_path / "test.tsv", unseen(run))), str(run.folder.path)
 
