@@ -19,13 +19,13 @@ RESERVED = "\u2581\u2585\t\n\r\0\x1f"
 STAND_INS = "\u2000\u2001\u2329\u232a\u1fef\u1ffd\u037e"
 ESCAPE = str.maketrans(RESERVED, STAND_INS)
 UNESCAPE = str.maketrans(STAND_INS + "\u2581", RESERVED + " ")
-_STAND_IN = re.compile(f"[{STAND_INS}]")
+_CANONICAL = [(x, unicodedata.normalize("NFC", x)) for x in STAND_INS]
 
 
 def without_stand_ins(text: str) -> str:
-    if text.isascii():
-        return text
-    return _STAND_IN.sub(lambda found: unicodedata.normalize("NFC", found[0]), text)
+    for stand_in, canonical in _CANONICAL:
+        text = text.replace(stand_in, canonical)
+    return text
 
 
 def words(text: str) -> list[str]:
