@@ -161,10 +161,11 @@ def _residual(block: PreNormResidual, x: Array, run: Run) -> Pass | None:
     else:
         normed, _ = norm(x, run)
     steps = _joined(steps, run)
-    last = _Product(steps[-1]) if is_plain(steps[-1], Linear, run) else steps[-1]
-    if type(last) is _Product and not last.activation:
-        last.residual = x, mask
-        y, branch_backward = in_turn([*steps[:-1], last], normed, run)
+    if is_plain(steps[-1], Linear, run):
+        steps[-1] = _Product(steps[-1])
+    if type(steps[-1]) is _Product and not steps[-1].activation:
+        steps[-1].residual = x, mask
+        y, branch_backward = in_turn(steps, normed, run)
     else:
         update, branch_backward = in_turn(steps, normed, run)
         y = ops.add_dropout(x, update, *mask) if drops else x + update

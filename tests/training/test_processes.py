@@ -72,8 +72,8 @@ def test_a_suspended_worker_is_ended_and_threads_go_on(monkeypatch, capsys):
 
 
 def test_what_a_script_has_patched_is_not_ignored(monkeypatch, capsys):
-    plain = ops.linear
-    monkeypatch.setattr(ops, "linear", lambda *arguments: 2 * plain(*arguments))
+    plain = ops.dot_rows
+    monkeypatch.setattr(ops, "dot_rows", lambda *arguments: 2 * plain(*arguments))
     with Workers(3) as workers:
         sharer = Shards(language_model(), TeacherForcing(), workers)
         sharer.warm_up(text(6))

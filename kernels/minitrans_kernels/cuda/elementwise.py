@@ -1,6 +1,7 @@
 """Launchers of elementwise.cu."""
 
 from functools import partial
+from typing import Any
 
 from .device import Array, empty
 from .launch import dropout_arguments, launch_elements
@@ -20,9 +21,10 @@ def _activation_backward(kind: int, dy: Array, saved: Array) -> Array:
     return dx
 
 
-ACTIVATION_KERNELS = {name: partial(_activation, kind) for kind, name in enumerate(_KINDS)} | {
-    f"{name}_backward": partial(_activation_backward, kind) for kind, name in enumerate(_KINDS)
-}
+ACTIVATION_KERNELS: dict[str, Any] = {}
+for _kind, _name in enumerate(_KINDS):
+    ACTIVATION_KERNELS[_name] = partial(_activation, _kind)
+    ACTIVATION_KERNELS[f"{_name}_backward"] = partial(_activation_backward, _kind)
 
 
 def add_dropout(skip: Array, x: Array, rate: float, key: int, first_row: int) -> Array:

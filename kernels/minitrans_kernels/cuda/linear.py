@@ -70,7 +70,7 @@ def _add_gradients(
     learning = [dweight for dweight in dweights if dweight is not None and dweight.size]
 
     def work() -> None:
-        x = inputs() if learning else None
+        x: Array = inputs() if learning else None
         apart = len({target.data.ptr for target in targets}) == len(targets)  # none is tied
         if apart and len(learning) == len(dys) and _tiled([x, *dys], learning):
             rows, columns = learning[0].shape
