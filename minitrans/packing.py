@@ -36,7 +36,7 @@ class Packing:
     ) -> None:
         self.lengths = _whole_numbers(lengths, "lengths")
         self.offsets = np.zeros(len(self.lengths) + 1, np.int64)
-        self.lengths.cumsum(out=self.offsets[1:])
+        np.add.accumulate(self.lengths, out=self.offsets[1:])
         self.offsets.flags.writeable = False
         self.end_to_end = starts is None
         self.starts = self.offsets[:-1] if starts is None else _whole_numbers(starts, "starts")
@@ -54,7 +54,7 @@ class Packing:
 
     @cached_property
     def longest(self) -> int:
-        return int(self.lengths.max(initial=0))
+        return int(self.lengths[self.lengths.argmax()]) if len(self) else 0
 
     @cached_property
     def extent(self) -> int:
@@ -79,7 +79,7 @@ class Packing:
     @cached_property
     def positions(self) -> Ids:
         """(tokens,) the places, counted from the start of decoding."""
-        return self.places + self.first_position
+        return self.places + self.first_position if self.first_position else self.places
 
     @cached_property
     def grid(self) -> Ids:

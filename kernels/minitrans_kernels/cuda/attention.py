@@ -12,28 +12,26 @@ _WIDEST = 128  # the head that a warp's registers hold
 
 
 @one_call
-def _partners(own: Any, other: Any, causal: bool, by_key: bool) -> Any:
-    """(tokens, 2) the first and the stop of each row's partners. The last query goes with the last
-    key."""
-    spans = np.empty((len(own), 2), np.int32)
-    spans[:, 0] = other.starts
-    spans[:, 1] = other.starts + other.lengths
-    spans = spans.repeat(own.lengths, axis=0)
-    if causal:
-        later = own.offsets[1:].repeat(own.lengths) - np.arange(1, own.tokens + 1)
-        if by_key:
-            spans[:, 0] = np.maximum(spans[:, 0], spans[:, 1] - 1 - later)
-        else:
-            spans[:, 1] -= later
-    return spans
+def _bounds(packing: Any) -> Any:
+    """The first row and the stop of each sequence, then empty ones up to one of few sizes."""
+    bounds = np.zeros((max(1024, 1 << len(packing).bit_length()), 2), np.int32)
+    bounds[: len(packing), 0] = packing.starts
+    bounds[: len(packing), 1] = packing.starts + packing.lengths
+    return bounds
 
 
 def _spans(queries: Any, keys: Any, causal: bool, by_key: bool) -> Array:
+    """(tokens, 2) the first and the stop of each row's partners, worked out on the card."""
     by_key = by_key and (causal or keys is not queries)
-    own, other = (keys, queries) if by_key else (queries, keys)
-    name = "spans", None if keys is queries else keys, causal, by_key
-    spans = queries.remember(name, lambda: _partners(own, other, causal, by_key))
-    return queue().upload(spans, np.int32)
+    sides = (keys, queries) if by_key else (queries, keys)
+
+    def partners() -> Array:
+        own, other = (queue().upload(_bounds(side), np.int32) for side in sides)
+        spans = cupy().empty((sides[0].tokens, 2), np.int32)
+        launch("rows.partners", len(own) // 8, 256, own, other, spans, causal, by_key)
+        return spans
+
+    return queries.remember(("spans", None if keys is queries else keys, causal, by_key), partners)
 
 
 def _tiled(keys: Any, width: int, *arrays: Array) -> bool:

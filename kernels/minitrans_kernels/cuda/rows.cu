@@ -1,4 +1,4 @@
-// Row lookups: embeddings, and the gather and scatter of a convolution.
+// Row lookups: embeddings, attention's partners, and the gather and scatter of a convolution.
 
 KERNEL gather_rows(const float* x, const int* index, float* y, int width, int count) {
     unsigned i = THREAD;
@@ -23,6 +23,16 @@ KERNEL collect_rows(const float* dy, const int2* pairs, float* dx, int width, in
         float total = 0.f;
         EACH(w, 8) total += parts[w][threadIdx.x];
         dx[size_t(id) * width + j] += total;
+    }
+}
+
+// spans[row] is the (first, stop) of the rows that attention pairs it with. A warp takes one sequence,
+// whose (first, stop) on each side are given. If causal, the last query goes with the last key.
+KERNEL partners(const int2* own, const int2* other, int2* spans, int causal, int by_key) {
+    int2 rows = own[THREAD / 32], seen = other[THREAD / 32];
+    for (int row = rows.x + LANE; row < rows.y; row += 32) {
+        int level = row + seen.y - rows.y;
+        spans[row] = {causal && by_key ? max(seen.x, level) : seen.x, causal && !by_key ? level + 1 : seen.y};
     }
 }
 

@@ -179,7 +179,7 @@ class Replay:
         constants = Constants(*roots, device_array=type(self.results))
         # Our code keeps the rules of side streams. In other code, a race might show only rarely.
         apart = None if constants.has_user_code else self.grads.flat
-        graph = Graph(self.config.precision, self.arena, 4096 + words, apart)
+        graph = Graph(self.config.precision, self.arena, 16_384 + words, apart)
         host_work = HostWork(*inputs)
         try:
             graph.capture(partial(work, *host_work.inputs))

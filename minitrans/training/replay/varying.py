@@ -41,11 +41,11 @@ class HostWork:
     def again(self, *inputs: Any) -> Callable[[Any], Any] | None:
         """What each stand-in is for these inputs, or None if they do not fit the record."""
         values = [*inputs, *self.values[len(inputs) :]]
-        changed, value_of = set(range(len(inputs))), values.__getitem__
+        changed = set(range(len(inputs)))
         for slot, function, arguments in self.calls:
             if changed.isdisjoint(arguments):
                 continue
-            value = function(*map(value_of, arguments))
+            value = function(*[values[i] for i in arguments])
             if slot in self.pinned:
                 if type(value) is not type(values[slot]) or value != values[slot]:
                     return None
