@@ -23,7 +23,10 @@ def _rates(a, b):
     from minitrans_kernels.cpu.linear import _product
 
     c = np.empty((len(a), b.shape[1]), np.float32)
-    jobs = {"ours": lambda: _product(1, a, b, c, c[:0]), "BLAS": lambda: np.matmul(a, b, out=c)}
+    jobs = {
+        "ours": lambda: _product(1, False, a, b, c, c[:0]),
+        "BLAS": lambda: np.matmul(a, b, out=c),
+    }
     return [2e-9 * len(a) * b.size / seconds for seconds in interleaved(jobs, 3, 0.05).values()]
 
 
