@@ -181,7 +181,8 @@ def _is_made_of_steps(branch: Any, run: Run) -> bool:
     """Whether `_steps` knows its forward pass, which a subclass may have inherited."""
     forward = getattr(branch.forward, "__func__", None)
     kinds = Sequential, FeedForward, SelfAttention, CrossAttention
-    return branch not in run.hooks and any(forward is _AS_WRITTEN[kind] for kind in kinds)
+    called_as_usual = type(branch).__call__ is Layer.__call__ and branch not in run.hooks
+    return called_as_usual and any(forward is _AS_WRITTEN[kind] for kind in kinds)
 
 
 # Attention

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from numpy.testing import assert_allclose
 
 from minitrans import Batch, Sequences, ops
-from minitrans.layers import Run
+from minitrans.layers import FeedForward, LayerNorm, PreNormResidual, Run
 from minitrans.layers.fusable import FUSIONS
 from minitrans.models import ModelConfig, Transformer, Vocabulary, fusions
 from minitrans.models.objective import add_gradient
@@ -78,6 +78,16 @@ def test_every_twin_equals_its_plain_function():
         for most in (SYMBOLS, 1 << 20):
             compare(fixed, most)
     assert used == {*FUSIONS, *WIDER_OPS}
+
+
+def test_a_branch_with_a_call_of_its_own_is_called():
+    class Silent(FeedForward):
+        def __call__(self, x, run):
+            return 0 * x, lambda dy: 0 * dy
+
+    block = PreNormResidual(Silent(4, 8), LayerNorm(4)).initialize(dtype=float)
+    x = np.arange(12.0).reshape(3, 4)
+    assert_allclose(block(x, Run(block.zero_grads()))[0], x)
 
 
 @settings(max_examples=4)
