@@ -18,15 +18,12 @@ class LoraLinear(Linear):
 
     def forward(self, x: Array, run: Run) -> tuple[Array, Backward]:
         a, b = self.lora_a, self.lora_b
-        y, _ = super().forward(x, run)  # (tokens, outputs)
+        y, base_backward = super().forward(x, run)  # (tokens, outputs)
         narrow = ops.linear(x, a.value, None)  # (tokens, rank)
 
         def backward(dy: Array) -> Array:
             dnarrow = ops.linear_backward(dy, narrow, b.value, run.wanted(b), None)
-            dweights = run.wanted(self.weight), run.wanted(a)
-            dbiases = run.wanted(self.bias), None
-            weights = self.weight.value, a.value  # x fed both, so their dx add
-            return ops.linears_backward((dy, dnarrow), x, weights, dweights, dbiases)
+            return base_backward(dy) + ops.linear_backward(dnarrow, x, a.value, run.wanted(a), None)
 
         return y + ops.linear(narrow, b.value, None), backward
 
